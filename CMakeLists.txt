@@ -1,0 +1,64 @@
+cmake_minimum_required(VERSION 3.28)
+project(stagepipe VERSION 0.1.0 LANGUAGES CXX)
+
+option(STAGEPIPE_TESTS "Build the C++ tests" ON)
+
+set(CMAKE_CXX_STANDARD 23)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI 3.1 REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
+find_package(Protobuf CONFIG REQUIRED)
+find_package(ONNX CONFIG REQUIRED)
+find_package(Boost CONFIG REQUIRED)
+find_package(CLI11 CONFIG REQUIRED)
+find_package(fmt CONFIG REQUIRED)
+find_package(simdjson CONFIG REQUIRED)
+find_package(spdlog CONFIG REQUIRED)
+
+# The CMake configs of these two are unusable as conda-forge ships them: ONNX Runtime's names a
+# folder that holds no headers, and libzip's asks for development files of its own dependencies.
+function(import_library name header)
+  find_path(${name}_INCLUDE_DIR ${header} PATH_SUFFIXES ${ARGN} REQUIRED)
+  find_library(${name}_LIBRARY ${name} REQUIRED)
+  add_library(imported::${name} SHARED IMPORTED)
+  set_target_properties(imported::${name} PROPERTIES
+    IMPORTED_LOCATION ${${name}_LIBRARY}
+    INTERFACE_INCLUDE_DIRECTORIES ${${name}_INCLUDE_DIR})
+endfunction()
+import_library(onnxruntime onnxruntime_cxx_api.h onnxruntime onnxruntime/core/session)
+import_library(zip zip.h)
+
+add_subdirectory(proto)
+
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion
+                    -Wno-missing-field-initializers)
+add_compile_definitions(STAGEPIPE_VERSION="${PROJECT_VERSION}")
+include_directories(${PROJECT_SOURCE_DIR})
+
+# Parsing these again for each file would be half of the build's time.
+set(precompiled_headers <algorithm> <chrono> <filesystem> <functional> <mutex> <ranges> <thread>
+                        <fmt/format.h> <onnx/onnx_pb.h>)
+
+# Makes the calling folder's sources into the library stagepipe_<folder>.
+function(add_folder_library)
+  get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+  add_library(stagepipe_${folder} STATIC ${sources})
+  target_link_libraries(stagepipe_${folder} ${ARGN})
+  target_precompile_headers(stagepipe_${folder} PRIVATE ${precompiled_headers})
+endfunction()
+
+add_subdirectory(runtime)
+add_subdirectory(partitioner)
+add_subdirectory(worker)
+add_subdirectory(coordinator)
+add_subdirectory(cli)
+if(STAGEPIPE_TESTS)
+  add_subdirectory(tests)
+endif()

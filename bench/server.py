@@ -1,0 +1,89 @@
+"""Starts `stagepipe serve` for a benchmark or a test, and makes sure that it ends."""
+
+import contextlib
+import json
+import os
+import subprocess
+import tempfile
+import urllib.request
+from pathlib import Path
+from typing import Any, Self
+
+import psutil
+
+ROOT = Path(__file__).resolve().parent.parent
+STAGEPIPE = os.environ.get("STAGEPIPE_BINARY", str(ROOT / "build" / "bin" / "stagepipe"))
+
+
+def mpirun(ranks: int) -> list[str]:
+    """A plain mpirun, set up for one host that may have fewer cores than ranks."""
+    return [
+        str(ROOT / ".toolchain" / "bin" / "mpirun"),
+        *f"-n {ranks} --allow-run-as-root --oversubscribe --bind-to none --stdin none".split(),
+        *["--mca", "pml", "ob1", "--mca", "btl", "self,sm", "--prtemca", "plm_ssh_agent", "false"],
+    ]
+
+
+def command(arguments: list[Any], ranks: int | None = None, plain: bool = False) -> list[str]:
+    """`plain` puts mpirun around the command; otherwise the command starts its own ranks."""
+    words = [STAGEPIPE, *map(str, arguments)]
+    if ranks is None:
+        return words
+    return [*mpirun(ranks), *words] if plain else [*words, "--ranks", str(ranks)]
+
+
+class Server:
+    """Serves `model` as "m" on a free port of this host. It is ready when the call returns."""
+
+    def __init__(
+        self,
+        model: Path,
+        *options: Any,
+        ranks: int | None = None,
+        plain: bool = False,
+        environment: dict[str, str] | None = None,
+    ) -> None:
+        self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115
+        self.process = subprocess.Popen(
+            command(["serve", model, "--name", "m", "--listen", "127.0.0.1:0", *options], ranks, plain),
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            text=True,
+            env=os.environ | (environment or {}),
+            start_new_session=True,
+        )
+        assert self.process.stdout is not None
+        line = self.process.stdout.readline()
+        if not line.startswith("ready http://"):
+            self.process.wait()
+            raise RuntimeError(f"the server did not start:\n{line}{self.log()}")
+        self.url = line.split()[1]
+        self.address = self.url.removeprefix("http://")
+        self.family = [psutil.Process(self.process.pid)]
+        self.family += self.family[0].children(recursive=True)
+
+    def get(self, path: str) -> Any:
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(self.url + path) as reply:
+            return json.load(reply)
+
+    def ranks(self) -> Any:
+        return self.get("/api/v1/memory")["ranks"]
+
+    def log(self) -> str:
+        self._log.seek(0)
+        return self._log.read()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            if self.process.poll() is None:
+                subprocess.run(command(["stop", "--url", self.url]), capture_output=True, timeout=60)
+            self.process.communicate(timeout=60)
+        finally:
+            for process in self.family:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            self._log.close()

@@ -1,0 +1,5 @@
+add_folder_library(
+  PUBLIC stagepipe_coordinator stagepipe_worker
+  PRIVATE CLI11::CLI11 imported::zip spdlog::spdlog)
+add_executable(stagepipe main.cpp)
+target_link_libraries(stagepipe PRIVATE stagepipe_cli spdlog::spdlog)

@@ -1,0 +1,88 @@
+#include "cli/batch.h"
+
+#include <spdlog/spdlog.h>
+
+#include "runtime/system/queue.h"
+
+namespace stagepipe {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+class BatchRun {
+ public:
+  BatchRun(Pipeline& pipeline, const Batch& batch) : pipeline_(pipeline), batch_(batch) {}
+
+  std::size_t run(const std::stop_token& drain, const std::stop_token& give_up) {
+    Clock::time_point next_progress = Clock::now() + 2s;
+    while (true) {
+      while (started_ < batch_.count && in_flight() < pipeline_.window() + 2 &&
+             !drain.stop_requested() && !pipeline_.why_not_ready() && start_next()) {
+      }
+      if (in_flight() == 0) return started_;
+      if (const auto answer = answers_->pop_until(Clock::now() + 100ms))
+        finish(answer->first, answer->second);
+      if (give_up.stop_requested()) pipeline_.drain(give_up);
+      if (Clock::now() >= next_progress) {
+        spdlog::info("{} of {} done", finished_, batch_.count);
+        next_progress = Clock::now() + 2s;
+      }
+    }
+  }
+
+ private:
+  [[nodiscard]] std::size_t in_flight() const { return started_ - finished_; }
+
+  // False if it has to wait for the memory of those in flight.
+  bool start_next() {
+    const std::size_t index = started_;
+    try {
+      pipeline_.submit(
+          pipeline_.signature().bind_inputs(batch_.read(index, pipeline_.request_pool())),
+          [answers = answers_, index](Dispatcher::Result result) {
+            answers->push({index, std::move(result)});
+          });
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::does_not_fit) {
+        finish(index, std::unexpected(error));
+      } else if (in_flight() == 0) {
+        finish(index, std::unexpected(Error(error.kind(),
+                                            fmt::format("{} in the queue; raise --max-queued-bytes "
+                                                        "and rank 0's --memory",
+                                                        error.what()))));
+      } else {
+        return false;
+      }
+    }
+    ++started_;
+    return true;
+  }
+
+  void finish(std::size_t index, const Dispatcher::Result& result) {
+    ++finished_;
+    try {
+      if (!result) throw Error(result.error());
+      batch_.take(index, pipeline_.signature().name_outputs(*result));
+    } catch (const Error& error) {
+      batch_.failed(index, error);
+    }
+  }
+
+  using Answers = Queue<std::pair<std::size_t, Dispatcher::Result>>;
+
+  Pipeline& pipeline_;
+  const Batch& batch_;
+  std::shared_ptr<Answers> answers_ = std::make_shared<Answers>();
+  std::size_t started_ = 0;
+  std::size_t finished_ = 0;
+};
+
+}  // namespace
+
+std::size_t run_batch(Pipeline& pipeline, const Batch& batch, const std::stop_token& drain,
+                      const std::stop_token& give_up) {
+  return BatchRun(pipeline, batch).run(drain, give_up);
+}
+
+}  // namespace stagepipe

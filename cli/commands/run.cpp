@@ -1,0 +1,163 @@
+#include <map>
+
+#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+
+#include "cli/commands/commands.h"
+#include "cli/exit_status.h"
+#include "cli/files/atomic_file.h"
+#include "cli/files/input_files.h"
+#include "cli/files/npz.h"
+#include "cli/launch.h"
+#include "cli/random_inputs.h"
+#include "cli/tables.h"
+#include "cli/verifier.h"
+#include "runtime/text/json.h"
+#include "runtime/text/printable.h"
+#include "runtime/text/words.h"
+
+namespace stagepipe {
+namespace {
+
+namespace fs = std::filesystem;
+
+class Run {
+ public:
+  // Checks all that it can before any rank is started.
+  explicit Run(const RunCommand& command)
+      : command_(command), files_(find_input_files(command.inputs)) {
+    if (!command.output_folder.empty()) check_output_names();
+    if (!command.report.empty()) refuse_to_overwrite(command.pipeline.plan.model, command.report);
+    if (command.verify) verifier_.emplace();
+  }
+
+  int execute(Job& job, Interrupts& interrupts) {
+    const std::unique_ptr<AtomicFile> report_file = prepare_files();
+    Pipeline pipeline(job, command_.pipeline, [] {});
+    pipeline.start(interrupts.drain());
+    const Batch batch = make_batch(pipeline);
+
+    const auto start = std::chrono::steady_clock::now();
+    const std::size_t started =
+        run_batch(pipeline, batch, interrupts.drain(), interrupts.give_up());
+    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+    const std::size_t done = started - failed_.size();
+    fmt::println("{} of {} done in {:.2f} s, {:.1f} a second", done,
+                 count_of(batch.count, "request"), took.count(),
+                 static_cast<double>(done) / took.count());
+    if (!pipeline.loss()) show_report(pipeline.report(), report_file.get());
+    const std::optional<Error> refusal = pipeline.why_not_ready();
+    pipeline.stop();
+
+    if (verifier_ && started == batch.count) {
+      const auto [matching, difference] =
+          verifier_->verify(command_.pipeline.plan.model, batch, interrupts.drain());
+      fmt::println(
+          "{} of {} match the unsplit model; the largest difference is {:.1e} of an output's "
+          "magnitude",
+          matching, done, difference);
+    }
+    return conclude(batch.count, started, refusal);
+  }
+
+ private:
+  [[nodiscard]] std::string stem_of(std::size_t index) const {
+    return files_.empty() ? fmt::format("random_{}", index) : files_[index].stem;
+  }
+
+  [[nodiscard]] std::string name_of_request(std::size_t index) const {
+    return quote(files_.empty() ? stem_of(index) : files_[index].path.string());
+  }
+
+  [[nodiscard]] fs::path output_path(std::size_t index) const {
+    return command_.output_folder / (stem_of(index) + ".npz");
+  }
+
+  void check_output_names() const {
+    std::map<std::string, std::size_t> first_with_stem;
+    for (std::size_t index = 0; index < files_.size(); ++index) {
+      refuse_to_overwrite(files_[index].path, output_path(index));
+      const auto [first, is_new] = first_with_stem.emplace(stem_of(index), index);
+      if (is_new) continue;
+      fail(ErrorKind::invalid, "inputs {} and {} would both be written to {}; rename one",
+           name_of_request(first->second), name_of_request(index),
+           quote(output_path(index).string()));
+    }
+  }
+
+  // So that a place that cannot be written is found before the work is done, and not after.
+  [[nodiscard]] std::unique_ptr<AtomicFile> prepare_files() const {
+    if (!command_.output_folder.empty()) {
+      std::error_code error;
+      fs::create_directories(command_.output_folder, error);
+      if (error)
+        fail(ErrorKind::invalid, "cannot make {}: {}", quote(command_.output_folder.string()),
+             error.message());
+      const AtomicFile trial(output_path(0));
+    }
+    return command_.report.empty() ? nullptr : std::make_unique<AtomicFile>(command_.report);
+  }
+
+  Batch make_batch(const Pipeline& pipeline) {
+    const auto read = [this, &pipeline](std::size_t index, Pool& pool) {
+      return files_.empty() ? random_inputs(pipeline.signature(), pipeline.plan(), index, pool)
+                            : read_input_file(files_[index], pipeline.signature(), pool);
+    };
+    const auto take = [this](std::size_t index, const NamedValues& outputs) {
+      if (!command_.output_folder.empty()) write_npz(output_path(index), outputs);
+      if (verifier_) verifier_->keep(index, outputs);
+    };
+    const auto failed = [this, &pipeline](std::size_t index, const Error& error) {
+      if (!pipeline.loss()) spdlog::error("{}: {}", name_of_request(index), error.what());
+      failed_[index] = error.kind();
+    };
+    return {.count = files_.empty() ? command_.random_count : files_.size(),
+            .read = read,
+            .take = take,
+            .failed = failed};
+  }
+
+  static void show_report(const proto::Report& report, AtomicFile* file) {
+    fmt::print("\n{}\n", format_report(report));
+    std::fflush(stdout);
+    if (file == nullptr) return;
+    file->write(to_json(report));
+    file->commit();
+  }
+
+  // Failures that all call for one exit status give it; anything else gives 1.
+  [[nodiscard]] int conclude(std::size_t count, std::size_t started,
+                             const std::optional<Error>& refusal) const {
+    int status = 0;
+    std::vector<std::string> names;
+    for (const auto& [index, kind] : failed_) {
+      status = status == 0 || status == exit_status(kind) ? exit_status(kind) : 1;
+      names.push_back(name_of_request(index));
+    }
+    if (!names.empty())
+      spdlog::error("{} of {} failed: {}", names.size(), count_of(count, "input"),
+                    list(names, 100));
+    if (started < count) {
+      fail(ErrorKind::failed, "{}; {} not run, from {} on",
+           refusal ? refusal->what() : "interrupted", count_of(count - started, "input"),
+           name_of_request(started));
+    }
+    if (refusal && !names.empty()) throw Error(*refusal);
+    return status;
+  }
+
+  const RunCommand& command_;
+  std::vector<InputFile> files_;
+  std::optional<Verifier> verifier_;
+  std::map<std::size_t, ErrorKind> failed_;
+};
+
+}  // namespace
+
+int execute(const RunCommand& command) {
+  return with_ranks(
+      command.launch, command.pipeline.plan.resources,
+      [&](Job& job, Interrupts& interrupts) { return Run(command).execute(job, interrupts); });
+}
+
+}  // namespace stagepipe

@@ -1,0 +1,49 @@
+#include <cstdio>
+
+#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+
+#include "cli/commands/commands.h"
+#include "cli/launch.h"
+#include "coordinator/service.h"
+#include "runtime/text/printable.h"
+
+namespace stagepipe {
+namespace {
+
+int serve(const ServeCommand& command, Job& job, Interrupts& interrupts) {
+  const std::string name =
+      command.name.empty() ? printable(command.pipeline.plan.model.stem().string()) : command.name;
+  if (name != printable(name) || name.contains('/')) {
+    fail(ErrorKind::invalid,
+         "--name {} cannot be part of a URL; leave out slashes and control characters",
+         quote(name));
+  }
+  const auto wind_down = [&] { interrupts.request_drain(); };
+  Pipeline pipeline(job, command.pipeline, wind_down);
+  const Service service(pipeline, name, command.listen, wind_down);
+  try {
+    pipeline.start(interrupts.drain());
+  } catch (const Error&) {
+    if (interrupts.drain().stop_requested() && !pipeline.loss()) return 0;
+    throw;
+  }
+  spdlog::info("serving {} at {}/v2/models/{}", quote(name), service.address().url(), name);
+  fmt::println("ready {}", service.address().url());
+  std::fflush(stdout);
+
+  interrupts.wait_for_drain();
+  pipeline.drain(interrupts.give_up());
+  if (const std::optional<Error> loss = pipeline.loss()) throw Error(*loss);
+  return 0;
+}
+
+}  // namespace
+
+int execute(const ServeCommand& command) {
+  return with_ranks(
+      command.launch, command.pipeline.plan.resources,
+      [&](Job& job, Interrupts& interrupts) { return serve(command, job, interrupts); });
+}
+
+}  // namespace stagepipe

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+
+#include "runtime/system/descriptor.h"
+
+namespace stagepipe {
+
+// A file that appears at its path whole, or not at all. Until `commit` it has no name, so even
+// SIGKILL leaves nothing behind; on file systems that lack O_TMPFILE it has a hidden one.
+// A path that is a device or a pipe (/dev/stdout) is written directly.
+class AtomicFile {
+ public:
+  explicit AtomicFile(const std::filesystem::path& path);  // Throws `invalid` if it cannot be made.
+  ~AtomicFile();
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+
+  [[nodiscard]] int descriptor() const { return descriptor_.get(); }
+
+  // These throw `failed`.
+  void write(std::string_view bytes);
+  void commit();
+
+ private:
+  [[noreturn]] void fail_to_write() const;
+
+  std::filesystem::path path_;
+  std::filesystem::path hidden_;  // Empty if written directly.
+  bool is_unnamed_ = false;
+  Descriptor descriptor_;
+};
+
+// Throws `invalid` if `output` is the same file as `input`.
+void refuse_to_overwrite(const std::filesystem::path& input, const std::filesystem::path& output);
+
+}  // namespace stagepipe

@@ -1,0 +1,54 @@
+#include "cli/launch.h"
+
+#include <csignal>
+
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "cli/hosted_job.h"
+#include "coordinator/launch/launched_job.h"
+#include "runtime/text/printable.h"
+#include "worker/rank.h"
+
+namespace stagepipe {
+
+std::unique_ptr<MpiWorld> join_mpi_job() {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  return std::make_unique<MpiWorld>();
+}
+
+int with_ranks(const LaunchChoices& choices, const ResourceChoices& resources,
+               const std::function<int(Job&, Interrupts&)>& coordinate) {
+  const std::optional<LaunchedAs> launched = mpi_launch();
+  if (launched && launched->rank != 0) {
+    // Launchers signal every rank; these go on until rank 0 has drained.
+    std::signal(SIGINT, SIG_IGN);
+    std::signal(SIGTERM, SIG_IGN);
+    run_rank(join_mpi_job().get(), {});
+    return 0;
+  }
+
+  Interrupts interrupts;
+  if (!launched && choices.rank_count) {
+    check_choices(resources, *choices.rank_count);
+    if (!choices.hostfile.empty() && access(choices.hostfile.c_str(), R_OK) != 0) {
+      const std::string reason = errno_text();
+      fail(ErrorKind::invalid, "cannot read hostfile {}: {}", quote(choices.hostfile.string()),
+           reason);
+    }
+    LaunchedJob job({.rank_count = *choices.rank_count, .hostfile = choices.hostfile});
+    return coordinate(job, interrupts);
+  }
+
+  std::unique_ptr<MpiWorld> world = launched ? join_mpi_job() : nullptr;
+  const std::uint32_t rank_count = world ? world->size() : 1;
+  HostedJob job(std::move(world));
+  if (choices.rank_count.value_or(rank_count) != rank_count || !choices.hostfile.empty()) {
+    fail(ErrorKind::invalid,
+         "mpirun has already started {} ranks; leave out either mpirun or --ranks and --hostfile",
+         rank_count);
+  }
+  return coordinate(job, interrupts);
+}
+
+}  // namespace stagepipe

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "cli/commands/commands.h"
+#include "cli/interrupts.h"
+#include "worker/mpi_world.h"
+
+namespace stagepipe {
+
+// Starts MPI in a process that a launcher started, and ties its life to that launcher's.
+[[nodiscard]] std::unique_ptr<MpiWorld> join_mpi_job();
+
+// The two ways to start, behind one call. `coordinate` runs in exactly one process and gives the
+// exit status; under plain mpirun, the other processes are ranks until it is done, and give 0.
+int with_ranks(const LaunchChoices& choices, const ResourceChoices& resources,
+               const std::function<int(Job&, Interrupts&)>& coordinate);
+
+}  // namespace stagepipe

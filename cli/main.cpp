@@ -1,0 +1,65 @@
+#include <csignal>
+#include <cstdio>
+#include <iostream>
+#include <sstream>
+
+#include <spdlog/cfg/env.h>
+#include <spdlog/sinks/stdout_color_sinks.h>
+#include <spdlog/spdlog.h>
+
+#include "cli/arguments.h"
+#include "cli/exit_status.h"
+#include "worker/mpi_world.h"
+
+namespace stagepipe {
+namespace {
+
+void start_logging() {
+  spdlog::set_default_logger(spdlog::stderr_color_mt("stagepipe"));
+  spdlog::set_pattern("%^%l%$: %v");
+  spdlog::cfg::load_env_levels("STAGEPIPE_LOG");
+}
+
+bool runs_on_every_rank(const Command& command) {
+  return std::holds_alternative<RunCommand>(command) ||
+         std::holds_alternative<ServeCommand>(command) ||
+         std::holds_alternative<RankCommand>(command);
+}
+
+// Under mpirun, every rank gets the same arguments, and only rank 0 has anything to say about them.
+std::optional<Command> find_command(int argc, const char* const* argv) {
+  if (mpi_launch().value_or(LaunchedAs()).rank == 0) return parse_arguments(argc, argv, std::cout);
+  try {
+    std::ostringstream unread;
+    std::optional<Command> command = parse_arguments(argc, argv, unread);
+    return command && runs_on_every_rank(*command) ? command : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+int run(int argc, const char* const* argv) {
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  start_logging();
+  const std::optional<Command> command = find_command(argc, argv);
+  const int status =
+      command ? std::visit([](const auto& chosen) { return execute(chosen); }, *command) : 0;
+  if (std::fflush(stdout) != 0 && errno != EPIPE)
+    fail(ErrorKind::failed, "cannot write to stdout: {}", errno_text());
+  return status;
+}
+
+}  // namespace
+}  // namespace stagepipe
+
+int main(int argc, char** argv) {
+  try {
+    return stagepipe::run(argc, argv);
+  } catch (const std::exception& exception) {
+    const stagepipe::Error error = stagepipe::to_error(exception);
+    std::fflush(stdout);
+    std::fprintf(stderr, "error: %s\n", error.what());
+    return stagepipe::exit_status(error.kind());
+  }
+}

@@ -1,0 +1,42 @@
+#include "cli/option_values.h"
+
+#include <algorithm>
+
+#include "runtime/text/printable.h"
+#include "runtime/text/words.h"
+
+namespace stagepipe {
+
+std::vector<std::uint64_t> parse_budgets(std::string_view text) {
+  if (text.empty()) return {parse_bytes(text)};
+  std::vector<std::uint64_t> budgets;
+  for (const std::string_view size : split(text, ',')) budgets.push_back(parse_bytes(size));
+  return budgets;
+}
+
+void add_dimensions(std::string_view text, SizeChoices& choices) {
+  for (const std::string_view setting : split(text, ',')) {
+    const std::size_t equals = setting.rfind('=');
+    const auto size = parse_number<std::int64_t>(trim(setting.substr(equals + 1)));
+    if (equals == std::string_view::npos || !size || *size < 0) {
+      fail(ErrorKind::invalid, "{} is not NAME=SIZE; write it like batch_size=4", quote(setting));
+    }
+    choices.dimensions[std::string(trim(setting.substr(0, equals)))] = *size;
+  }
+}
+
+void add_shape(std::string_view text, SizeChoices& choices) {
+  const std::size_t equals = text.rfind('=');
+  std::string sizes = lowercase(trim(text.substr(equals + 1)));
+  std::erase_if(sizes, [](char letter) { return std::string_view("[]()").contains(letter); });
+  std::ranges::replace(sizes, ',', 'x');
+  Shape shape;
+  for (const std::string_view size : split(sizes, 'x'))
+    shape.push_back(parse_number<std::int64_t>(trim(size)).value_or(-1));
+  if (equals == std::string_view::npos || !element_count(shape)) {
+    fail(ErrorKind::invalid, "{} is not INPUT=SHAPE; write it like image=1x3x224x224", quote(text));
+  }
+  choices.shapes[std::string(trim(text.substr(0, equals)))] = shape;
+}
+
+}  // namespace stagepipe

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "runtime/graph/input_shapes.h"
+
+// The text of options, as people type it. Each throws `invalid`, showing the right form.
+namespace stagepipe {
+
+// "2g" or "1GiB, 512MiB, 0".
+[[nodiscard]] std::vector<std::uint64_t> parse_budgets(std::string_view text);
+
+// "batch=4", or several with commas.
+void add_dimensions(std::string_view text, SizeChoices& choices);
+
+// "image=1x3x224x224" or "image=[1, 3, 224, 224]"; "scale=" is a scalar.
+void add_shape(std::string_view text, SizeChoices& choices);
+
+}  // namespace stagepipe

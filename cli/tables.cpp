@@ -1,0 +1,91 @@
+#include "cli/tables.h"
+
+#include <algorithm>
+#include <vector>
+
+#include <fmt/format.h>
+
+#include "proto/plan.pb.h"
+#include "proto/report.pb.h"
+#include "runtime/text/printable.h"
+#include "runtime/text/words.h"
+#include "runtime/value/value.h"
+
+namespace stagepipe {
+namespace {
+
+using Row = std::vector<std::string>;
+
+// Every column but the last holds numbers, and is aligned to the right.
+std::string align(const std::vector<Row>& rows) {
+  std::vector<std::size_t> widths(rows.front().size() - 1);
+  for (const Row& row : rows) {
+    for (std::size_t column = 0; column < widths.size(); ++column) {
+      widths[column] = std::max(widths[column], row[column].size());
+    }
+  }
+  std::string text;
+  for (const Row& row : rows) {
+    for (std::size_t column = 0; column < widths.size(); ++column) {
+      text += fmt::format("{:>{}}  ", row[column], widths[column]);
+    }
+    text += row.back() + "\n";
+  }
+  return text;
+}
+
+std::string format_seconds(double seconds) {
+  if (seconds >= 1) return fmt::format("{:.1f} s", seconds);
+  return seconds >= 1e-3 ? fmt::format("{:.1f} ms", seconds * 1e3)
+                         : fmt::format("{:.0f} us", seconds * 1e6);
+}
+
+std::string format_budget(std::uint64_t bytes) { return bytes == 0 ? "-" : format_bytes(bytes); }
+
+}  // namespace
+
+std::string format_plan(const proto::Plan& plan) {
+  std::string text = fmt::format("{} on {}, balanced by {}\n", plan.model(),
+                                 count_of(plan.stages_size(), "rank"), plan.balance());
+  for (const proto::Plan::Input& input : plan.inputs()) {
+    text += fmt::format("  planned for {} {}\n", input.name(),
+                        format_shape({input.shape().begin(), input.shape().end()}));
+  }
+  std::vector<Row> rows{{"rank", "nodes", "weights", "activations", "estimate", "budget", "sends",
+                         "time", "ends after"}};
+  double slowest = 0;
+  double total = 0;
+  for (const proto::Plan::Stage& stage : plan.stages()) {
+    rows.push_back({std::to_string(stage.rank()), std::to_string(stage.node_count()),
+                    format_bytes(stage.weight_bytes()), format_bytes(stage.activation_bytes()),
+                    format_bytes(stage.estimated_bytes()), format_budget(stage.budget_bytes()),
+                    format_bytes(stage.send_bytes()), format_seconds(stage.estimated_seconds()),
+                    stage.node_count() > 0 ? stage.last_node() : "(only relays)"});
+    slowest = std::max(slowest, stage.estimated_seconds());
+    total += stage.estimated_seconds();
+  }
+  return text + "\n" + align(rows) +
+         fmt::format(
+             "\nEstimated with cores to itself for each rank: a request every {}, each taking "
+             "{}.\n",
+             format_seconds(slowest), format_seconds(total));
+}
+
+std::string format_report(const proto::Report& report) {
+  std::vector<Row> rows{{"rank", "weights", "estimate", "peak", "now", "budget", "values peak",
+                         "pool peak", "pool idle", "pool hits", "process"}};
+  for (const proto::RankReport& rank : report.ranks()) {
+    const std::uint64_t hits = rank.pool().hits();
+    rows.push_back(
+        {std::to_string(rank.rank()), format_bytes(rank.weight_bytes()),
+         format_bytes(rank.estimated_bytes()), format_bytes(rank.peak_rss_bytes()),
+         format_bytes(rank.rss_bytes()), format_budget(rank.budget_bytes()),
+         format_bytes(rank.value_map().peak_bytes()), format_bytes(rank.pool().peak_bytes()),
+         format_bytes(rank.pool().idle_bytes()),
+         fmt::format("{}%", 100 * hits / std::max<std::uint64_t>(hits + rank.pool().misses(), 1)),
+         fmt::format("{} on {}", rank.pid(), printable(rank.host()))});
+  }
+  return align(rows);
+}
+
+}  // namespace stagepipe

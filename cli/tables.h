@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+namespace stagepipe {
+
+namespace proto {
+class Plan;
+class Report;
+}  // namespace proto
+
+[[nodiscard]] std::string format_plan(const proto::Plan& plan);
+
+// Each rank's estimate beside what was measured.
+[[nodiscard]] std::string format_report(const proto::Report& report);
+
+}  // namespace stagepipe

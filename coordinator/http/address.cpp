@@ -1,0 +1,36 @@
+#include "coordinator/http/address.h"
+
+#include "runtime/error.h"
+#include "runtime/text/printable.h"
+#include "runtime/text/words.h"
+
+namespace stagepipe {
+
+Address Address::parse(std::string_view text) {
+  constexpr std::string_view scheme = "http://";
+  std::string_view host = trim(text);
+  if (lowercase(host).starts_with(scheme)) host.remove_prefix(scheme.size());
+  if (host.ends_with('/')) host.remove_suffix(1);
+
+  Address address;
+  std::optional<std::uint16_t> port = address.port;
+  if (host.find_first_not_of("0123456789") == std::string_view::npos) {
+    port = parse_number<std::uint16_t>(std::exchange(host, ""));
+  } else if (host.contains(':') && !host.ends_with(']')) {
+    port = parse_number<std::uint16_t>(host.substr(host.rfind(':') + 1));
+    host = host.substr(0, host.rfind(':'));
+  }
+  if (!port || host.contains('/')) {
+    fail(ErrorKind::invalid, "{} is not an address; write it like 127.0.0.1:8000", quote(text));
+  }
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  if (!host.empty()) address.host = printable(host);
+  address.port = *port;
+  return address;
+}
+
+std::string Address::url() const {
+  return fmt::format("http://{}:{}", host.contains(':') ? "[" + host + "]" : host, port);
+}
+
+}  // namespace stagepipe

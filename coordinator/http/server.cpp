@@ -1,0 +1,126 @@
+#include "coordinator/http/server.h"
+
+#include <future>
+#include <thread>
+
+#include <boost/asio/as_tuple.hpp>
+#include <boost/asio/co_spawn.hpp>
+#include <boost/asio/detached.hpp>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/use_awaitable.hpp>
+#include <sys/resource.h>
+
+#include "coordinator/http/connection.h"
+
+namespace stagepipe {
+namespace {
+
+namespace asio = boost::asio;
+using asio::ip::tcp;
+using namespace std::chrono_literals;
+
+// The usual soft limit is 1024 descriptors.
+void allow_descriptors(rlim_t count) {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= count) return;
+  limit.rlim_cur = std::min(count, limit.rlim_max);
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+tcp::acceptor listen_on(asio::io_context& io, const Address& address) {
+  try {
+    const auto found = tcp::resolver(io).resolve(address.host, std::to_string(address.port));
+    const auto is_v4 = [](const auto& entry) { return entry.endpoint().address().is_v4(); };
+    const auto v4 = std::find_if(found.begin(), found.end(), is_v4);
+    return {io, (v4 != found.end() ? v4 : found.begin())->endpoint()};
+  } catch (const boost::system::system_error& error) {
+    fail(ErrorKind::invalid,
+         "cannot listen on {}: {}; choose another address with --listen (port 0 picks a free port)",
+         address.url(), error.code().message());
+  }
+}
+
+}  // namespace
+
+class HttpServer::Listener {
+ public:
+  Listener(const Address& address, Pool& pool, HttpHandler handler)
+      : context_{.pool = pool, .handler = std::move(handler)},
+        acceptor_(listen_on(io_, address)),
+        address_{address.host, acceptor_.local_endpoint().port()} {
+    allow_descriptors(2 * max_connections);
+    asio::co_spawn(io_, accept(), asio::detached);
+    thread_ = std::jthread([this] {
+      const auto keep_running = asio::make_work_guard(io_);
+      io_.run();
+    });
+  }
+
+  ~Listener() { io_.stop(); }
+  Listener(const Listener&) = delete;
+  Listener& operator=(const Listener&) = delete;
+
+  [[nodiscard]] const Address& address() const { return address_; }
+  [[nodiscard]] bool has_unwritten_replies() const { return context_.unwritten_replies > 0; }
+
+  void stop_listening() {
+    std::packaged_task<void()> close([this] { acceptor_.close(); });
+    const std::future<void> closed = close.get_future();
+    asio::post(io_, [close = std::move(close)]() mutable { close(); });
+    closed.wait();
+  }
+
+ private:
+  asio::awaitable<void> accept() {
+    while (acceptor_.is_open()) {
+      tcp::socket socket(io_);
+      const auto [error] =
+          co_await acceptor_.async_accept(socket, asio::as_tuple(asio::use_awaitable));
+      if (error) {
+        asio::steady_timer pause(io_, 20ms);  // Out of descriptors: some will be closed.
+        co_await pause.async_wait(asio::as_tuple(asio::use_awaitable));
+      } else {
+        asio::co_spawn(io_, serve_connection(std::move(socket), &context_), asio::detached);
+      }
+    }
+  }
+
+  ConnectionContext context_;
+  asio::io_context io_{1};
+  tcp::acceptor acceptor_;
+  Address address_;
+  std::jthread thread_;
+};
+
+HttpServer::HttpServer(const Address& address, Pool& pool, HttpHandler handler)
+    : listener_(std::make_unique<Listener>(address, pool, std::move(handler))) {}
+
+HttpServer::~HttpServer() = default;
+
+Address HttpServer::address() const { return listener_->address(); }
+
+void HttpServer::stop_listening() { listener_->stop_listening(); }
+
+void HttpServer::flush(std::chrono::seconds timeout) {
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
+  while (listener_->has_unwritten_replies() && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(2ms);
+  }
+}
+
+Error queue_refusal(const Pool& pool, std::uint64_t request_bytes) {
+  const std::size_t limit = pool.options().limit_bytes;
+  if (request_bytes <= limit && pool.stats().in_use_bytes > 0) {
+    return {ErrorKind::unavailable,
+            fmt::format("the queue's {} are taken by other requests; try again later",
+                        format_bytes(limit))};
+  }
+  return {ErrorKind::does_not_fit,
+          fmt::format("a request of {} is too large to decode within the queue's limit of {}; send "
+                      "less, or raise --max-queued-bytes and rank 0's --memory",
+                      format_bytes(request_bytes), format_bytes(limit))};
+}
+
+}  // namespace stagepipe

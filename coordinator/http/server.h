@@ -1,0 +1,46 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+
+#include "coordinator/http/address.h"
+#include "coordinator/http/message.h"
+#include "runtime/memory/pool.h"
+
+namespace stagepipe {
+
+// Runs on the server's one thread, so it must not block.
+using HttpHandler = std::function<void(HttpRequest, Respond)>;
+
+// HTTP/1.1 with keep-alive, on a thread of its own.
+class HttpServer {
+ public:
+  static constexpr std::size_t max_connections = 8192;  // Past it, a new one gets 503.
+
+  // Listens at once; throws `invalid` if it cannot. Bodies are read into `pool`, and refused past
+  // its limit. Every Respond must have been called or dropped before the server is destroyed.
+  HttpServer(const Address& address, Pool& pool, HttpHandler handler);
+  ~HttpServer();
+  HttpServer(const HttpServer&) = delete;
+  HttpServer& operator=(const HttpServer&) = delete;
+
+  // With the real port, if 0 was asked for.
+  [[nodiscard]] Address address() const;
+
+  // Frees the port. Open connections go on.
+  void stop_listening();
+
+  // Blocks until each request that reached the handler has its reply written, or until `timeout`.
+  void flush(std::chrono::seconds timeout);
+
+ private:
+  class Listener;
+  std::unique_ptr<Listener> listener_;
+};
+
+// The error for a request that `pool` had no room for: `unavailable` if waiting may help, and
+// `does_not_fit` if not. Call it once the request's own buffers have been dropped.
+[[nodiscard]] Error queue_refusal(const Pool& pool, std::uint64_t request_bytes);
+
+}  // namespace stagepipe

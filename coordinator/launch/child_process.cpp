@@ -1,0 +1,82 @@
+#include "coordinator/launch/child_process.h"
+
+#include <csignal>
+#include <thread>
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "runtime/error.h"
+
+namespace stagepipe {
+namespace {
+
+using namespace std::chrono_literals;
+
+void append_pointers(const std::vector<std::string>& strings, std::vector<char*>& pointers) {
+  for (const std::string& string : strings) pointers.push_back(const_cast<char*>(string.c_str()));
+  pointers.push_back(nullptr);
+}
+
+// Between fork and exec, only async-signal-safe calls are allowed.
+[[noreturn]] void become(char* const* command, char* const* environment, pid_t parent) {
+  setpgid(0, 0);
+  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  sigset_t only_terminal_output;  // Writing to the terminal from another group must not stop it.
+  sigemptyset(&only_terminal_output);
+  sigaddset(&only_terminal_output, SIGTTOU);
+  sigprocmask(SIG_SETMASK, &only_terminal_output, nullptr);
+  dup2(open("/dev/null", O_RDONLY), STDIN_FILENO);
+  dup2(STDERR_FILENO, STDOUT_FILENO);
+  close_range(STDERR_FILENO + 1, ~0U, 0);
+  if (getppid() == parent) execve(command[0], command, environment);
+  _exit(127);
+}
+
+}  // namespace
+
+ChildProcess::ChildProcess(const std::vector<std::string>& command,
+                           const std::vector<std::string>& environment) {
+  std::vector<std::string> variables;
+  for (char** entry = environ; *entry != nullptr; ++entry) variables.emplace_back(*entry);
+  for (const std::string& entry : environment) {
+    if (std::getenv(entry.substr(0, entry.find('=')).c_str()) == nullptr)
+      variables.push_back(entry);
+  }
+  std::vector<char*> command_pointers;
+  std::vector<char*> variable_pointers;
+  append_pointers(command, command_pointers);
+  append_pointers(variables, variable_pointers);
+
+  const pid_t parent = getpid();
+  pid_ = fork();
+  if (pid_ == 0) become(command_pointers.data(), variable_pointers.data(), parent);
+  if (pid_ < 0) fail(ErrorKind::failed, "cannot start {}: {}", command.front(), errno_text());
+}
+
+std::optional<int> ChildProcess::wait_for(std::chrono::milliseconds timeout) {
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
+  while (!status_) {
+    int status = 0;
+    if (waitpid(pid_, &status, WNOHANG) != 0) {
+      status_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    } else if (std::chrono::steady_clock::now() >= deadline) {
+      break;
+    } else {
+      std::this_thread::sleep_for(5ms);
+    }
+  }
+  return status_;
+}
+
+void ChildProcess::terminate() {
+  for (const int signal : {SIGTERM, SIGKILL}) {
+    if (status_) return;
+    kill(pid_, signal);
+    wait_for(3s);
+  }
+}
+
+}  // namespace stagepipe

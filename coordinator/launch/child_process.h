@@ -1,0 +1,35 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <sys/types.h>
+
+namespace stagepipe {
+
+// A process in a group of its own, so that a terminal's Ctrl-C does not reach it. It has no input,
+// its output goes to our stderr, and it gets SIGTERM if the thread that started it ends.
+class ChildProcess {
+ public:
+  // `command` starts with an absolute path. `environment` adds NAME=VALUE entries, unless this
+  // process's own environment sets the name.
+  ChildProcess(const std::vector<std::string>& command,
+               const std::vector<std::string>& environment);
+  ~ChildProcess() { terminate(); }
+  ChildProcess(const ChildProcess&) = delete;
+  ChildProcess& operator=(const ChildProcess&) = delete;
+
+  // Its exit status as a shell gives it; nothing if it is still running after `timeout`.
+  std::optional<int> wait_for(std::chrono::milliseconds timeout);
+
+  // SIGTERM, then SIGKILL after three seconds.
+  void terminate();
+
+ private:
+  pid_t pid_ = -1;
+  std::optional<int> status_;
+};
+
+}  // namespace stagepipe

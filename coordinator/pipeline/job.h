@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <stop_token>
+
+#include "runtime/link/link.h"
+
+namespace stagepipe {
+
+// The ranks' processes, however they were started.
+class Job {
+ public:
+  enum class Ending : std::uint8_t {
+    orderly,  // The ranks have been told to stop: wait for them.
+    forced,   // A rank is lost, and the others may never stop by themselves.
+  };
+
+  Job() = default;
+  virtual ~Job() = default;
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+
+  // Call it once. Starts the ranks, unless they are running already.
+  [[nodiscard]] virtual Uplink connect(const std::stop_token& stop) = 0;
+
+  // Whether rank 0 lives in this process, so that its budget has to cover the coordinator.
+  [[nodiscard]] virtual bool shares_process() const = 0;
+
+  // Call it after closing the uplink. Takes bounded time. A second call does nothing.
+  virtual void end(Ending ending) = 0;
+};
+
+}  // namespace stagepipe

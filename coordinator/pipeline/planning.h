@@ -1,0 +1,47 @@
+#pragma once
+
+#include <filesystem>
+
+#include "partitioner/partition.h"
+#include "runtime/graph/input_shapes.h"
+
+namespace stagepipe {
+
+// Everything from the user that decides a plan.
+struct PlanChoices {
+  std::filesystem::path model;
+  SizeChoices sizes;
+  ResourceChoices resources;
+  CutChoices cuts;
+};
+
+// A model, read and sized.
+struct SizedModel {
+  explicit SizedModel(const PlanChoices& choices)
+      : graph(read_model(choices.model)),
+        sizes(size_values(graph, choose_input_shapes(graph, choices.sizes))) {}
+
+  Graph graph;
+  Sizes sizes;
+};
+
+// How a coordinator inside rank 0's process comes by memory: rank 0's estimate covers what planning
+// took and a short queue, and the queue may then grow into half of what the budget has to spare.
+class SharedBudget {
+ public:
+  SharedBudget(const SizedModel& model, std::size_t window);
+
+  [[nodiscard]] std::uint64_t reserved_bytes() const {
+    return planning_bytes_ + short_queue_bytes_;
+  }
+  [[nodiscard]] std::uint64_t queue_bytes(const proto::Plan::Stage& rank_zero) const;
+
+  // For connections and replies being written, which belong to no pool.
+  static constexpr std::uint64_t server_bytes = 4_MiB;
+
+ private:
+  std::uint64_t planning_bytes_ = 0;
+  std::uint64_t short_queue_bytes_ = 0;
+};
+
+}  // namespace stagepipe

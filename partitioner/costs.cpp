@@ -1,0 +1,81 @@
+#include "partitioner/costs.h"
+
+#include <algorithm>
+
+#include "partitioner/operator_time.h"
+#include "runtime/graph/liveness.h"
+#include "runtime/model/walk.h"
+
+namespace stagepipe {
+namespace {
+
+// Values that must stay between the nodes that make and read them.
+PerValue<std::uint64_t> find_tied_values(const Graph& graph, const Sizes& sizes) {
+  PerValue<std::uint64_t> tied(graph);
+  for (const Graph::Node& node : graph.nodes()) {
+    for (const ValueId id : node.outputs) {
+      if (!sizes.types[id].is_tensor()) tied[id] = 1;
+    }
+    for (const ValueId id : node.reads) {
+      if (graph[id].origin != Graph::Origin::computed) continue;
+      if (node.proto->op_type() == "QuantizeLinear" ||
+          graph.nodes()[graph[id].producer].proto->op_type() == "DequantizeLinear") {
+        tied[id] = 1;
+      }
+    }
+  }
+  for (const Graph::Output& output : graph.outputs()) tied[output.id] = 0;
+  return tied;
+}
+
+std::vector<Costs::Cut> measure_cuts(const Graph& graph, const Sizes& sizes) {
+  const Liveness liveness(graph);
+  const PerValue<std::uint64_t> tied = find_tied_values(graph, sizes);
+  const auto tied_counts = liveness.sum_at_positions([&](ValueId id) { return tied[id]; });
+  std::vector<Costs::Cut> cuts;
+  for (const std::uint64_t bytes :
+       liveness.sum_at_positions([&](ValueId id) { return sizes.bytes[id]; })) {
+    cuts.push_back({.allowed = tied_counts[cuts.size()] == 0, .bytes = bytes});
+  }
+  return cuts;
+}
+
+// ONNX Runtime computes these once, as it loads, and keeps them.
+bool is_folded_copy(const Graph& graph, ValueId id) {
+  if (graph[id].origin != Graph::Origin::constant) return false;
+  return graph.constant_nodes()[graph[id].producer].proto->op_type() != "Identity";
+}
+
+// Tables are read where they lie. Any other weight may be copied into the layout its kernel wants.
+bool repacks_weights(const onnx::NodeProto& node) {
+  return !node.op_type().starts_with("Gather") && node.op_type() != "EmbedLayerNormalization";
+}
+
+}  // namespace
+
+Costs measure_costs(const Graph& graph, const Sizes& sizes) {
+  Costs costs{.cuts = measure_cuts(graph, sizes)};
+  PerValue<Position> first_from(graph);
+  for (Position position = 0; position < graph.nodes().size(); ++position) {
+    const Graph::Node& node = graph.nodes()[position];
+    Costs::Node cost{.nanoseconds = estimate_nanoseconds(graph, sizes, node),
+                     .live_bytes = costs.cuts[position].bytes};
+    for (const ValueId id : node.outputs) cost.live_bytes += sizes.bytes[id];
+    for (const ValueId id : graph.fixed_values_behind(position, position + 1)) {
+      const std::uint64_t bytes = sizes.bytes[id];
+      cost.holdings.push_back(
+          {.weight_bytes = graph[id].origin == Graph::Origin::weight ? bytes : 0,
+           .constant_bytes = is_folded_copy(graph, id) ? bytes : 0,
+           .first_from = std::exchange(first_from[id], position + 1)});
+      if (repacks_weights(*node.proto)) cost.load_bytes = std::max(cost.load_bytes, bytes);
+    }
+    if (const std::uint64_t bytes = inner_weight_bytes(*node.proto); bytes > 0) {
+      cost.holdings.push_back({.weight_bytes = bytes});
+      cost.load_bytes = std::max(cost.load_bytes, bytes);
+    }
+    costs.nodes.push_back(std::move(cost));
+  }
+  return costs;
+}
+
+}  // namespace stagepipe

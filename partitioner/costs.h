@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "runtime/graph/sizes.h"
+
+namespace stagepipe {
+
+// All that the choice of cuts needs to know about a model, as plain numbers.
+struct Costs {
+  // A weight, or a constant made from weights, that a node needs. A stage pays for it once.
+  struct Holding {
+    std::uint64_t weight_bytes = 0;
+    std::uint64_t constant_bytes = 0;
+    Position first_from = 0;  // In a stage that begins here or later, no earlier node needs it.
+  };
+
+  struct Node {
+    std::uint64_t nanoseconds = 0;
+    std::uint64_t live_bytes = 0;  // While it runs.
+    std::uint64_t load_bytes = 0;  // Needed for a moment, while its weights are repacked.
+    std::vector<Holding> holdings;
+  };
+
+  struct Cut {
+    bool allowed = true;
+    std::uint64_t bytes = 0;  // Of a frame.
+  };
+
+  std::vector<Node> nodes;
+  std::vector<Cut>
+      cuts;  // One for each position. The first holds the inputs, the last the outputs.
+};
+
+// A cut is not allowed where a value that is not a tensor would have to travel, nor between a
+// quantised operator and its DequantizeLinear or QuantizeLinear, where it would change the answer.
+[[nodiscard]] Costs measure_costs(const Graph& graph, const Sizes& sizes);
+
+}  // namespace stagepipe

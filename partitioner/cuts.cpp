@@ -1,0 +1,135 @@
+#include "partitioner/cuts.h"
+
+#include <limits>
+
+#include "partitioner/estimate.h"
+
+// The bottleneck is found by bisection. Each trial asks which positions the first k ranks can reach
+// within the limits, in one sweep a rank. A stage costs more with wider frames, so the latest start
+// is not always the best; but a start is useless once a later one has frames no wider. The sweep
+// therefore keeps only a short stack of starts, with frames that widen towards the top.
+namespace stagepipe {
+namespace {
+
+constexpr std::uint64_t unlimited = std::numeric_limits<std::uint64_t>::max();
+constexpr Bottleneck no_limits{.bytes = unlimited, .nanoseconds = unlimited};
+
+class Search {
+ public:
+  Search(const Costs& costs, const std::vector<Resources>& ranks, const std::vector<Role>& roles)
+      : costs_(costs), ranks_(ranks), roles_(roles) {}
+
+  [[nodiscard]] std::optional<Cuts> within(const Bottleneck& limits) const {
+    std::vector<Reach> reaches{{Arrival{}}};
+    for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
+      reaches.push_back(sweep(rank, reaches.back(), limits));
+      if (reaches.back().empty()) return std::nullopt;
+    }
+    if (reaches.back().back().end != costs_.nodes.size()) return std::nullopt;
+    Cuts cuts(reaches.size(), costs_.nodes.size());
+    for (std::size_t rank = ranks_.size(); rank > 0; --rank) {
+      cuts[rank - 1] =
+          std::ranges::lower_bound(reaches[rank], cuts[rank], {}, &Arrival::end)->begin;
+    }
+    return cuts;
+  }
+
+  // Lowers one of the limits as far as any cuts allow. `cuts` must be within them, and stays so.
+  void tighten(std::uint64_t Bottleneck::* measure, Bottleneck& limits, Cuts& cuts) const {
+    std::uint64_t lowest = 0;
+    limits.*measure = bottleneck_of(costs_, ranks_, cuts).*measure;
+    while (lowest < limits.*measure) {
+      Bottleneck trial = limits;
+      trial.*measure = lowest + (limits.*measure - lowest) / 2;
+      if (std::optional<Cuts> better = within(trial)) {
+        cuts = *std::move(better);
+        limits.*measure = bottleneck_of(costs_, ranks_, cuts).*measure;
+      } else {
+        lowest = trial.*measure + 1;
+      }
+    }
+  }
+
+ private:
+  struct Arrival {
+    std::uint32_t begin = 0;
+    std::uint32_t end = 0;
+  };
+  using Reach = std::vector<Arrival>;  // Where a rank's stage can end, in order, and from where.
+
+  [[nodiscard]] Reach sweep(std::size_t rank, const Reach& starts, const Bottleneck& limits) const {
+    const Resources& resources = ranks_[rank];
+    const std::uint64_t max_bytes =
+        resources.budget_bytes == 0 ? unlimited : std::min(limits.bytes, resources.budget_bytes);
+    const auto allows = [&](const Tally& tally, std::uint64_t out_bytes) {
+      const Estimate estimate =
+          estimate_stage(tally, costs_.cuts[tally.begin].bytes, out_bytes, resources);
+      return estimate.total_bytes <= max_bytes && estimate.nanoseconds <= limits.nanoseconds;
+    };
+
+    Reach reach;
+    std::vector<Tally> open;
+    auto next_start = starts.begin();
+    for (Position position = next_start->end;; ++position) {
+      const Costs::Cut& cut = costs_.cuts[position];
+      const bool is_start = next_start != starts.end() && next_start->end == position;
+      const Tally empty{.begin = position};
+      if (cut.allowed || is_start) {
+        // The first that fits has the narrowest frames.
+        const auto best = std::ranges::find_if(
+            open, [&](const Tally& tally) { return allows(tally, cut.bytes); });
+        const bool relays = is_start && roles_[rank] != Role::work && allows(empty, cut.bytes);
+        if (best != open.end() || relays) {
+          reach.push_back(
+              {.begin = static_cast<std::uint32_t>(best != open.end() ? best->begin : position),
+               .end = static_cast<std::uint32_t>(position)});
+        }
+      }
+      if (is_start) ++next_start;
+      if (is_start && roles_[rank] != Role::relay) {
+        while (!open.empty() && costs_.cuts[open.back().begin].bytes >= cut.bytes) open.pop_back();
+        open.push_back(empty);
+      }
+      if (position == costs_.nodes.size() || (open.empty() && next_start == starts.end()))
+        return reach;
+      for (Tally& tally : open) tally.grow(costs_);
+      std::erase_if(open, [&](const Tally& tally) { return !allows(tally, 0); });
+    }
+  }
+
+  const Costs& costs_;
+  const std::vector<Resources>& ranks_;
+  const std::vector<Role>& roles_;
+};
+
+}  // namespace
+
+std::optional<Cuts> best_cuts(const Costs& costs, const std::vector<Resources>& ranks,
+                              const std::vector<Role>& roles, Balance balance) {
+  const Search search(costs, ranks, roles);
+  Bottleneck limits = no_limits;
+  std::optional<Cuts> cuts = search.within(limits);
+  if (!cuts) return std::nullopt;
+  const bool by_time = balance == Balance::time;
+  search.tighten(by_time ? &Bottleneck::nanoseconds : &Bottleneck::bytes, limits, *cuts);
+  search.tighten(by_time ? &Bottleneck::bytes : &Bottleneck::nanoseconds, limits, *cuts);
+  return cuts;
+}
+
+bool fits(const Costs& costs, const std::vector<Resources>& ranks, const std::vector<Role>& roles) {
+  return Search(costs, ranks, roles).within(no_limits).has_value();
+}
+
+Bottleneck bottleneck_of(const Costs& costs, const std::vector<Resources>& ranks,
+                         const Cuts& cuts) {
+  Bottleneck worst;
+  for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
+    const Estimate estimate =
+        estimate_stage(costs, Tally::over(costs, cuts[rank], cuts[rank + 1]), ranks[rank]);
+    if (ranks[rank].budget_bytes > 0) worst.bytes = std::max(worst.bytes, estimate.total_bytes);
+    worst.nanoseconds = std::max(worst.nanoseconds, estimate.nanoseconds);
+  }
+  return worst;
+}
+
+}  // namespace stagepipe

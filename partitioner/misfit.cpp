@@ -1,0 +1,78 @@
+#include "partitioner/misfit.h"
+
+#include <algorithm>
+#include <limits>
+#include <ranges>
+
+#include "partitioner/roles.h"
+#include "runtime/text/byte_size.h"
+#include "runtime/text/printable.h"
+#include "runtime/text/words.h"
+
+namespace stagepipe {
+namespace {
+
+constexpr std::size_t max_suggested_ranks = 256;
+
+std::string describe_budgets(const std::vector<Resources>& ranks) {
+  std::vector<std::string> budgets;
+  budgets.reserve(ranks.size());
+  for (const Resources& rank : ranks) budgets.push_back(format_bytes(rank.budget_bytes));
+  const bool all_equal = std::ranges::count(budgets, budgets.front()) == std::ssize(budgets);
+  return count_of(ranks.size(), "rank") + " of " + (all_equal ? budgets.front() : list(budgets));
+}
+
+std::uint64_t smallest_budget_that_fits(const Costs& costs, std::vector<Resources> ranks,
+                                        const std::vector<Role>& roles) {
+  for (Resources& rank : ranks) {
+    if (rank.budget_bytes > 0) rank.budget_bytes = std::numeric_limits<std::uint64_t>::max();
+  }
+  const std::optional<Cuts> cuts = best_cuts(costs, ranks, roles, Balance::memory);
+  return cuts ? bottleneck_of(costs, ranks, *cuts).bytes : 0;
+}
+
+// If more ranks like the largest were added.
+std::optional<std::size_t> fewest_ranks_that_fit(const Costs& costs,
+                                                 const std::vector<Resources>& ranks) {
+  Resources added = std::ranges::max(ranks, {}, &Resources::budget_bytes);
+  added.reserved_bytes = 0;
+  const auto too_few = [&](std::size_t count) {
+    std::vector<Resources> more = ranks;
+    more.resize(count, added);
+    return !fits(costs, more, any_working(more));
+  };
+  if (ranks.size() >= max_suggested_ranks || too_few(max_suggested_ranks)) return std::nullopt;
+  const auto counts = std::views::iota(ranks.size(), max_suggested_ranks + 1);
+  const std::size_t fewest = *std::ranges::partition_point(counts, too_few);
+  return fewest > ranks.size() ? std::optional(fewest) : std::nullopt;
+}
+
+std::string describe_largest_value(const Graph& graph, const Sizes& sizes) {
+  ValueId largest{};
+  for (std::uint32_t index = 0; index < graph.values().size(); ++index) {
+    if (sizes.bytes[ValueId{index}] > sizes.bytes[largest]) largest = ValueId{index};
+  }
+  if (sizes.bytes[largest] < 1_MiB) return "";
+  return fmt::format("; {} {} alone is {}", graph[largest].is_fixed() ? "weight" : "value",
+                     quote(graph[largest].name), format_bytes(sizes.bytes[largest]));
+}
+
+}  // namespace
+
+Error explain_misfit(const Graph& graph, const Sizes& sizes, const Costs& costs,
+                     const std::vector<Resources>& ranks, const std::vector<Role>& roles) {
+  // Rank 0's share for the coordinator is measured, and differs a little from start to start.
+  const std::uint64_t slack = ranks.front().reserved_bytes > 0 ? 2_MiB : 0;
+  const std::uint64_t mebibytes =
+      (smallest_budget_that_fits(costs, ranks, roles) + slack + 1_MiB - 1) / 1_MiB;
+  const std::optional<std::size_t> rank_count = fewest_ranks_that_fit(costs, ranks);
+  return {ErrorKind::does_not_fit,
+          fmt::format("{} does not fit on {}\n"
+                      "  at best, the largest stage needs {} MiB{}\n"
+                      "  it fits with --memory {}MiB{}",
+                      quote(graph.model().path.string()), describe_budgets(ranks), mebibytes,
+                      describe_largest_value(graph, sizes), mebibytes,
+                      rank_count ? fmt::format(", or on {} such ranks", *rank_count) : "")};
+}
+
+}  // namespace stagepipe

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <vector>
+
+#include "partitioner/cuts.h"
+#include "runtime/error.h"
+
+namespace stagepipe {
+
+// The `does_not_fit` error for a model that no cuts fit on `ranks`. It says what would fit.
+[[nodiscard]] Error explain_misfit(const Graph& graph, const Sizes& sizes, const Costs& costs,
+                                   const std::vector<Resources>& ranks,
+                                   const std::vector<Role>& roles);
+
+}  // namespace stagepipe

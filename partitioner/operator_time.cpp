@@ -1,0 +1,118 @@
+#include "partitioner/operator_time.h"
+
+#include <algorithm>
+#include <initializer_list>
+
+#include "runtime/model/walk.h"
+
+namespace stagepipe {
+namespace {
+
+constexpr double flops_per_nanosecond = 100;
+constexpr double weight_bytes_per_nanosecond = 20;  // From main memory.
+constexpr double value_bytes_per_nanosecond = 60;   // Mostly from cache, or fused away.
+constexpr double nanoseconds_per_node = 500;
+
+class NodeView {
+ public:
+  NodeView(const Graph& graph, const Sizes& sizes, const Graph::Node& node)
+      : graph_(graph), sizes_(sizes), node_(node) {}
+
+  [[nodiscard]] bool is(std::initializer_list<std::string_view> op_types) const {
+    return std::ranges::contains(op_types, node_.proto->op_type());
+  }
+
+  // Empty if it is omitted or unsized.
+  [[nodiscard]] Shape input_shape(int index) const {
+    if (index >= node_.proto->input_size() || node_.proto->input(index).empty()) return {};
+    return sizes_.types[graph_.id_of(node_.proto->input(index))].fixed_shape().value_or(Shape());
+  }
+
+  [[nodiscard]] double input_elements(int index) const {
+    return static_cast<double>(element_count(input_shape(index)).value_or(0));
+  }
+
+  // Axis -1 is the last. 1 if there is no such axis.
+  [[nodiscard]] double input_size(int index, std::int64_t axis) const {
+    const Shape shape = input_shape(index);
+    if (axis < 0) axis += std::ssize(shape);
+    return axis < 0 || axis >= std::ssize(shape)
+               ? 1
+               : static_cast<double>(std::max<std::int64_t>(shape[axis], 1));
+  }
+
+  [[nodiscard]] double output_elements() const {
+    const ValueId id = node_.outputs.front();
+    const std::size_t bits = std::max<std::size_t>(element_bits(sizes_.types[id].element), 1);
+    return static_cast<double>(sizes_.bytes[id]) * 8 / static_cast<double>(bits);
+  }
+
+  [[nodiscard]] std::int64_t attribute(std::string_view name) const {
+    const auto found =
+        std::ranges::find(node_.proto->attribute(), name, &onnx::AttributeProto::name);
+    return found == node_.proto->attribute().end() ? 0 : found->i();
+  }
+
+ private:
+  const Graph& graph_;
+  const Sizes& sizes_;
+  const Graph::Node& node_;
+};
+
+double multiply_adds(const NodeView& node) {
+  if (node.is({"MatMul", "MatMulInteger", "QLinearMatMul", "MatMulNBits", "MatMulIntegerToFloat",
+               "DynamicQuantizeMatMul", "Einsum"})) {
+    return node.output_elements() * node.input_size(0, -1);
+  }
+  if (node.is({"Gemm", "QGemm", "FusedGemm", "FusedMatMul"})) {
+    return node.output_elements() * node.input_size(0, node.attribute("transA") != 0 ? -2 : -1);
+  }
+  if (node.is({"Conv", "ConvInteger", "FusedConv", "QLinearConv"})) {
+    const int kernel = node.is({"QLinearConv"}) ? 3 : 1;
+    return node.output_elements() * node.input_elements(kernel) / node.input_size(kernel, 0);
+  }
+  if (node.is({"ConvTranspose"})) {
+    return node.input_elements(0) * node.input_elements(1) / node.input_size(1, 0);
+  }
+  const double rows = node.input_elements(0) / node.input_size(0, -1);
+  if (node.is({"LSTM", "GRU", "RNN"}))
+    return rows * (node.input_elements(1) + node.input_elements(2));
+  if (node.is({"Attention", "QAttention", "MultiHeadAttention", "GroupQueryAttention"})) {
+    const double projections = node.input_shape(1).size() == 2 ? rows * node.input_elements(1) : 0;
+    return projections + 2 * node.output_elements() * node.input_size(0, -2);
+  }
+  // These evaluate a series for each element, which costs as much as this much of a product.
+  if (node.is({"Softmax", "LogSoftmax", "Erf", "Gelu", "BiasGelu", "FastGelu", "Tanh", "Sigmoid",
+               "Exp", "LayerNormalization", "SkipLayerNormalization"})) {
+    return 16 * node.output_elements();
+  }
+  return 0;
+}
+
+}  // namespace
+
+std::uint64_t estimate_nanoseconds(const Graph& graph, const Sizes& sizes,
+                                   const Graph::Node& node) {
+  const NodeView view(graph, sizes, node);
+  double time = nanoseconds_per_node;
+  if (view.is(
+          {"Shape", "Size", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout"})) {
+    return static_cast<std::uint64_t>(time);
+  }
+  for (const ValueId id : node.outputs) {
+    time += static_cast<double>(sizes.bytes[id]) / value_bytes_per_nanosecond;
+  }
+  // The others read only as much as they write.
+  if (!view.is({"Gather", "GatherND", "GatherElements", "GatherBlockQuantized", "Slice",
+                "EmbedLayerNormalization"})) {
+    for (const ValueId id : node.reads) {
+      time += static_cast<double>(sizes.bytes[id]) /
+              (graph[id].is_fixed() ? weight_bytes_per_nanosecond : value_bytes_per_nanosecond);
+    }
+  }
+  time += static_cast<double>(inner_weight_bytes(*node.proto)) / weight_bytes_per_nanosecond;
+  time += 2 * multiply_adds(view) / flops_per_nanosecond;
+  return static_cast<std::uint64_t>(std::min(time, 1e13));
+}
+
+}  // namespace stagepipe

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+
+#include "runtime/graph/sizes.h"
+
+namespace stagepipe {
+
+// How long one thread of a present-day server core takes for the node, from its arithmetic and the
+// bytes that it moves. Cuts depend on the ratios between nodes, which carry over to other CPUs.
+[[nodiscard]] std::uint64_t estimate_nanoseconds(const Graph& graph, const Sizes& sizes,
+                                                 const Graph::Node& node);
+
+}  // namespace stagepipe

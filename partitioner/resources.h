@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace stagepipe {
+
+namespace proto {
+class Host;
+}
+
+// What one rank has to work with.
+struct Resources {
+  std::uint64_t budget_bytes = 0;  // For its whole process. With 0, it only relays.
+  std::uint32_t threads = 1;
+  std::uint64_t reserved_bytes = 0;  // Of the budget, for a coordinator in the same process.
+};
+
+// What the user said. Whatever is left out is the rank's share of its host.
+struct ResourceChoices {
+  std::vector<std::uint64_t> budget_bytes;  // None, one for all, or one each.
+  std::optional<std::uint32_t> threads;
+};
+
+// Throws `invalid` if the choices do not suit that many ranks.
+void check_choices(const ResourceChoices& choices, std::size_t rank_count);
+
+// `hosts` has an entry for each rank. Those that only relay take no share.
+[[nodiscard]] std::vector<Resources> share_hosts(const std::vector<proto::Host>& hosts,
+                                                 const ResourceChoices& choices);
+
+}  // namespace stagepipe

@@ -1,0 +1,29 @@
+#include "runtime/error.h"
+
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <new>
+#include <system_error>
+
+#include "runtime/text/printable.h"
+
+namespace stagepipe {
+
+Error to_error(const std::exception& exception) {
+  if (const auto* error = dynamic_cast<const Error*>(&exception)) return *error;
+  if (dynamic_cast<const std::bad_alloc*>(&exception) != nullptr) {
+    return {ErrorKind::does_not_fit, "out of memory"};
+  }
+  return {ErrorKind::failed, printable(exception.what())};
+}
+
+std::string errno_text() { return std::generic_category().message(errno); }
+
+void check_invariant(bool holds, std::source_location place) {
+  if (holds) return;
+  std::fprintf(stderr, "stagepipe: broken invariant at %s:%u\n", place.file_name(), place.line());
+  std::abort();
+}
+
+}  // namespace stagepipe

@@ -1,0 +1,69 @@
+#include "runtime/link/frame.h"
+
+#include <array>
+
+#include "proto/control.pb.h"
+#include "proto/frame.pb.h"
+
+namespace stagepipe {
+
+Message encode(const Frame& frame) {
+  proto::FrameHeader header;
+  std::array<std::byte, CorrelationId::max_saved_bytes> id{};
+  header.set_microbatch(id.data(), frame.microbatch.save(id));
+  Message message;
+  if (frame.error) *header.mutable_error() = to_proto(*frame.error);
+  for (const auto& [value_id, value] : frame.values) {
+    proto::ValueHeader& entry = *header.add_values();
+    entry.set_id(std::to_underlying(value_id));
+    entry.set_type(std::to_underlying(value.type));
+    entry.mutable_shape()->Assign(value.shape.begin(), value.shape.end());
+    message.payload.push_back(value.bytes);
+  }
+  message.header = header.SerializeAsString();
+  return message;
+}
+
+Frame decode_frame(Message message, std::string_view receiver) {
+  proto::FrameHeader header;
+  check_invariant(header.ParseFromString(message.header));
+  Frame frame{.microbatch = CorrelationId::load(std::as_bytes(std::span(header.microbatch())))};
+  if (header.has_error()) {
+    frame.error = from_proto(header.error());
+  } else if (message.refused_bytes > 0) {
+    frame.error = Error(ErrorKind::does_not_fit,
+                        fmt::format("{}: its memory budget has no room for {} of incoming values; "
+                                    "send a smaller request, or raise --memory",
+                                    receiver, format_bytes(message.refused_bytes)));
+  } else {
+    check_invariant(std::cmp_equal(header.values_size(), message.payload.size()));
+    for (const proto::ValueHeader& entry : header.values()) {
+      Value value{.type = data_type_from_onnx(entry.type()),
+                  .shape = {entry.shape().begin(), entry.shape().end()},
+                  .bytes = std::move(message.payload[frame.values.size()])};
+      frame.values.push_back({ValueId{entry.id()}, std::move(value)});
+    }
+  }
+  return frame;
+}
+
+Message encode(const proto::Control& control) { return {.header = control.SerializeAsString()}; }
+
+proto::Control decode_control(const Message& message) {
+  proto::Control control;
+  check_invariant(control.ParseFromString(message.header));
+  return control;
+}
+
+proto::Error to_proto(const Error& error) {
+  proto::Error result;
+  result.set_kind(std::to_underlying(error.kind()));
+  result.set_message(error.what());
+  return result;
+}
+
+Error from_proto(const proto::Error& error) {
+  return {static_cast<ErrorKind>(error.kind()), error.message()};
+}
+
+}  // namespace stagepipe

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+
+#include "runtime/correlation_id.h"
+#include "runtime/error.h"
+#include "runtime/link/link.h"
+#include "runtime/value/value.h"
+
+namespace stagepipe {
+
+namespace proto {
+class Control;
+class Error;
+}  // namespace proto
+
+// One microbatch at one cut: every value that is still needed further on, or else the error that
+// ended it. A failed microbatch travels on, so that no stage waits for it.
+struct Frame {
+  CorrelationId microbatch;
+  NumberedValues values;
+  std::optional<Error> error;
+};
+
+// Neither direction copies the values' bytes.
+[[nodiscard]] Message encode(const Frame& frame);
+
+// A message whose payload was refused gives an error frame that names `receiver` ("rank 2").
+[[nodiscard]] Frame decode_frame(Message message, std::string_view receiver);
+
+[[nodiscard]] Message encode(const proto::Control& control);
+[[nodiscard]] proto::Control decode_control(const Message& message);
+
+[[nodiscard]] proto::Error to_proto(const Error& error);
+[[nodiscard]] Error from_proto(const proto::Error& error);
+
+}  // namespace stagepipe

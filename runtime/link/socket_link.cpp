@@ -1,0 +1,125 @@
+#include "runtime/link/socket_link.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <future>
+#include <thread>
+
+#include <sys/socket.h>
+
+#include "runtime/link/envelope.h"
+#include "runtime/system/queue.h"
+
+namespace stagepipe {
+namespace {
+
+using namespace std::chrono_literals;
+
+// On the wire, each message is its envelope's 64-bit length, the envelope, and what is left of
+// the payload.
+class SocketLink final : public Link {
+ public:
+  explicit SocketLink(Descriptor socket)
+      : socket_(std::move(socket)),
+        writer_(std::async(std::launch::async, [this] { write_messages(); })) {}
+
+  ~SocketLink() override {
+    close();
+    writer_.wait_for(2s);
+    shutdown(socket_.get(), SHUT_RDWR);
+  }
+
+  void start(Receiver receiver) override {
+    reader_ = std::jthread([this, receiver = std::move(receiver)] {
+      while (read_message(receiver)) {
+      }
+      outgoing_.close();
+      receiver.on_close();
+    });
+  }
+
+  void send(Message message) override { outgoing_.push(std::move(message)); }
+
+  void close() override {
+    closed_ = true;
+    outgoing_.close();
+  }
+
+ private:
+  void write_messages() {
+    bool connected = true;
+    while (std::optional<Message> message = outgoing_.pop()) {
+      std::string envelope = Envelope::seal(*message);
+      const std::uint64_t length = envelope.size();
+      envelope.insert(0, reinterpret_cast<const char*>(&length), sizeof length);
+      connected = connected && write(envelope);
+      for (const Buffer& buffer : message->payload) connected = connected && write(buffer.text());
+    }
+    shutdown(socket_.get(), SHUT_RDWR);
+  }
+
+  bool read_message(const Receiver& receiver) {
+    std::uint64_t length = 0;
+    if (!read({reinterpret_cast<char*>(&length), sizeof length})) return false;
+    std::string bytes(length, '\0');
+    if (!read(bytes)) return false;
+    Envelope envelope = Envelope::open(bytes);
+
+    Message message;
+    while (!envelope.admit(receiver.intake.get(), message)) {
+      if (closed_) return false;
+      std::this_thread::sleep_for(500us);
+    }
+    if (envelope.payload_follows()) {
+      if (!skip(message.refused_bytes)) return false;
+      for (const Buffer& buffer : message.payload) {
+        if (!read(buffer.as<char>())) return false;
+      }
+    }
+    receiver.on_message(std::move(message));
+    return true;
+  }
+
+  bool write(std::string_view bytes) {
+    while (!bytes.empty()) {
+      const ssize_t done = ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+      if (done < 0 && errno != EINTR) return false;
+      bytes.remove_prefix(std::max<ssize_t>(done, 0));
+    }
+    return true;
+  }
+
+  bool read(std::span<char> bytes) {
+    while (!bytes.empty()) {
+      const ssize_t done = recv(socket_.get(), bytes.data(), bytes.size(), MSG_WAITALL);
+      if (done == 0 || (done < 0 && errno != EINTR)) return false;
+      bytes = bytes.subspan(std::max<ssize_t>(done, 0));
+    }
+    return true;
+  }
+
+  bool skip(std::uint64_t count) {
+    std::vector<char> scratch(std::min<std::uint64_t>(count, 65536));
+    while (count > 0) {
+      const std::size_t part = std::min<std::uint64_t>(count, scratch.size());
+      if (!read({scratch.data(), part})) return false;
+      count -= part;
+    }
+    return true;
+  }
+
+  Descriptor socket_;
+  Queue<Message> outgoing_;
+  std::atomic<bool> closed_ = false;
+  std::future<void> writer_;
+  std::jthread reader_;
+};
+
+}  // namespace
+
+std::unique_ptr<Link> make_socket_link(Descriptor socket) {
+  return std::make_unique<SocketLink>(std::move(socket));
+}
+
+}  // namespace stagepipe

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+namespace stagepipe {
+
+struct Model;
+
+// In ONNX Runtime, an integer Div or Mod by zero, or of the lowest integer by -1, kills the process
+// with SIGFPE. This puts standard operators in front of each one that could meet those, which
+// leave good divisors as they are and fail as a node otherwise. The graph must be sorted.
+void guard_divisions(Model& model);
+
+// If `node` is the part of a guard that fails, the name of the Div or Mod that it guards.
+[[nodiscard]] std::optional<std::string_view> guarded_division(std::string_view node);
+
+}  // namespace stagepipe

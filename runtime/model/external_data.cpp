@@ -1,0 +1,140 @@
+#include "runtime/model/external_data.h"
+
+#include <algorithm>
+
+#include "runtime/error.h"
+#include "runtime/model/walk.h"
+#include "runtime/model/wire_scan.h"
+#include "runtime/system/watched_file.h"
+#include "runtime/text/printable.h"
+#include "runtime/text/words.h"
+
+namespace stagepipe {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_below(const fs::path& path, const fs::path& folder) {
+  return std::ranges::mismatch(folder, path).in1 == folder.end();
+}
+
+// A model and its data may both be links into one folder of blobs, as in the Hugging Face cache.
+// Any other way out of the model's folder would let a model read the user's files.
+fs::path find_data_file(const fs::path& model, const std::string& location) {
+  const fs::path real_model = fs::canonical(model);
+  if (location == own_file_location) return real_model;
+  const fs::path relative(location);
+  if (location.empty() || location.contains('\0') || relative.is_absolute() ||
+      std::ranges::contains(relative, fs::path(".."))) {
+    fail(ErrorKind::invalid, "its data location {} must be a path inside the model's folder",
+         quote(location));
+  }
+  const fs::path folder = fs::canonical(fs::absolute(model).parent_path());
+  for (const fs::path& base : {folder, real_model.parent_path()}) {
+    std::error_code missing;
+    fs::path real = fs::canonical(base / relative, missing);
+    if (missing) continue;
+    if (is_below(real, folder) || is_below(real, real_model.parent_path())) return real;
+    fail(ErrorKind::invalid, "its data file {} is a link out of the model's folder; move {} there",
+         quote(location), quote(real.string()));
+  }
+  fail(ErrorKind::invalid, "its data file {} is missing; put it beside the model",
+       quote((folder / relative).string()));
+}
+
+struct DataFile {
+  fs::path path;
+  std::uint64_t size = 0;
+  bool still_used = false;
+};
+
+void check_range(const onnx::TensorProto& tensor, const ExternalRange& range,
+                 const DataFile& file) {
+  if (range.length != weight_bytes(tensor)) {
+    fail(ErrorKind::invalid, "its shape needs {} bytes, but its data in {} has {}",
+         weight_bytes(tensor), quote(file.path.string()), range.length);
+  }
+  if (range.offset > file.size || range.length > file.size - range.offset) {
+    fail(ErrorKind::invalid,
+         "its {} bytes at offset {} run past the end of {}, which has {}; that file is truncated "
+         "or belongs to another model",
+         range.length, range.offset, quote(file.path.string()), file.size);
+  }
+}
+
+}  // namespace
+
+std::optional<ExternalRange> external_range(const onnx::TensorProto& tensor) {
+  if (tensor.data_location() != onnx::TensorProto::EXTERNAL) return std::nullopt;
+  ExternalRange range;
+  for (const onnx::StringStringEntryProto& entry : tensor.external_data()) {
+    if (entry.key() == "location") range.location = entry.value();
+    if (entry.key() != "offset" && entry.key() != "length") continue;
+    const auto number = parse_number<std::uint64_t>(entry.value());
+    if (!number)
+      fail(ErrorKind::invalid, "its {} {} is not a byte count", entry.key(), quote(entry.value()));
+    (entry.key() == "offset" ? range.offset : range.length) = *number;
+  }
+  if (range.length == 0) range.length = weight_bytes(tensor);
+  return range;
+}
+
+void set_external_range(onnx::TensorProto& tensor, const ExternalRange& range) {
+  tensor.set_data_location(onnx::TensorProto::EXTERNAL);
+  tensor.clear_external_data();
+  const auto add = [&](const char* key, const std::string& value) {
+    onnx::StringStringEntryProto& entry = *tensor.add_external_data();
+    entry.set_key(key);
+    entry.set_value(value);
+  };
+  add("location", range.location);
+  add("offset", std::to_string(range.offset));
+  add("length", std::to_string(range.length));
+}
+
+void resolve_external_data(Model& model) {
+  std::map<std::string, DataFile> files;
+  std::vector<std::pair<onnx::TensorProto*, ExternalRange>> large;
+  for (onnx::TensorProto* tensor : all_tensors(model.proto)) {
+    // A model that was loaded with its data and saved whole may say DEFAULT after that data.
+    if (tensor->external_data_size() > 0 && tensor->external_data(0).value() == own_file_location) {
+      tensor->set_data_location(onnx::TensorProto::EXTERNAL);
+    }
+    try {
+      const std::optional<ExternalRange> range = external_range(*tensor);
+      if (!range) continue;
+      DataFile& file = files[range->location];
+      if (file.path.empty()) {
+        file.path = find_data_file(model.path, range->location);
+        file.size = WatchedFile(file.path).size();
+      }
+      check_range(*tensor, *range, file);
+      if (range->length > Model::max_inline_bytes) {
+        file.still_used = true;
+        large.emplace_back(tensor, *range);
+      } else {
+        tensor->set_raw_data(WatchedFile(file.path).read(range->offset, range->length));
+        tensor->clear_data_location();
+        tensor->clear_external_data();
+      }
+    } catch (const Error& error) {
+      throw error.at("weight " + quote(tensor->name()));
+    }
+  }
+
+  std::erase_if(files, [](const auto& entry) { return !entry.second.still_used; });
+  model.folder = fs::canonical(model.path).parent_path();
+  for (const auto& [location, file] : files) {
+    while (!is_below(file.path, model.folder)) model.folder = model.folder.parent_path();
+  }
+  std::map<std::string, std::string> renamed;
+  for (const auto& [location, file] : files) {
+    renamed[location] = file.path.lexically_relative(model.folder).string();
+    model.files[renamed[location]] = WatchedFile(file.path).fingerprint();
+  }
+  for (const auto& [tensor, range] : large) {
+    set_external_range(*tensor, {renamed[range.location], range.offset, range.length});
+  }
+}
+
+}  // namespace stagepipe

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "runtime/model/model.h"
+
+namespace stagepipe {
+
+struct ExternalRange {
+  std::string location;
+  std::uint64_t offset = 0;
+  std::uint64_t length = 0;
+};
+
+// Nothing if the tensor holds its own data. Throws `invalid` if its entries make no sense.
+[[nodiscard]] std::optional<ExternalRange> external_range(const onnx::TensorProto& tensor);
+void set_external_range(onnx::TensorProto& tensor, const ExternalRange& range);
+
+// Checks every external range against its file, and fills in `model.folder` and `model.files`.
+// ONNX Runtime follows no link out of a folder, so locations are rewritten to name real files
+// below one real folder. Small tensors are read in, because shape inference needs their values.
+void resolve_external_data(Model& model);
+
+}  // namespace stagepipe

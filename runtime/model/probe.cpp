@@ -1,0 +1,91 @@
+#include "runtime/model/probe.h"
+
+#include <unordered_set>
+
+#include <onnxruntime_session_options_config_keys.h>
+
+#include "runtime/model/walk.h"
+#include "runtime/ort/environment.h"
+
+namespace stagepipe {
+namespace {
+
+void turn_weights_into_inputs(onnx::GraphProto& graph) {
+  google::protobuf::erase_if(*graph.mutable_initializer(), [&](const onnx::TensorProto& weight) {
+    if (weight_bytes(weight) <= Model::max_inline_bytes) return false;
+    onnx::ValueInfoProto& input = *graph.add_input();
+    input.set_name(weight.name());
+    *input.mutable_type() = to_onnx(fixed_type(data_type_from_onnx(weight.data_type()),
+                                               {weight.dims().begin(), weight.dims().end()}));
+    return true;
+  });
+}
+
+// Declared shapes are often left over from before someone edited the inputs.
+void forget_declared_shapes(onnx::GraphProto& graph) {
+  for (auto* declarations : {graph.mutable_value_info(), graph.mutable_output()}) {
+    for (onnx::ValueInfoProto& info : *declarations) {
+      if (info.type().has_tensor_type()) info.mutable_type()->mutable_tensor_type()->clear_shape();
+    }
+  }
+}
+
+std::string probing_model(const Model& model, const std::vector<std::string>& names,
+                          const InputShapes& input_shapes) {
+  onnx::ModelProto proto = model.proto;
+  onnx::GraphProto& graph = *proto.mutable_graph();
+  for (onnx::ValueInfoProto& input : *graph.mutable_input()) {
+    if (const auto shape = input_shapes.find(input.name()); shape != input_shapes.end()) {
+      *input.mutable_type() = to_onnx(fixed_type(from_onnx(input.type()).element, shape->second));
+    }
+  }
+  turn_weights_into_inputs(graph);
+  forget_declared_shapes(graph);
+  std::unordered_set<std::string> outputs;
+  for (const onnx::ValueInfoProto& output : graph.output()) outputs.insert(output.name());
+  for (const std::string& name : names) {
+    if (outputs.insert(name).second) graph.add_output()->set_name(name);
+  }
+  return proto.SerializeAsString();
+}
+
+ValueType from_ort_type(const Ort::TypeInfo& info) {
+  if (info.GetONNXType() != ONNX_TYPE_TENSOR) return {};
+  const auto tensor = info.GetTensorTypeAndShapeInfo();
+  ValueType type{.element = data_type_from_onnx(tensor.GetElementType())};
+  if (!tensor.HasShape()) return type;
+  std::vector<Dimension>& dimensions = type.dimensions.emplace();
+  const std::vector<const char*> names = tensor.GetSymbolicDimensions();
+  for (const std::int64_t size : tensor.GetShape()) {
+    dimensions.push_back(
+        {.size = std::max<std::int64_t>(size, -1), .name = names[dimensions.size()]});
+  }
+  return type;
+}
+
+}  // namespace
+
+ValueTypes probe(const Model& model, const std::vector<std::string>& names,
+                 const ProbeOptions& options) {
+  const std::string bytes = probing_model(model, names, options.input_shapes);
+  try {
+    Ort::Env& environment = ort_environment();
+    Ort::SessionOptions session_options = ort_options(model.folder.string(), 1);
+    session_options.SetGraphOptimizationLevel(options.fold_constants ? ORT_ENABLE_BASIC
+                                                                     : ORT_DISABLE_ALL);
+    session_options.AddConfigEntry(kOrtSessionOptionsConfigDisablePrepacking, "1");
+    session_options.DisableCpuMemArena();
+    const Ort::Session session(environment, bytes.data(), bytes.size(), session_options);
+    ValueTypes types;
+    std::size_t index = 0;
+    for (std::string& name : session.GetOutputNames()) {
+      types[std::move(name)] = from_ort_type(session.GetOutputTypeInfo(index++));
+    }
+    return types;
+  } catch (const Ort::Exception& exception) {
+    fail(ErrorKind::invalid, "ONNX Runtime cannot load the model: {}",
+         parse_ort_failure(exception.what()).reason);
+  }
+}
+
+}  // namespace stagepipe

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/value/value.h"
+
+namespace onnx {
+class TypeProto;
+}
+
+namespace stagepipe {
+
+struct Dimension {
+  std::int64_t size = -1;  // -1 unless it is fixed.
+  std::string name;        // Some that are not fixed have one.
+};
+
+// What is known about a value before it is computed.
+struct ValueType {
+  DataType element = DataType::undefined;            // Also for sequences, maps and optionals.
+  std::optional<std::vector<Dimension>> dimensions;  // Nothing if even the rank is unknown.
+
+  // Only tensors fit in a frame.
+  [[nodiscard]] bool is_tensor() const { return element != DataType::undefined; }
+
+  // Nothing unless every dimension is fixed.
+  [[nodiscard]] std::optional<Shape> fixed_shape() const;
+  [[nodiscard]] bool allows(const Shape& shape) const;
+
+  // "[batch, 3, ?]".
+  [[nodiscard]] std::string format_dimensions() const;
+};
+
+[[nodiscard]] ValueType fixed_type(DataType element, const Shape& shape);
+[[nodiscard]] ValueType from_onnx(const onnx::TypeProto& type);
+[[nodiscard]] onnx::TypeProto to_onnx(const ValueType& tensor);
+
+}  // namespace stagepipe

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+namespace stagepipe {
+
+// Hands items from any thread to another, in order. It has no bound of its own: whatever feeds
+// it is bounded by the coordinator's window or by a link's credit.
+template <class Item>
+class Queue {
+ public:
+  // Drops the item if the queue is closed.
+  void push(Item item) {
+    const std::scoped_lock lock(mutex_);
+    if (closed_) return;
+    items_.push_back(std::move(item));
+    changed_.notify_one();
+  }
+
+  // Blocks. Nothing once the queue is closed and empty.
+  std::optional<Item> pop() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return closed_ || !items_.empty(); });
+    return take();
+  }
+
+  // The same, and nothing at `deadline`.
+  std::optional<Item> pop_until(std::chrono::steady_clock::time_point deadline) {
+    std::unique_lock lock(mutex_);
+    changed_.wait_until(lock, deadline, [&] { return closed_ || !items_.empty(); });
+    return take();
+  }
+
+  void close() {
+    const std::scoped_lock lock(mutex_);
+    closed_ = true;
+    changed_.notify_all();
+  }
+
+ private:
+  std::optional<Item> take() {
+    if (items_.empty()) return std::nullopt;
+    std::optional<Item> item = std::move(items_.front());
+    items_.pop_front();
+    return item;
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Item> items_;
+  bool closed_ = false;
+};
+
+}  // namespace stagepipe

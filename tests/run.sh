@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Sets up, builds and tests. --full adds the slow suites: pretrained BERT and ResNet, and huge values.
+set -euo pipefail
+# shellcheck source=deploy/toolchain.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../deploy/toolchain.sh"
+
+case "$*" in
+  "") selection="not full" ;;
+  --full) selection="" ;;
+  *)
+    echo "usage: tests/run.sh [--full]" >&2
+    exit 2
+    ;;
+esac
+
+"$root/deploy/build.sh" all
+use_toolchain
+cd "$root"
+ctest --test-dir build --output-on-failure --no-tests=error
+python -m pytest -m "$selection"

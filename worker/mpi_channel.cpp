@@ -1,0 +1,137 @@
+#include "worker/mpi_channel.h"
+
+#include <utility>
+
+#include "runtime/error.h"
+
+namespace stagepipe {
+
+void MpiChannel::start(Link::Receiver receiver) {
+  const std::scoped_lock lock(receiver_mutex_);
+  receiver_ = std::move(receiver);
+}
+
+void MpiChannel::send(Message message) {
+  const std::scoped_lock lock(outbox_mutex_);
+  if (!closing_) outbox_.push_back(std::move(message));
+}
+
+void MpiChannel::close() {
+  const std::scoped_lock lock(outbox_mutex_);
+  closing_ = true;
+}
+
+void MpiChannel::detach() {
+  close();
+  const std::scoped_lock lock(receiver_mutex_);
+  receiver_.reset();
+}
+
+void MpiChannel::take_notice(Notice notice, MPI_Message& message, int bytes) {
+  if (notice == Notice::envelope || notice == Notice::close) {
+    Posted& arrival = arrived_.emplace_back(std::string(bytes, '\0'));
+    arrival.is_close = notice == Notice::close;
+    MPI_Imrecv(arrival.bytes.data(), bytes, MPI_BYTE, &message, &arrival.request);
+    return;
+  }
+  MPI_Mrecv(nullptr, 0, MPI_BYTE, &message, MPI_STATUS_IGNORE);
+  check_invariant(!awaiting_answer_.empty());
+  if (notice == Notice::accept) {
+    sending_.emplace_back(MpiTransfer::Direction::send, payloads_,
+                          std::move(awaiting_answer_.front()));
+  }
+  awaiting_answer_.pop_front();
+}
+
+bool MpiChannel::advance() {
+  bool moved = advance_outgoing();
+  const std::scoped_lock lock(receiver_mutex_);
+  if (sent_close_ && receiver_) {
+    receiver_->on_close();
+    receiver_.reset();
+  }
+  while (advance_incoming()) moved = true;
+  return moved;
+}
+
+bool MpiChannel::is_transferring() const { return receiving_ || !sending_.empty(); }
+
+bool MpiChannel::is_finished() const {
+  return sent_close_ && received_close_ && sent_.empty() && awaiting_answer_.empty() &&
+         !is_transferring();
+}
+
+void MpiChannel::post(Notice notice, std::string bytes) {
+  check_invariant(std::in_range<int>(bytes.size()));
+  Posted& posted = sent_.emplace_back(std::move(bytes));
+  MPI_Isend(posted.bytes.data(), static_cast<int>(posted.bytes.size()), MPI_BYTE, payloads_.peer,
+            payloads_.tag * notice_kinds + std::to_underlying(notice), notices_, &posted.request);
+}
+
+bool MpiChannel::advance_outgoing() {
+  std::unique_lock lock(outbox_mutex_);
+  const bool closing = closing_;
+  bool moved = !outbox_.empty();
+  if (moved) {
+    std::deque<Message> messages = std::exchange(outbox_, {});
+    lock.unlock();
+    for (Message& message : messages) {
+      post(Notice::envelope, Envelope::seal(message));
+      if (!message.payload.empty()) awaiting_answer_.push_back(std::move(message.payload));
+    }
+  } else {
+    lock.unlock();
+  }
+  if (closing && !std::exchange(sent_close_, true)) post(Notice::close);
+  while (!sent_.empty() && is_complete(sent_.front().request)) sent_.pop_front();
+  if (!sending_.empty() && sending_.front().advance()) {
+    moved = true;
+    if (sending_.front().is_done()) sending_.pop_front();
+  }
+  return moved;
+}
+
+// Takes the oldest message one phase further.
+bool MpiChannel::advance_incoming() {
+  if (receiving_) {
+    if (!receiving_->advance()) return false;
+    if (receiving_->is_done()) {
+      receiving_.reset();
+      deliver();
+    }
+    return true;
+  }
+  if (awaiting_room_) {
+    if (!admit_envelope(*awaiting_room_)) return false;
+    awaiting_room_.reset();
+    return true;
+  }
+  if (arrived_.empty() || !is_complete(arrived_.front().request)) return false;
+  if (arrived_.front().is_close) {
+    received_close_ = true;
+    close();
+  } else {
+    awaiting_room_ = Envelope::open(arrived_.front().bytes);
+  }
+  arrived_.pop_front();
+  return true;
+}
+
+bool MpiChannel::admit_envelope(Envelope& envelope) {
+  if (!sent_close_ && !(receiver_ && envelope.admit(receiver_->intake.get(), incoming_)))
+    return false;
+  if (envelope.payload_follows()) post(incoming_.payload.empty() ? Notice::skip : Notice::accept);
+  if (envelope.payload_follows() && !incoming_.payload.empty()) {
+    receiving_.emplace(MpiTransfer::Direction::receive, payloads_, incoming_.payload);
+  } else {
+    deliver();
+  }
+  return true;
+}
+
+void MpiChannel::deliver() {
+  Message message = std::exchange(incoming_, {});
+  if (receiver_) receiver_->on_message(std::move(message));
+}
+
+}  // namespace stagepipe

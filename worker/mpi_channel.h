@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "runtime/link/envelope.h"
+#include "runtime/link/link.h"
+#include "worker/mpi_transfer.h"
+
+namespace stagepipe {
+
+// The protocol of one link over MPI. Envelopes go at once. A large payload waits at the sender
+// until the receiver has buffers for it and answers `accept`, or never will and answers `skip`.
+// Each end sends `close` once, last but for such answers.
+class MpiChannel {
+ public:
+  // A notice's tag is `notice_kinds` times the channel's number, plus one of these.
+  enum class Notice : std::uint8_t { envelope, accept, skip, close };
+  static constexpr int notice_kinds = 4;
+
+  MpiChannel(MPI_Comm notices, const MpiTransfer::Route& payloads)
+      : notices_(notices), payloads_(payloads) {}
+
+  // For any thread: see Link. After `detach`, no callback runs.
+  void start(Link::Receiver receiver);
+  void send(Message message);
+  void close();
+  void detach();
+
+  // For the polling thread only.
+  void take_notice(Notice notice, MPI_Message& message, int bytes);
+  bool advance();  // Whether anything happened.
+  [[nodiscard]] bool is_transferring() const;
+  [[nodiscard]] bool is_finished() const;
+
+ private:
+  struct Posted {
+    std::string bytes;
+    MPI_Request request = MPI_REQUEST_NULL;
+    bool is_close = false;
+  };
+
+  void post(Notice notice, std::string bytes = {});
+  bool advance_outgoing();
+  bool advance_incoming();
+  bool admit_envelope(Envelope& envelope);
+  void deliver();
+
+  MPI_Comm notices_;
+  MpiTransfer::Route payloads_;
+
+  std::mutex outbox_mutex_;
+  std::deque<Message> outbox_;
+  bool closing_ = false;
+
+  std::mutex receiver_mutex_;
+  std::optional<Link::Receiver> receiver_;
+
+  std::deque<Posted> sent_;
+  std::deque<std::vector<Buffer>> awaiting_answer_;
+  std::deque<MpiTransfer> sending_;
+  bool sent_close_ = false;
+
+  std::deque<Posted> arrived_;
+  std::optional<Envelope> awaiting_room_;
+  std::optional<MpiTransfer> receiving_;
+  Message incoming_;
+  bool received_close_ = false;
+};
+
+}  // namespace stagepipe

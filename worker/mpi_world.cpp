@@ -1,0 +1,204 @@
+#include "worker/mpi_world.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <latch>
+#include <map>
+#include <thread>
+
+#include "runtime/error.h"
+#include "runtime/text/words.h"
+#include "worker/bell.h"
+#include "worker/mpi_channel.h"
+
+namespace stagepipe {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+class MpiLink final : public Link {
+ public:
+  MpiLink(MpiChannel& channel, Bell& bell) : channel_(channel), bell_(bell) {}
+
+  ~MpiLink() override {
+    channel_.detach();
+    bell_.ring();
+  }
+
+  void start(Receiver receiver) override {
+    channel_.start(std::move(receiver));
+    bell_.ring();
+  }
+
+  void send(Message message) override {
+    channel_.send(std::move(message));
+    bell_.ring();
+  }
+
+  void close() override {
+    channel_.close();
+    bell_.ring();
+  }
+
+ private:
+  MpiChannel& channel_;
+  Bell& bell_;
+};
+
+// MPI has no way to sleep until a message comes: its blocking calls burn a core. So the pause
+// between polls grows with the time since anything happened, which keeps both the delay and the
+// waste a small share of that time. A transfer needs polls at both ends to move at all.
+Clock::duration pause_after(Clock::duration quiet, bool transferring) {
+  if (transferring) return quiet < 100us ? 0us : 20us;
+  return std::clamp<Clock::duration>(quiet / 4, 20us, 1ms);
+}
+
+std::optional<std::uint32_t> first_number_among(std::initializer_list<const char*> variables) {
+  for (const char* variable : variables) {
+    if (const char* text = std::getenv(variable)) return parse_number<std::uint32_t>(text);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<LaunchedAs> mpi_launch() {
+  const auto rank = first_number_among({"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK"});
+  if (!rank) return std::nullopt;
+  return LaunchedAs{*rank, first_number_among({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"})};
+}
+
+class MpiWorld::Poller {
+ public:
+  Poller() : thread_([this](const std::stop_token& stop) { run(stop); }) { started_.wait(); }
+
+  ~Poller() {
+    thread_.request_stop();
+    bell_.ring();
+    thread_.join();
+    // MPI still points into the buffers of transfers that never ended.
+    if (!finalized_) std::ignore = channels_.release();
+  }
+
+  Poller(const Poller&) = delete;
+  Poller& operator=(const Poller&) = delete;
+
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int size() const { return size_; }
+  void abandon() { abandoned_ = true; }
+
+  std::unique_ptr<Link> connect(int peer, int number) {
+    return std::make_unique<MpiLink>(channel(peer, number), bell_);
+  }
+
+ private:
+  // A notice may come before this end has connected, so either of the two makes the channel.
+  MpiChannel& channel(int peer, int number) {
+    const std::scoped_lock lock(mutex_);
+    const auto [entry, is_new] = channels_->try_emplace(
+        {peer, number}, notices_, MpiTransfer::Route{payloads_, peer, number});
+    if (is_new) unpolled_.push_back(&entry->second);
+    return entry->second;
+  }
+
+  void run(const std::stop_token& stop) {
+    int thread_level = 0;
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &thread_level);
+    check_invariant(thread_level >= MPI_THREAD_FUNNELED);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
+    MPI_Comm_size(MPI_COMM_WORLD, &size_);
+    MPI_Comm_dup(MPI_COMM_WORLD, &notices_);
+    MPI_Comm_dup(MPI_COMM_WORLD, &payloads_);
+    started_.count_down();
+
+    poll_until([&] { return stop.stop_requested(); });
+
+    // A rank that is done keeps answering until all are: another may yet close a link to it.
+    const Clock::time_point deadline = Clock::now() + 30s;
+    MPI_Request everyone_done = MPI_REQUEST_NULL;
+    bool done = false;
+    poll_until([&] {
+      if (Clock::now() > deadline) abandon();
+      if (!std::ranges::all_of(polled_, &MpiChannel::is_finished)) return false;
+      if (!std::exchange(done, true)) MPI_Ibarrier(notices_, &everyone_done);
+      return is_complete(everyone_done);
+    });
+    if (abandoned_) return;
+    MPI_Comm_free(&notices_);
+    MPI_Comm_free(&payloads_);
+    MPI_Finalize();
+    finalized_ = true;
+  }
+
+  template <class Condition>
+  void poll_until(const Condition& is_met) {
+    Clock::time_point last_event = Clock::now();
+    while (!abandoned_) {
+      const bool moved = poll();
+      if (is_met()) return;
+      if (moved) {
+        last_event = Clock::now();
+        continue;
+      }
+      const bool transferring = std::ranges::any_of(polled_, &MpiChannel::is_transferring);
+      const Clock::duration pause = pause_after(Clock::now() - last_event, transferring);
+      if (pause > 0us) bell_.wait_for(pause);
+    }
+  }
+
+  bool poll() {
+    // A probe looks for a match before it makes progress, so the first may only fetch the notice.
+    bool moved = take_notice() || take_notice();
+    {
+      const std::scoped_lock lock(mutex_);
+      polled_.append_range(std::exchange(unpolled_, {}));
+    }
+    for (MpiChannel* each : polled_) moved = each->advance() || moved;
+    return moved;
+  }
+
+  bool take_notice() {
+    int found = 0;
+    MPI_Message message{};
+    MPI_Status status{};
+    MPI_Improbe(MPI_ANY_SOURCE, MPI_ANY_TAG, notices_, &found, &message, &status);
+    if (found == 0) return false;
+    int bytes = 0;
+    MPI_Get_count(&status, MPI_BYTE, &bytes);
+    const auto notice = static_cast<MpiChannel::Notice>(status.MPI_TAG % MpiChannel::notice_kinds);
+    channel(status.MPI_SOURCE, status.MPI_TAG / MpiChannel::notice_kinds)
+        .take_notice(notice, message, bytes);
+    return true;
+  }
+
+  using Channels = std::map<std::pair<int, int>, MpiChannel>;
+
+  int rank_ = 0;
+  int size_ = 1;
+  MPI_Comm notices_{};
+  MPI_Comm payloads_{};
+  std::mutex mutex_;  // For the next two.
+  std::unique_ptr<Channels> channels_ = std::make_unique<Channels>();
+  std::vector<MpiChannel*> unpolled_;
+  std::vector<MpiChannel*> polled_;
+  Bell bell_;
+  std::atomic<bool> abandoned_ = false;
+  bool finalized_ = false;
+  std::latch started_{1};
+  std::jthread thread_;
+};
+
+MpiWorld::MpiWorld() : poller_(std::make_unique<Poller>()) {}
+MpiWorld::~MpiWorld() = default;
+
+std::uint32_t MpiWorld::rank() const { return poller_->rank(); }
+std::uint32_t MpiWorld::size() const { return poller_->size(); }
+void MpiWorld::abandon() { poller_->abandon(); }
+
+std::unique_ptr<Link> MpiWorld::connect(std::uint32_t peer, Channel channel) {
+  return poller_->connect(static_cast<int>(peer), std::to_underlying(channel));
+}
+
+}  // namespace stagepipe

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "proto/control.pb.h"
+#include "runtime/link/credit.h"
+#include "runtime/link/frame.h"
+#include "runtime/session/session.h"
+#include "runtime/system/queue.h"
+
+namespace stagepipe {
+
+// A rank's compute thread: it loads the stage, then turns each frame that comes in into one that
+// goes out, in order.
+class Stage {
+ public:
+  using OnLoaded = std::function<void(std::optional<Error>)>;
+
+  Stage(std::uint32_t rank, std::shared_ptr<Pool> pool);
+  ~Stage() { stop(); }
+  Stage(const Stage&) = delete;
+  Stage& operator=(const Stage&) = delete;
+
+  // Call it once. `out` must live until `stop`. `on_loaded` runs on the stage's thread.
+  void start(proto::Load load, Link& out, OnLoaded on_loaded);
+
+  // Thread-safe.
+  void push(Message frame) { inbox_.push(std::move(frame)); }
+
+  // No microbatch is started while the frames that went out before have used this up.
+  [[nodiscard]] Credit& send_credit() const { return *send_credit_; }
+
+  // Fails the running microbatch if it is past its time. Call it often, from another thread.
+  void stop_overdue_step();
+
+  // Abandons whatever is loading, running or waiting, and waits for the thread.
+  void stop();
+
+  // Only its byte counts may be read.
+  [[nodiscard]] const ValueMap& values() const { return values_; }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  std::unique_ptr<Session> load_session(proto::Load load, const std::stop_token& stop);
+  void serve(Session& session, Link& out, const std::stop_token& stop);
+  void compute(Session& session, Frame& frame, const std::stop_token& stop);
+
+  std::string name_;
+  std::shared_ptr<Pool> pool_;
+  std::shared_ptr<Credit> send_credit_ = std::make_shared<Credit>();
+  ValueMap values_;
+  Queue<Message> inbox_;
+  std::chrono::duration<double> step_timeout_{};
+
+  std::mutex step_mutex_;  // For the next two.
+  std::stop_source step_stop_;
+  Clock::time_point step_start_;
+
+  std::jthread thread_;
+};
+
+}  // namespace stagepipe
