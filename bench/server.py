@@ -45,7 +45,9 @@ class Server:
     ) -> None:
         self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115
         self.process = subprocess.Popen(
-            command(["serve", model, "--name", "m", "--listen", "127.0.0.1:0", *options], ranks, plain),
+            command(
+                ["serve", model, "--name", "m", "--listen", "127.0.0.1:0", *options], ranks, plain
+            ),
             stdout=subprocess.PIPE,
             stderr=self._log,
             text=True,
@@ -80,7 +82,9 @@ class Server:
     def __exit__(self, *_: object) -> None:
         try:
             if self.process.poll() is None:
-                subprocess.run(command(["stop", "--url", self.url]), capture_output=True, timeout=60)
+                subprocess.run(
+                    command(["stop", "--url", self.url]), capture_output=True, timeout=60
+                )
             self.process.communicate(timeout=60)
         finally:
             for process in self.family:

@@ -1,6 +1,7 @@
 """BERT-base on 2 ranks of one thread, through REST, against plain ONNX Runtime on one thread.
 
-The two take turns, so that a noisy neighbour slows both. Exits with 1 if the target is missed.
+Two whole copies of the model, one thread each, show what the two cores can give at most.
+All three take turns, so that a noisy neighbour slows each. Exits with 1 if the target is missed.
 """
 
 import argparse
@@ -8,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ from load import requests_per_second
 from server import ROOT, Server
 
 TOKENS = 128
+CLIENTS = 6
 TARGET = 1.8
 
 
@@ -43,21 +46,34 @@ def main() -> None:
     inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(model, options)
+    copies = [onnxruntime.InferenceSession(model, options) for _ in range(2)]
 
-    ratios = []
+    def plain(count: int, seconds: float) -> float:
+        with ThreadPoolExecutor(count) as pool:
+            return sum(
+                pool.map(lambda copy: plain_per_second(copy, inputs, seconds), copies[:count])
+            )
+
+    rounds = []
     with Server(model, "--threads", 1, "--dim", f"sequence={TOKENS}", ranks=2) as server:
-        plain_per_second(session, inputs, 1)
-        requests_per_second(server.address, inputs, clients=6, seconds=1)
-        print("round  plain/s  2 ranks/s  ratio")
+        plain(2, 1)
+        requests_per_second(server.address, inputs, CLIENTS, 1)
+        print("round  one thread/s  2 ranks/s  two copies/s  to one thread  to two copies")
         for number in range(1, arguments.rounds + 1):
-            plain = plain_per_second(session, inputs, arguments.seconds)
-            ours = requests_per_second(server.address, inputs, clients=6, seconds=arguments.seconds)
-            ratios.append(ours / plain)
-            print(f"{number:5}  {plain:7.2f}  {ours:9.2f}  {ratios[-1]:5.2f}", flush=True)
-    median = statistics.median(ratios)
-    print(f"median {median:.2f}x, from {min(ratios):.2f} to {max(ratios):.2f}; target {TARGET}x")
-    sys.exit(median < TARGET)
+            one = plain(1, arguments.seconds)
+            ours = requests_per_second(server.address, inputs, CLIENTS, arguments.seconds)
+            two = plain(2, arguments.seconds)
+            rounds.append((ours / one, ours / two))
+            print(
+                f"{number:5}  {one:12.2f}  {ours:9.2f}  {two:12.2f}  {ours / one:13.2f}  {ours / two:13.2f}",
+                flush=True,
+            )
+    to_one, to_two = zip(*rounds, strict=True)
+    for name, ratios in ((f"one thread (target {TARGET}x)", to_one), ("two copies", to_two)):
+        print(
+            f"to {name}: median {statistics.median(ratios):.2f}x, from {min(ratios):.2f} to {max(ratios):.2f}"
+        )
+    sys.exit(statistics.median(to_one) < TARGET)
 
 
 if __name__ == "__main__":

@@ -177,6 +177,7 @@ std::optional<Command> parse_arguments(int argc, const char* const* argv, std::o
   CLI::App app("Runs an ONNX model as a pipeline over MPI ranks.", "stagepipe");
   app.set_version_flag("--version", "stagepipe " STAGEPIPE_VERSION);
   app.require_subcommand(0, 1);
+  app.option_defaults()->take_last();
   std::optional<Command> chosen;
   add_command<PlanCommand>(app, "plan", chosen);
   add_command<RunCommand>(app, "run", chosen);

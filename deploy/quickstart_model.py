@@ -6,6 +6,7 @@ is generated in the given folder.
 
 import argparse
 import logging
+import re
 import sys
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import numpy as np
 import onnx
 from huggingface_hub import hf_hub_download
 from onnx import TensorProto, helper, numpy_helper
-from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 SENTENCES = Path(__file__).parent.parent / "examples" / "sentences.txt"
@@ -22,13 +23,14 @@ WIDTH = 384
 
 def generate_tokenizer(path: Path) -> int:
     """Returns the size of its vocabulary."""
-    tokenizer = Tokenizer(models.WordLevel(unk_token="[UNK]"))
+    words = ["[UNK]", *sorted(set(re.findall(r"\w+", SENTENCES.read_text().lower())))]
+    tokenizer = Tokenizer(
+        models.WordLevel({word: i for i, word in enumerate(words)}, unk_token="[UNK]")
+    )
     tokenizer.normalizer = normalizers.Lowercase()
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    trainer = trainers.WordLevelTrainer(special_tokens=["[UNK]"], show_progress=False)
-    tokenizer.train([str(SENTENCES)], trainer)
     tokenizer.save(str(path))
-    return int(tokenizer.get_vocab_size())
+    return len(words)
 
 
 def generate_model(path: Path, vocabulary: int) -> None:

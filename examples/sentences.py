@@ -12,13 +12,13 @@ import numpy as np
 import onnxruntime
 import tritonclient.http as triton
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
+from tokenizers import CompiledTokenizer, Tokenizer
 
 Array = NDArray[Any]
 TOLERANCE = 1e-4
 
 
-def tokenize(tokenizer: Tokenizer, sentence: str) -> dict[str, Array]:
+def tokenize(tokenizer: CompiledTokenizer, sentence: str) -> dict[str, Array]:
     tokens = tokenizer.encode(sentence)
     return {
         "input_ids": np.array([tokens.ids], np.int64),
@@ -51,7 +51,9 @@ def show_closest(sentences: list[str], answers: list[Array]) -> None:
         print(f"{sentence:{width}}  {row.max():6.2f}  {sentences[row.argmax()]}")
 
 
-def largest_difference(model: Path, requests: list[dict[str, Array]], answers: list[Array]) -> float:
+def largest_difference(
+    model: Path, requests: list[dict[str, Array]], answers: list[Array]
+) -> float:
     unsplit = onnxruntime.InferenceSession(model)
     differences = []
     for request, answer in zip(requests, answers, strict=True):
@@ -70,8 +72,9 @@ def main() -> None:
 
     sentences = Path(__file__).with_suffix(".txt").read_text().splitlines()
     tokenizer = Tokenizer.from_file(str(arguments.tokenizer))
-    tokenizer.no_padding()
-    requests = [tokenize(tokenizer, sentence) for sentence in sentences]
+    tokenizer.padding = None
+    compiled = tokenizer.compile()
+    requests = [tokenize(compiled, sentence) for sentence in sentences]
     answers = embed_all(arguments.url, arguments.name, requests)
     show_closest(sentences, answers)
 

@@ -40,10 +40,39 @@ std::vector<Costs::Cut> measure_cuts(const Graph& graph, const Sizes& sizes) {
   return cuts;
 }
 
-// ONNX Runtime computes these once, as it loads, and keeps them.
-bool is_folded_copy(const Graph& graph, ValueId id) {
-  if (graph[id].origin != Graph::Origin::constant) return false;
-  return graph.constant_nodes()[graph[id].producer].proto->op_type() != "Identity";
+const onnx::NodeProto* constant_producer(const Graph& graph, ValueId id) {
+  return graph[id].origin == Graph::Origin::constant
+             ? graph.constant_nodes()[graph[id].producer].proto
+             : nullptr;
+}
+
+// ONNX Runtime keeps a quantised weight as it is, and expands it for each run.
+bool is_dequantised(const Graph& graph, ValueId id) {
+  const onnx::NodeProto* producer = constant_producer(graph, id);
+  return producer != nullptr && producer->op_type() == "DequantizeLinear";
+}
+
+// It computes the other constants as it loads, and lets go of sources that nothing else reads.
+// This is what each adds to the memory that those took.
+PerValue<std::uint64_t> measure_constants(const Graph& graph, const Sizes& sizes) {
+  PerValue<std::size_t> readers(graph);
+  for (const auto* nodes : {&graph.nodes(), &graph.constant_nodes()}) {
+    for (const Graph::Node& node : *nodes) {
+      for (const ValueId id : node.reads) ++readers[id];
+    }
+  }
+  PerValue<std::uint64_t> added(graph);
+  for (const Graph::Node& node : graph.constant_nodes()) {
+    std::uint64_t freed = 0;
+    for (const ValueId id : node.reads) {
+      if (readers[id] == 1 && !is_dequantised(graph, id)) freed += sizes.bytes[id];
+    }
+    for (const ValueId id : node.outputs) {
+      if (is_standard(*node.proto, "Identity") || is_dequantised(graph, id)) continue;
+      added[id] = sizes.bytes[id] - std::min(sizes.bytes[id], std::exchange(freed, 0));
+    }
+  }
+  return added;
 }
 
 // Tables are read where they lie. Any other weight may be copied into the layout its kernel wants.
@@ -55,6 +84,7 @@ bool repacks_weights(const onnx::NodeProto& node) {
 
 Costs measure_costs(const Graph& graph, const Sizes& sizes) {
   Costs costs{.cuts = measure_cuts(graph, sizes)};
+  const PerValue<std::uint64_t> constant_bytes = measure_constants(graph, sizes);
   PerValue<Position> first_from(graph);
   for (Position position = 0; position < graph.nodes().size(); ++position) {
     const Graph::Node& node = graph.nodes()[position];
@@ -65,8 +95,9 @@ Costs measure_costs(const Graph& graph, const Sizes& sizes) {
       const std::uint64_t bytes = sizes.bytes[id];
       cost.holdings.push_back(
           {.weight_bytes = graph[id].origin == Graph::Origin::weight ? bytes : 0,
-           .constant_bytes = is_folded_copy(graph, id) ? bytes : 0,
+           .constant_bytes = constant_bytes[id],
            .first_from = std::exchange(first_from[id], position + 1)});
+      if (is_dequantised(graph, id)) cost.live_bytes += bytes;
       if (repacks_weights(*node.proto)) cost.load_bytes = std::max(cost.load_bytes, bytes);
     }
     if (const std::uint64_t bytes = inner_weight_bytes(*node.proto); bytes > 0) {

@@ -61,7 +61,7 @@ struct Estimate {
                                       (tally.end - tally.begin) * bytes_per_node +
                                       rank.threads * bytes_per_thread;
   // Beside the microbatch being computed, two wait and one is being sent.
-  const std::uint64_t frame_bytes = 2 * in_bytes + out_bytes;
+  const std::uint64_t frame_bytes = 2 * in_bytes + out_bytes + 2 * rank.result_bytes;
   // Kernels need scratch space, and the pool keeps blocks of other sizes for the next microbatch.
   const std::uint64_t running_bytes = 2 * tally.live_bytes + frame_bytes;
   // A packed matrix is padded to whole panels.

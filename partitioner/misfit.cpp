@@ -35,7 +35,7 @@ std::uint64_t smallest_budget_that_fits(const Costs& costs, std::vector<Resource
 std::optional<std::size_t> fewest_ranks_that_fit(const Costs& costs,
                                                  const std::vector<Resources>& ranks) {
   Resources added = std::ranges::max(ranks, {}, &Resources::budget_bytes);
-  added.reserved_bytes = 0;
+  added.reserved_bytes = added.result_bytes = 0;
   const auto too_few = [&](std::size_t count) {
     std::vector<Resources> more = ranks;
     more.resize(count, added);

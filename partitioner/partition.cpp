@@ -114,7 +114,7 @@ Partition partition(const Graph& graph, const Sizes& sizes,
                     const std::vector<Resources>& given_ranks, const CutChoices& choices) {
   Costs costs = measure_costs(graph, sizes);
   std::vector<Resources> ranks = given_ranks;
-  if (ranks.size() > 1) ranks.front().reserved_bytes += 2 * costs.cuts.back().bytes;  // Results.
+  if (ranks.size() > 1) ranks.front().result_bytes = costs.cuts.back().bytes;
   if (!choices.cut_after.empty()) allow_only_cuts_after(choices.cut_after, graph, ranks, costs);
 
   std::vector<Role> roles = all_working(costs, ranks);

@@ -15,6 +15,7 @@ struct Resources {
   std::uint64_t budget_bytes = 0;  // For its whole process. With 0, it only relays.
   std::uint32_t threads = 1;
   std::uint64_t reserved_bytes = 0;  // Of the budget, for a coordinator in the same process.
+  std::uint64_t result_bytes = 0;    // Of a frame that comes back round the ring to this rank.
 };
 
 // What the user said. Whatever is left out is the rank's share of its host.

@@ -1,0 +1,19 @@
+find_package(GTest CONFIG REQUIRED)
+
+file(GLOB unit_sources CONFIGURE_DEPENDS cli/*.cpp coordinator/*.cpp partitioner/*.cpp runtime/*.cpp)
+add_executable(unit_tests ${unit_sources})
+target_link_libraries(unit_tests PRIVATE stagepipe_cli GTest::gmock_main)
+target_precompile_headers(unit_tests PRIVATE ${precompiled_headers} <gmock/gmock.h>)
+include(GoogleTest)
+gtest_discover_tests(unit_tests PROPERTIES TIMEOUT 120)
+
+add_executable(link_tests worker/link_test.cpp)
+target_link_libraries(link_tests PRIVATE stagepipe_worker GTest::gtest)
+add_test(NAME links COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 2 $<TARGET_FILE:link_tests>)
+set(open_mpi_settings
+    OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,sm
+    PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe PRTE_MCA_plm_ssh_agent=false)
+set_tests_properties(links PROPERTIES TIMEOUT 120 ENVIRONMENT "${open_mpi_settings}")
+
+# CMake puts programs in bin/, which is for what users run.
+set_target_properties(unit_tests link_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

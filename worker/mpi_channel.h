@@ -24,6 +24,8 @@ class MpiChannel {
   MpiChannel(MPI_Comm notices, const MpiTransfer::Route& payloads)
       : notices_(notices), payloads_(payloads) {}
 
+  [[nodiscard]] int number() const { return payloads_.tag; }
+
   // For any thread: see Link. After `detach`, no callback runs.
   void start(Link::Receiver receiver);
   void send(Message message);

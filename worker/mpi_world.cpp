@@ -48,11 +48,11 @@ class MpiLink final : public Link {
 };
 
 // MPI has no way to sleep until a message comes: its blocking calls burn a core. So the pause
-// between polls grows with the time since anything happened, which keeps both the delay and the
+// between polls grows with the time since a frame last moved, which keeps both the delay and the
 // waste a small share of that time. A transfer needs polls at both ends to move at all.
 Clock::duration pause_after(Clock::duration quiet, bool transferring) {
   if (transferring) return quiet < 100us ? 0us : 20us;
-  return std::clamp<Clock::duration>(quiet / 4, 20us, 1ms);
+  return std::clamp<Clock::duration>(quiet / 4, 20us, quiet < 1s ? 1ms : 3ms);
 }
 
 std::optional<std::uint32_t> first_number_among(std::initializer_list<const char*> variables) {
@@ -134,28 +134,29 @@ class MpiWorld::Poller {
 
   template <class Condition>
   void poll_until(const Condition& is_met) {
-    Clock::time_point last_event = Clock::now();
     while (!abandoned_) {
       const bool moved = poll();
       if (is_met()) return;
-      if (moved) {
-        last_event = Clock::now();
-        continue;
-      }
+      if (moved) continue;
       const bool transferring = std::ranges::any_of(polled_, &MpiChannel::is_transferring);
-      const Clock::duration pause = pause_after(Clock::now() - last_event, transferring);
+      const Clock::duration pause = pause_after(Clock::now() - last_frame_moved_, transferring);
       if (pause > 0us) bell_.wait_for(pause);
     }
   }
 
   bool poll() {
     // A probe looks for a match before it makes progress, so the first may only fetch the notice.
-    bool moved = take_notice() || take_notice();
+    bool moved = take_notice();
+    if (!moved) moved = take_notice();
     {
       const std::scoped_lock lock(mutex_);
       polled_.append_range(std::exchange(unpolled_, {}));
     }
-    for (MpiChannel* each : polled_) moved = each->advance() || moved;
+    for (MpiChannel* each : polled_) {
+      if (!each->advance()) continue;
+      moved = true;
+      if (each->number() != std::to_underlying(Channel::control)) last_frame_moved_ = Clock::now();
+    }
     return moved;
   }
 
@@ -183,6 +184,7 @@ class MpiWorld::Poller {
   std::unique_ptr<Channels> channels_ = std::make_unique<Channels>();
   std::vector<MpiChannel*> unpolled_;
   std::vector<MpiChannel*> polled_;
+  Clock::time_point last_frame_moved_ = Clock::now();
   Bell bell_;
   std::atomic<bool> abandoned_ = false;
   bool finalized_ = false;

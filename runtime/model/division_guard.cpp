@@ -7,11 +7,15 @@
 
 #include "runtime/model/probe.h"
 #include "runtime/model/walk.h"
+#include "runtime/text/printable.h"
 
 namespace stagepipe {
 namespace {
 
 constexpr std::string_view check_prefix = "divisor check of ";
+
+// ONNX Runtime renames the nodes of a branch that it inlines; this still shows in the message.
+constexpr std::int64_t failing_index = 0x0D1F'1DE0'0000;
 
 using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
 
@@ -100,10 +104,12 @@ class GuardWriter {
       const std::string overflows = add("And", {is_lowest, is_minus_one}).output(0);
       bad = add("Or", {bad, overflows}).output(0);
     }
-    // Index 0 gives 0, and index 1 is out of range.
+    // Index 0 gives 0, and the other is out of range.
+    const std::string index =
+        add("Mul", {cast(bad, DataType::int64), constant(failing_index)}).output(0);
     const std::string table = constant(0);
     graph_.mutable_initializer()->rbegin()->add_dims(1);
-    onnx::NodeProto& check = add("Gather", {table, cast(bad, DataType::int64)});
+    onnx::NodeProto& check = add("Gather", {table, index});
     check.set_name(std::string(check_prefix) + division_.name());
     return cast(add("Add", {divisor, check.output(0)}).output(0), type);
   }
@@ -206,9 +212,10 @@ void guard_divisions(Model& model) {
   guard_graph(*model.proto.mutable_graph(), typed.graph(), Scope());
 }
 
-std::optional<std::string_view> guarded_division(std::string_view node) {
-  if (!node.starts_with(check_prefix)) return std::nullopt;
-  return node.substr(check_prefix.size());
+std::optional<std::string> guarded_division(std::string_view node, std::string_view reason) {
+  if (!reason.contains(std::to_string(failing_index))) return std::nullopt;
+  if (!node.starts_with(check_prefix)) return "a Div or Mod node in a branch";
+  return "node " + quote(node.substr(check_prefix.size()));
 }
 
 }  // namespace stagepipe

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <string_view>
 
 namespace stagepipe {
@@ -12,7 +13,8 @@ struct Model;
 // leave good divisors as they are and fail as a node otherwise. The graph must be sorted.
 void guard_divisions(Model& model);
 
-// If `node` is the part of a guard that fails, the name of the Div or Mod that it guards.
-[[nodiscard]] std::optional<std::string_view> guarded_division(std::string_view node);
+// If it was a guard that failed at `node` for `reason`, words for the Div or Mod that it guards.
+[[nodiscard]] std::optional<std::string> guarded_division(std::string_view node,
+                                                          std::string_view reason);
 
 }  // namespace stagepipe

@@ -69,7 +69,7 @@ OrtFailure parse_ort_failure(std::string_view message) {
   }
   for (const std::string_view preamble :
        {"Exception during initialization: ", "Exception during loading: ",
-        "Failed to load model with error: "}) {
+        "Failed to load model with error: ", "Fatal error: ", "This is an invalid model. "}) {
     if (message.starts_with(preamble)) message.remove_prefix(preamble.size());
   }
   std::string reason(trim(skip_source_location(message)).substr(0, 2000));

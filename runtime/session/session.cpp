@@ -50,10 +50,10 @@ Error explain_run_failure(const Ort::Exception& exception, std::size_t refused_b
                         "request, or raise --memory",
                         node, format_bytes(refused_bytes))};
   }
-  if (const std::optional<std::string_view> division = guarded_division(failure.node)) {
+  if (const auto division = guarded_division(failure.node, failure.reason)) {
     return {ErrorKind::node_failed,
-            fmt::format("node {} failed: integer division by zero, or of the lowest integer by -1",
-                        quote(*division))};
+            fmt::format("{} failed: integer division by zero, or of the lowest integer by -1",
+                        *division)};
   }
   return {ErrorKind::node_failed, fmt::format("{} failed: {}", node, failure.reason)};
 }

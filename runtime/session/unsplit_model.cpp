@@ -1,5 +1,7 @@
 #include "runtime/session/unsplit_model.h"
 
+#include <algorithm>
+
 #include "runtime/ort/environment.h"
 #include "runtime/ort/tensors.h"
 
@@ -44,8 +46,12 @@ NamedValues UnsplitModel::run(const NamedValues& inputs) {
     const std::vector<std::string> names = binding.GetOutputNames();
     NamedValues outputs;
     for (Ort::Value& tensor : binding.GetOutputValues()) {
-      outputs.push_back(
-          {names[outputs.size()], from_ort(std::move(tensor), nullptr, *state_->string_pool)});
+      const std::string& name = names[outputs.size()];
+      // An input that is also an output comes back as it went in, with its bytes only borrowed.
+      const auto input = std::ranges::find(inputs, name, &NamedValue::name);
+      outputs.push_back({name, input != inputs.end()
+                                   ? input->value
+                                   : from_ort(std::move(tensor), nullptr, *state_->string_pool)});
     }
     return outputs;
   } catch (const Ort::Exception& exception) {

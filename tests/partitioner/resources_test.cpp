@@ -1,0 +1,53 @@
+#include "partitioner/resources.h"
+
+#include "proto/control.pb.h"
+#include "tests/support.h"
+
+namespace stagepipe {
+namespace {
+
+using testing::ElementsAre;
+using testing::FieldsAre;
+
+proto::Host host(const std::string& name, std::uint64_t bytes,
+                 const std::vector<std::uint32_t>& cores) {
+  proto::Host result;
+  result.set_name(name);
+  result.set_available_bytes(bytes);
+  result.mutable_cores()->Assign(cores.begin(), cores.end());
+  return result;
+}
+
+TEST(Resources, RanksShareTheirOwnHostsMemoryAndCores) {
+  const proto::Host shared = host("a", 900, {0, 1, 2, 3, 4, 5});
+  EXPECT_THAT(share_hosts({shared, shared, shared, host("b", 500, {0, 1, 2})}, {}),
+              ElementsAre(FieldsAre(300, 2, 0, 0), FieldsAre(300, 2, 0, 0), FieldsAre(300, 2, 0, 0),
+                          FieldsAre(500, 3, 0, 0)));
+}
+
+TEST(Resources, BoundRanksKeepTheirCoresAndCrowdedOnesGetOneThread) {
+  EXPECT_THAT(share_hosts({host("a", 90, {0, 1}), host("a", 90, {2}), host("a", 90, {2})}, {}),
+              ElementsAre(FieldsAre(30, 2, 0, 0), FieldsAre(30, 1, 0, 0), FieldsAre(30, 1, 0, 0)));
+}
+
+TEST(Resources, OnlyRanksInOneCgroupShareItsLimit) {
+  std::vector<proto::Host> hosts(3, host("a", 9000, {0, 1, 2, 3, 4, 5}));
+  for (proto::Host& each : hosts) {
+    each.mutable_memory_limit()->set_amount(400);
+    each.mutable_cpu_limit()->set_amount(4);
+  }
+  hosts[2].mutable_memory_limit()->set_cgroup("/other");
+  EXPECT_THAT(share_hosts(hosts, {}), ElementsAre(FieldsAre(200, 1, 0, 0), FieldsAre(200, 1, 0, 0),
+                                                  FieldsAre(400, 1, 0, 0)));
+}
+
+TEST(Resources, ARelayTakesNoShare) {
+  const std::vector<proto::Host> hosts(2, host("a", 900, {0, 1}));
+  EXPECT_THAT(share_hosts(hosts, {.budget_bytes = {0, 70}}),
+              ElementsAre(FieldsAre(0, 1, 0, 0), FieldsAre(70, 2, 0, 0)));
+  EXPECT_THAT([&] { return share_hosts(hosts, {.budget_bytes = {1, 2, 3}}); },
+              fails_with(ErrorKind::invalid, "3 sizes for 2 ranks"));
+}
+
+}  // namespace
+}  // namespace stagepipe

@@ -1,0 +1,26 @@
+import pytest
+
+import graphs
+
+pytest.register_assert_rewrite("harness")
+
+
+@pytest.fixture(params=[False, True], ids=["ranks", "mpirun"])
+def plain(request):
+    """Both ways to start: with --ranks, and under plain mpirun."""
+    return request.param
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.onnx"
+
+
+@pytest.fixture
+def perceptron(path):
+    return graphs.perceptron(path)
+
+
+@pytest.fixture
+def expander(path):
+    return graphs.expander(path)
