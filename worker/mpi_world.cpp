@@ -50,9 +50,10 @@ class MpiLink final : public Link {
 // MPI has no way to sleep until a message comes: its blocking calls burn a core. So the pause
 // between polls grows with the time since a frame last moved, which keeps both the delay and the
 // waste a small share of that time. A transfer needs polls at both ends to move at all.
-Clock::duration pause_after(Clock::duration quiet, bool transferring) {
+Clock::duration pause_after(Clock::duration quiet, bool transferring, bool computing) {
   if (transferring) return quiet < 100us ? 0us : 20us;
-  return std::clamp<Clock::duration>(quiet / 4, 20us, quiet < 1s ? 1ms : 3ms);
+  if (computing) return std::clamp<Clock::duration>(quiet, 100us, 4ms);
+  return std::clamp<Clock::duration>(quiet / 4, 20us, quiet > 1s ? 4ms : 1ms);
 }
 
 std::optional<std::uint32_t> first_number_among(std::initializer_list<const char*> variables) {
@@ -88,6 +89,7 @@ class MpiWorld::Poller {
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
   void abandon() { abandoned_ = true; }
+  void set_computing(bool computing) { computing_ = computing; }
 
   std::unique_ptr<Link> connect(int peer, int number) {
     return std::make_unique<MpiLink>(channel(peer, number), bell_);
@@ -139,7 +141,8 @@ class MpiWorld::Poller {
       if (is_met()) return;
       if (moved) continue;
       const bool transferring = std::ranges::any_of(polled_, &MpiChannel::is_transferring);
-      const Clock::duration pause = pause_after(Clock::now() - last_frame_moved_, transferring);
+      const Clock::duration pause =
+          pause_after(Clock::now() - last_frame_moved_, transferring, computing_);
       if (pause > 0us) bell_.wait_for(pause);
     }
   }
@@ -187,6 +190,7 @@ class MpiWorld::Poller {
   Clock::time_point last_frame_moved_ = Clock::now();
   Bell bell_;
   std::atomic<bool> abandoned_ = false;
+  std::atomic<bool> computing_ = false;
   bool finalized_ = false;
   std::latch started_{1};
   std::jthread thread_;
@@ -197,6 +201,7 @@ MpiWorld::~MpiWorld() = default;
 
 std::uint32_t MpiWorld::rank() const { return poller_->rank(); }
 std::uint32_t MpiWorld::size() const { return poller_->size(); }
+void MpiWorld::set_computing(bool computing) { poller_->set_computing(computing); }
 void MpiWorld::abandon() { poller_->abandon(); }
 
 std::unique_ptr<Link> MpiWorld::connect(std::uint32_t peer, Channel channel) {

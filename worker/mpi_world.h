@@ -39,6 +39,9 @@ class MpiWorld {
   // `peer` gets the other end by the same call.
   [[nodiscard]] std::unique_ptr<Link> connect(std::uint32_t peer, Channel channel);
 
+  // While this rank computes, no frame is awaited urgently, so polls come less often.
+  void set_computing(bool computing);
+
   // For when a rank is lost: nothing more is sent or waited for, and when this process exits, the
   // launcher ends the others.
   void abandon();

@@ -25,7 +25,10 @@ class Rank {
         rank_(world != nullptr ? world->rank() : 0),
         rank_count_(world != nullptr ? world->size() : 1),
         host_(describe_host()),
-        stage_(rank_, pool_),
+        stage_(rank_, pool_,
+               [world](bool computing) {
+                 if (world != nullptr) world->set_computing(computing);
+               }),
         control_(rank_ == 0 ? std::move(uplink.control) : world->connect(0, Channel::control)),
         in_(std::move(uplink.frames)) {
     proto::Control hello;

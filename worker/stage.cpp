@@ -7,8 +7,10 @@
 
 namespace stagepipe {
 
-Stage::Stage(std::uint32_t rank, std::shared_ptr<Pool> pool)
-    : name_(fmt::format("rank {}", rank)), pool_(std::move(pool)) {
+Stage::Stage(std::uint32_t rank, std::shared_ptr<Pool> pool, std::function<void(bool)> on_computing)
+    : name_(fmt::format("rank {}", rank)),
+      pool_(std::move(pool)),
+      on_computing_(std::move(on_computing)) {
   values_.set_profiling(true);
 }
 
@@ -44,7 +46,9 @@ void Stage::serve(Session& session, Link& out, const std::stop_token& stop) {
   while (std::optional<Message> message = inbox_.pop()) {
     if (stop.stop_requested() || !send_credit_->wait_for_room(0, stop)) return;
     Frame frame = decode_frame(*std::move(message), name_);
+    on_computing_(true);
     if (!frame.error) compute(session, frame, stop);
+    on_computing_(false);
     Message result = encode(frame);
     frame.values.clear();
     send_credit_->charge(result.payload);

@@ -21,7 +21,8 @@ class Stage {
  public:
   using OnLoaded = std::function<void(std::optional<Error>)>;
 
-  Stage(std::uint32_t rank, std::shared_ptr<Pool> pool);
+  // `on_computing` runs on the stage's thread, as each microbatch starts and ends.
+  Stage(std::uint32_t rank, std::shared_ptr<Pool> pool, std::function<void(bool)> on_computing);
   ~Stage() { stop(); }
   Stage(const Stage&) = delete;
   Stage& operator=(const Stage&) = delete;
@@ -53,6 +54,7 @@ class Stage {
 
   std::string name_;
   std::shared_ptr<Pool> pool_;
+  std::function<void(bool)> on_computing_;
   std::shared_ptr<Credit> send_credit_ = std::make_shared<Credit>();
   ValueMap values_;
   Queue<Message> inbox_;

@@ -59,9 +59,7 @@ Envelope Envelope::open(std::string_view bytes) {
   return envelope;
 }
 
-bool Envelope::payload_follows() const {
-  return std::reduce(sizes.begin(), sizes.end()) > max_inline_bytes;
-}
+std::uint64_t Envelope::payload_bytes() const { return std::reduce(sizes.begin(), sizes.end()); }
 
 bool Envelope::admit(const Intake* intake, Message& message) {
   if (!sizes.empty()) {

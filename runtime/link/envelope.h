@@ -19,8 +19,8 @@ struct Envelope {
   [[nodiscard]] static std::string seal(Message& message);
   [[nodiscard]] static Envelope open(std::string_view bytes);  // Throws `failed` if damaged.
 
-  // Whether the payload is still to come.
-  [[nodiscard]] bool payload_follows() const;
+  [[nodiscard]] std::uint64_t payload_bytes() const;
+  [[nodiscard]] bool payload_follows() const { return payload_bytes() > max_inline_bytes; }
 
   // `Intake::admit` for this envelope. On success, `message` also has the header, and the payload
   // if that was inline.

@@ -1,7 +1,6 @@
 #include "runtime/link/socket_link.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cerrno>
 #include <future>
 #include <thread>
@@ -9,6 +8,7 @@
 #include <sys/socket.h>
 
 #include "runtime/link/envelope.h"
+#include "runtime/link/intake.h"
 #include "runtime/system/queue.h"
 
 namespace stagepipe {
@@ -42,7 +42,7 @@ class SocketLink final : public Link {
   void send(Message message) override { outgoing_.push(std::move(message)); }
 
   void close() override {
-    closed_ = true;
+    closed_.request_stop();
     outgoing_.close();
   }
 
@@ -67,9 +67,11 @@ class SocketLink final : public Link {
     Envelope envelope = Envelope::open(bytes);
 
     Message message;
-    while (!envelope.admit(receiver.intake.get(), message)) {
-      if (closed_) return false;
-      std::this_thread::sleep_for(500us);
+    for (bool again = false; !envelope.admit(receiver.intake.get(), message); again = true) {
+      if (again)
+        std::this_thread::sleep_for(1ms);  // It is the pool that is full, and that wakes nobody.
+      receiver.intake->credit().wait_for_room(envelope.payload_bytes(), closed_.get_token());
+      if (closed_.stop_requested()) return false;
     }
     if (envelope.payload_follows()) {
       if (!skip(message.refused_bytes)) return false;
@@ -111,7 +113,7 @@ class SocketLink final : public Link {
 
   Descriptor socket_;
   Queue<Message> outgoing_;
-  std::atomic<bool> closed_ = false;
+  std::stop_source closed_;
   std::future<void> writer_;
   std::jthread reader_;
 };
