@@ -5,7 +5,8 @@ channels:
   - nodefaults
 dependencies:
   - python=3.12
-  - clang-tools=21
+  - clang=22  # For the compiler's own headers, which clang-tidy needs.
+  - clang-tools=22
   - mypy
   - ruff
   - shellcheck

@@ -65,14 +65,14 @@ def main() -> None:
             two = plain(2, arguments.seconds)
             rounds.append((ours / one, ours / two))
             print(
-                f"{number:5}  {one:12.2f}  {ours:9.2f}  {two:12.2f}  {ours / one:13.2f}  {ours / two:13.2f}",
+                f"{number:5}  {one:12.2f}  {ours:9.2f}  {two:12.2f}"
+                f"  {ours / one:13.2f}  {ours / two:13.2f}",
                 flush=True,
             )
     to_one, to_two = zip(*rounds, strict=True)
     for name, ratios in ((f"one thread (target {TARGET}x)", to_one), ("two copies", to_two)):
-        print(
-            f"to {name}: median {statistics.median(ratios):.2f}x, from {min(ratios):.2f} to {max(ratios):.2f}"
-        )
+        median = statistics.median(ratios)
+        print(f"to {name}: median {median:.2f}x, from {min(ratios):.2f} to {max(ratios):.2f}")
     sys.exit(statistics.median(to_one) < TARGET)
 
 

@@ -34,7 +34,8 @@ CLI::Option* add_number(CLI::App& app, const std::string& name, Target& target, 
     if (!number || !(*number >= lowest && *number <= highest)) {
       fail(ErrorKind::invalid, "{} is not a number from {} to {}", quote(text), lowest, highest);
     }
-    target = *number;
+    const Number checked = *number;
+    target = checked;
   };
   return add_text(app, name, std::is_integral_v<Number> ? "N" : "SECONDS", read, help);
 }

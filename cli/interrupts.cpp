@@ -31,6 +31,12 @@ Interrupts::Interrupts() {
         drain_.request_stop();
       } else if (std::chrono::steady_clock::now() - first > echo_time) {
         give_up_.request_stop();
+        // Nothing can stop a kernel in the middle, or planning. Ranks end when this process does.
+        const timespec patience{.tv_sec = 10};
+        while (sigtimedwait(&signals, nullptr, &patience) > 0 && !stop.stop_requested()) {
+        }
+        if (!stop.stop_requested()) std::_Exit(1);
+        return;
       }
     }
   });

@@ -1,6 +1,7 @@
 #include "coordinator/service.h"
 
 #include <algorithm>
+#include <future>
 
 #include "coordinator/kserve/infer_reply.h"
 #include "coordinator/kserve/metadata.h"
@@ -13,8 +14,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Decoding less takes no longer than handing it to another thread.
-constexpr std::size_t max_inline_body_bytes = 32_KiB;
+// Converting less takes no longer than handing it to another thread.
+constexpr std::size_t max_inline_bytes = 32_KiB;
 
 constexpr std::chrono::seconds flush_timeout = 10s;
 
@@ -105,7 +106,7 @@ Service::~Service() {
     for (Respond& respond : std::exchange(waiting_for_stop_, {})) respond(json_reply(""));
   }
   server_.flush(flush_timeout);
-  decoder_.finish();
+  converter_.finish();
   reporter_.finish();
 }
 
@@ -170,23 +171,43 @@ void Service::route_model(Path path, HttpRequest& request, Respond& respond) {
 void Service::infer(HttpRequest& request, Respond& respond) {
   require_post(request);
   if (const std::optional<Error> refusal = pipeline_.why_not_ready()) throw Error(*refusal);
-  const bool is_small = request.body.size() <= max_inline_body_bytes;
-  auto submit = [this, request = std::move(request), later = std::move(respond)]() mutable {
-    or_error(later, [&] {
-      InferRequest decoded = decode(std::move(request), pipeline_);
-      NumberedValues inputs = pipeline_.signature().bind_inputs(std::move(decoded.inputs));
-      pipeline_.submit(
-          std::move(inputs), [this, form = std::move(decoded.form),
-                              last = std::move(later)](const Dispatcher::Result& result) mutable {
-            or_error(last, [&] {
-              last(result ? encode_infer_reply(model_name_, form,
-                                               pipeline_.signature().name_outputs(*result))
-                          : error_reply(result.error()));
-            });
-          });
-    });
+  const bool is_small = request.body.size() <= max_inline_bytes;
+  auto task = [this, request = std::move(request), later = std::move(respond)]() mutable {
+    or_error(later, [&] { submit(decode(std::move(request), pipeline_), later); });
   };
-  is_small ? submit() : decoder_.post(std::move(submit));
+  is_small ? task() : converter_.post(std::move(task));
+}
+
+void Service::submit(InferRequest request, Respond& respond) {
+  NumberedValues inputs = pipeline_.signature().bind_inputs(std::move(request.inputs));
+  pipeline_.submit(std::move(inputs), [this, form = std::move(request.form),
+                                       later =
+                                           std::move(respond)](Dispatcher::Result result) mutable {
+    if (!result) {
+      later(error_reply(result.error()));
+      return;
+    }
+    const auto is_large = [](const NumberedValue& output) {
+      return output.value.bytes.size() > max_inline_bytes;
+    };
+    const bool is_quick = std::ranges::none_of(*result, is_large) ||
+                          std::ranges::all_of(form.outputs, &ReplyForm::Output::binary);
+    auto task = [this, form = std::move(form), outputs = *std::move(result),
+                 last = std::move(later)]() mutable {
+      or_error(last, [&] {
+        last(encode_infer_reply(model_name_, form, pipeline_.signature().name_outputs(outputs)));
+      });
+    };
+    is_quick ? task() : converter_.post(std::move(task));
+  });
+}
+
+void Service::drain(const std::stop_token& give_up) {
+  std::promise<void> decoded;  // Requests that have arrived whole count as taken.
+  const std::future<void> caught_up = decoded.get_future();
+  converter_.post([decoded = std::move(decoded)]() mutable { decoded.set_value(); });
+  caught_up.wait();
+  pipeline_.drain(give_up);
 }
 
 // The answer comes when the ranks have ended and the port is free.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "coordinator/http/server.h"
+#include "coordinator/kserve/infer_request.h"
 #include "coordinator/pipeline/pipeline.h"
 #include "coordinator/task_thread.h"
 
@@ -27,6 +28,9 @@ class Service {
 
   [[nodiscard]] Address address() const { return server_.address(); }
 
+  // See Pipeline::drain.
+  void drain(const std::stop_token& give_up);
+
  private:
   using Path = std::span<const std::string>;
 
@@ -34,6 +38,7 @@ class Service {
   void route(HttpRequest& request, Respond& respond);
   void route_model(Path path, HttpRequest& request, Respond& respond);
   void infer(HttpRequest& request, Respond& respond);
+  void submit(InferRequest request, Respond& respond);
   void ask_to_stop(const HttpRequest& request, Respond& respond);
 
   [[nodiscard]] HttpReply readiness() const;
@@ -44,7 +49,7 @@ class Service {
   std::mutex mutex_;
   std::vector<Respond> waiting_for_stop_;
   bool stopped_ = false;
-  TaskThread decoder_;
+  TaskThread converter_;  // Large JSON would hold up the server's thread, or a link's.
   TaskThread reporter_;
   HttpServer server_;
 };

@@ -97,7 +97,10 @@ Costs measure_costs(const Graph& graph, const Sizes& sizes) {
           {.weight_bytes = graph[id].origin == Graph::Origin::weight ? bytes : 0,
            .constant_bytes = constant_bytes[id],
            .first_from = std::exchange(first_from[id], position + 1)});
+      // These are expanded to fp32 for each run.
       if (is_dequantised(graph, id)) cost.live_bytes += bytes;
+      if (sizes.types[id].element == DataType::fp16 && repacks_weights(*node.proto))
+        cost.live_bytes += 2 * bytes;
       if (repacks_weights(*node.proto)) cost.load_bytes = std::max(cost.load_bytes, bytes);
     }
     if (const std::uint64_t bytes = inner_weight_bytes(*node.proto); bytes > 0) {

@@ -30,7 +30,7 @@ class CorrelationId {
 
   // Writes flat bytes that mean the same in any process, and returns how many: a kind (0 number,
   // 1 string), a length, and that many bytes, little-endian for a number.
-  std::size_t save(std::span<std::byte, max_saved_bytes> destination) const;
+  [[nodiscard]] std::size_t save(std::span<std::byte, max_saved_bytes> destination) const;
 
   // Reads what `save` wrote, and ignores what follows. Throws `invalid` for other bytes.
   [[nodiscard]] static CorrelationId load(std::span<const std::byte> source);

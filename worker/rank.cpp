@@ -65,7 +65,7 @@ class Rank {
         obey(**std::move(order));
         if (std::chrono::steady_clock::now() >= next_tick) break;
       }
-      stage_.stop_overdue_step();
+      stage_.stop_runaway_step();
       if (ticks % ticks_per_heartbeat == 0) send_heartbeats();
       check_on_rank_zero();
     }
@@ -146,8 +146,7 @@ class Rank {
     const Credit::Limits results{.bytes = pool_->room_bytes() / 4};
     frame_intake_->credit().set_limits({.payloads = 3, .bytes = pool_->room_bytes() / 2});
     result_intake_->credit().set_limits(results);
-    stage_.send_credit().set_limits(out_ ? Credit::Limits{.payloads = 2, .bytes = results.bytes}
-                                         : results);
+    stage_.send_credit().set_limits(out_ ? Credit::Limits{.payloads = 1} : results);
   }
 
   [[nodiscard]] proto::RankReport report() const {

@@ -16,6 +16,7 @@ Stage::Stage(std::uint32_t rank, std::shared_ptr<Pool> pool, std::function<void(
 
 void Stage::start(proto::Load load, Link& out, OnLoaded on_loaded) {
   step_timeout_ = std::chrono::duration<double>(load.step_timeout_seconds());
+  budget_bytes_ = load.stage().budget_bytes();
   thread_ = std::jthread([this, &out, load = std::move(load),
                           on_loaded = std::move(on_loaded)](const std::stop_token& stop) mutable {
     std::unique_ptr<Session> session;
@@ -44,47 +45,58 @@ std::unique_ptr<Session> Stage::load_session(proto::Load load, const std::stop_t
 
 void Stage::serve(Session& session, Link& out, const std::stop_token& stop) {
   while (std::optional<Message> message = inbox_.pop()) {
-    if (stop.stop_requested() || !send_credit_->wait_for_room(0, stop)) return;
+    if (stop.stop_requested()) return;
     Frame frame = decode_frame(*std::move(message), name_);
     on_computing_(true);
     if (!frame.error) compute(session, frame, stop);
     on_computing_(false);
     Message result = encode(frame);
     frame.values.clear();
+    if (!send_credit_->wait_for_room(total_bytes(result.payload), stop)) return;
     send_credit_->charge(result.payload);
     out.send(std::move(result));
   }
 }
 
 void Stage::compute(Session& session, Frame& frame, const std::stop_token& stop) {
-  std::stop_source step_stop;
-  const std::stop_callback stop_with_stage(stop, [&] { step_stop.request_stop(); });
-  {
-    const std::scoped_lock lock(step_mutex_);
-    step_stop_ = step_stop;
-    step_start_ = Clock::now();
-  }
+  std::unique_lock lock(step_mutex_);
+  RunningStep& step = step_.emplace(RunningStep{.stop = std::stop_source(), .start = Clock::now()});
+  lock.unlock();
   try {
+    const std::stop_callback stop_with_stage(stop, [&] { step.stop.request_stop(); });
     values_.extend(std::exchange(frame.values, {}));
-    session.run(values_, step_stop.get_token());
+    session.run(values_, step.stop.get_token());
     frame.values = values_.remove_all();
   } catch (const std::exception& exception) {
     values_.remove_all();
-    Error error = to_error(exception);
-    if (error.kind() == ErrorKind::timed_out) {
-      error = Error(error.kind(),
-                    fmt::format("the step was stopped at its time-out of {} s (--step-timeout)",
-                                step_timeout_.count()));
-    }
-    frame.error = error.at(name_);
+    frame.error = to_error(exception);
+    if (frame.error->kind() != ErrorKind::node_failed) trim_heap();
+  }
+  lock.lock();
+  if (frame.error) {
+    const bool was_stopped = frame.error->kind() == ErrorKind::timed_out;
+    frame.error = (was_stopped ? step.why_stopped.value_or(*frame.error) : *frame.error).at(name_);
     spdlog::debug("microbatch {}: {}", frame.microbatch.to_string(), frame.error->what());
   }
+  step_.reset();
 }
 
-void Stage::stop_overdue_step() {
+void Stage::stop_runaway_step() {
   const std::scoped_lock lock(step_mutex_);
-  if (step_timeout_.count() > 0 && Clock::now() - step_start_ > step_timeout_)
-    step_stop_.request_stop();
+  if (!step_ || step_->why_stopped) return;
+  if (step_timeout_.count() > 0 && Clock::now() - step_->start > step_timeout_) {
+    step_->why_stopped =
+        Error(ErrorKind::timed_out,
+              fmt::format("the step was stopped at its time-out of {} s (--step-timeout)",
+                          step_timeout_.count()));
+  } else if (budget_bytes_ > 0 && resident_bytes() > budget_bytes_) {
+    step_->why_stopped = Error(ErrorKind::does_not_fit,
+                               "the step was stopped as it passed the memory budget; send a "
+                               "smaller request, or raise --memory");
+  } else {
+    return;
+  }
+  step_->stop.request_stop();
 }
 
 void Stage::stop() {

@@ -33,11 +33,12 @@ class Stage {
   // Thread-safe.
   void push(Message frame) { inbox_.push(std::move(frame)); }
 
-  // No microbatch is started while the frames that went out before have used this up.
+  // A finished frame waits for this, and no other microbatch is started meanwhile.
   [[nodiscard]] Credit& send_credit() const { return *send_credit_; }
 
-  // Fails the running microbatch if it is past its time. Call it often, from another thread.
-  void stop_overdue_step();
+  // Fails the running microbatch if it is past its time, or has taken the process past its budget
+  // with memory that the pool does not see. Call it often, from another thread.
+  void stop_runaway_step();
 
   // Abandons whatever is loading, running or waiting, and waits for the thread.
   void stop();
@@ -59,10 +60,15 @@ class Stage {
   ValueMap values_;
   Queue<Message> inbox_;
   std::chrono::duration<double> step_timeout_{};
+  std::uint64_t budget_bytes_ = 0;
 
-  std::mutex step_mutex_;  // For the next two.
-  std::stop_source step_stop_;
-  Clock::time_point step_start_;
+  struct RunningStep {
+    std::stop_source stop;
+    Clock::time_point start;
+    std::optional<Error> why_stopped;
+  };
+  std::mutex step_mutex_;
+  std::optional<RunningStep> step_;
 
   std::jthread thread_;
 };

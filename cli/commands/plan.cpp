@@ -19,7 +19,7 @@ int execute(const PlanCommand& command) {
   const Partition result = partition(model.graph, model.sizes, resources, command.plan.cuts);
   for (const std::string& warning : result.warnings) spdlog::warn("{}", warning);
   if (!command.output.empty()) {
-    refuse_to_overwrite(command.plan.model, command.output);
+    check_replaceable_by_json(command.output);
     AtomicFile file(command.output);
     file.write(to_json(result.plan));
     file.commit();

@@ -27,7 +27,7 @@ class Run {
   explicit Run(const RunCommand& command)
       : command_(command), files_(find_input_files(command.inputs)) {
     if (!command.output_folder.empty()) check_output_names();
-    if (!command.report.empty()) refuse_to_overwrite(command.pipeline.plan.model, command.report);
+    if (!command.report.empty()) check_replaceable_by_json(command.report);
     if (command.verify) verifier_.emplace();
   }
 
@@ -76,7 +76,11 @@ class Run {
   void check_output_names() const {
     std::map<std::string, std::size_t> first_with_stem;
     for (std::size_t index = 0; index < files_.size(); ++index) {
-      refuse_to_overwrite(files_[index].path, output_path(index));
+      if (std::error_code missing;
+          fs::equivalent(files_[index].path, output_path(index), missing)) {
+        fail(ErrorKind::invalid, "its answer would replace input {}; choose another --output",
+             name_of_request(index));
+      }
       const auto [first, is_new] = first_with_stem.emplace(stem_of(index), index);
       if (is_new) continue;
       fail(ErrorKind::invalid, "inputs {} and {} would both be written to {}; rename one",

@@ -21,7 +21,7 @@ int serve(const ServeCommand& command, Job& job, Interrupts& interrupts) {
   }
   const auto wind_down = [&] { interrupts.request_drain(); };
   Pipeline pipeline(job, command.pipeline, wind_down);
-  const Service service(pipeline, name, command.listen, wind_down);
+  Service service(pipeline, name, command.listen, wind_down);
   try {
     pipeline.start(interrupts.drain());
   } catch (const Error&) {
@@ -33,7 +33,7 @@ int serve(const ServeCommand& command, Job& job, Interrupts& interrupts) {
   std::fflush(stdout);
 
   interrupts.wait_for_drain();
-  pipeline.drain(interrupts.give_up());
+  service.drain(interrupts.give_up());
   if (const std::optional<Error> loss = pipeline.loss()) throw Error(*loss);
   return 0;
 }

@@ -8,7 +8,9 @@
 #include <fcntl.h>
 
 #include "runtime/error.h"
+#include "runtime/system/watched_file.h"
 #include "runtime/text/printable.h"
+#include "runtime/text/words.h"
 
 namespace stagepipe {
 
@@ -65,12 +67,14 @@ void AtomicFile::fail_to_write() const {
   fail(ErrorKind::failed, "cannot write {}: {}", quote(path_.string()), reason);
 }
 
-void refuse_to_overwrite(const fs::path& input, const fs::path& output) {
+void check_replaceable_by_json(const fs::path& path) {
   std::error_code missing;
-  if (!fs::equivalent(input, output, missing)) return;
-  fail(ErrorKind::invalid,
-       "writing {} would replace a file that is being read; choose another place",
-       quote(output.string()));
+  if (!fs::is_regular_file(path, missing) || lowercase(path.extension().string()) == ".json")
+    return;
+  const std::string start = WatchedFile(path).read(0, 64);
+  if (start.empty() || start.starts_with("{\n")) return;
+  fail(ErrorKind::invalid, "writing {} would replace a file that is not JSON; choose another name",
+       quote(path.string()));
 }
 
 }  // namespace stagepipe

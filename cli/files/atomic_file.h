@@ -32,7 +32,7 @@ class AtomicFile {
   Descriptor descriptor_;
 };
 
-// Throws `invalid` if `output` is the same file as `input`.
-void refuse_to_overwrite(const std::filesystem::path& input, const std::filesystem::path& output);
+// Throws `invalid` if `path` holds something other than JSON, such as a model's weights.
+void check_replaceable_by_json(const std::filesystem::path& path);
 
 }  // namespace stagepipe

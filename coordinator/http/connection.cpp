@@ -22,8 +22,10 @@ using namespace std::chrono_literals;
 using Parser = http::request_parser<http::buffer_body>;
 
 // Past any of these times, the connection is closed.
-constexpr auto idle_timeout = 600s;    // For the next request's header.
-constexpr auto stall_timeout = 30s;    // For any progress with a body, in either direction.
+constexpr auto idle_timeout = 600s;  // For the next request's header.
+constexpr auto read_timeout = 30s;   // For any more of a body.
+constexpr auto write_timeout =
+    10s;  // For each `write_bytes` of a reply, which holds memory that others need.
 constexpr auto discard_timeout = 10s;  // For the rest of a body that was refused.
 
 constexpr std::uint32_t max_header_bytes = 64_KiB;
@@ -105,7 +107,7 @@ class Connection {
       http::buffer_body::value_type& room = parser->get().body();
       room.data = body.data() + filled;
       room.size = body.size() - filled;
-      stream_.expires_after(stall_timeout);
+      stream_.expires_after(read_timeout);
       const auto [error, count] = co_await http::async_read_some(
           stream_, input_, *parser, asio::as_tuple(asio::use_awaitable));
       if (error && error != http::error::need_buffer) throw boost::system::system_error(error);
@@ -178,19 +180,17 @@ class Connection {
     return text + (keep_alive_ ? "Connection: keep-alive\r\n\r\n" : "Connection: close\r\n\r\n");
   }
 
-  static std::size_t total_bytes(const std::vector<Buffer>& pieces) {
-    std::size_t bytes = 0;
-    for (const Buffer& piece : pieces) bytes += piece.size();
-    return bytes;
-  }
-
   asio::awaitable<void> write_all(std::vector<Buffer> pieces) {
     std::vector<asio::const_buffer> views;
     views.reserve(pieces.size());
     for (const Buffer& piece : pieces) views.emplace_back(piece.data(), piece.size());
     beast::buffers_suffix<std::vector<asio::const_buffer>> rest(views);
+    std::size_t renew_at = std::numeric_limits<std::size_t>::max();
     for (std::size_t left = total_bytes(pieces); left > 0;) {
-      stream_.expires_after(stall_timeout);
+      if (left <= renew_at) {
+        stream_.expires_after(write_timeout);
+        renew_at = left - std::min(left, write_bytes);
+      }
       const std::size_t written = co_await stream_.async_write_some(rest, asio::use_awaitable);
       rest.consume(written);
       left -= written;

@@ -41,16 +41,16 @@ class StepWriter {
   // Adds the locations of the step's weights to `locations`.
   proto::Step write(Position begin, Position end, std::set<std::string>& locations) && {
     add_fixed_values(begin, end);
+    const auto nodes = std::span(graph_.nodes()).subspan(begin, end - begin);
     std::set<ValueId> read;
-    for (Position position = begin; position < end; ++position) {
-      const Graph::Node& node = graph_.nodes()[position];
-      *model_.mutable_graph()->add_node() = *node.proto;
-      read.insert_range(node.reads);
-      for (const ValueId id : node.outputs) add_result(id, liveness_.is_live(id, end));
-    }
+    for (const Graph::Node& node : nodes) read.insert_range(node.reads);
     for (const ValueId id : liveness_.live_at(begin)) {
       if (read.contains(id)) add_input(id);
       if (!liveness_.is_live(id, end)) step_.add_releases(std::to_underlying(id));
+    }
+    for (const Graph::Node& node : nodes) {
+      *model_.mutable_graph()->add_node() = *node.proto;
+      for (const ValueId id : node.outputs) add_result(id, liveness_.is_live(id, end));
     }
     for (const onnx::TensorProto* tensor : all_tensors(model_)) {
       if (const auto range = external_range(*tensor)) locations.insert(range->location);
@@ -74,6 +74,21 @@ class StepWriter {
     }
   }
 
+  // ONNX Runtime computes fp16 nodes in fp32, and does not round between them. Rounding at a cut
+  // could overflow where the whole model does not, so such a value travels as fp32.
+  [[nodiscard]] bool travels_wide(ValueId id) const {
+    const auto type = bound_types_.find(graph_[id].name);
+    return graph_[id].origin == Graph::Origin::computed && type != bound_types_.end() &&
+           type->second.element == DataType::fp16 && !liveness_.is_live(id, graph_.nodes().size());
+  }
+
+  // ONNX Runtime cancels a cast with this name against its own.
+  void add_cast(const std::string& from, const std::string& to, DataType type) {
+    onnx::NodeProto& cast = *model_.mutable_graph()->add_node() = make_node("Cast", {from}, to);
+    cast.set_name("InsertedPrecisionFreeCast_at cut " + to);
+    set_attribute(cast, "to", std::to_underlying(type));
+  }
+
   void add_input(ValueId id) {
     const Graph::ValueFacts& value = graph_[id];
     onnx::ValueInfoProto& input = *model_.mutable_graph()->add_input();
@@ -81,23 +96,35 @@ class StepWriter {
     *input.mutable_type() = value.origin == Graph::Origin::input
                                 ? value.declared->type()
                                 : to_onnx(bound_types_.at(value.name));
-    bind(*step_.add_inputs(), id);
+    if (travels_wide(id)) {
+      input.set_name(value.name + "/fp32");
+      input.mutable_type()->mutable_tensor_type()->set_elem_type(onnx::TensorProto::FLOAT);
+      add_cast(input.name(), value.name, DataType::fp16);
+    }
+    bind(*step_.add_inputs(), input.name(), id);
   }
 
   void add_result(ValueId id, bool leaves_step) {
     const Graph::ValueFacts& value = graph_[id];
-    if (leaves_step) {
-      onnx::ValueInfoProto& output = *model_.mutable_graph()->add_output();
+    onnx::GraphProto& graph = *model_.mutable_graph();
+    const bool leaves_as_it_is = leaves_step && !travels_wide(id);
+    if (value.declared != nullptr && !leaves_as_it_is) *graph.add_value_info() = *value.declared;
+    if (!leaves_step) return;
+    onnx::ValueInfoProto& output = *graph.add_output();
+    if (leaves_as_it_is) {
       if (value.declared != nullptr) output = *value.declared;
       output.set_name(value.name);
-      bind(*step_.add_outputs(), id);
-    } else if (value.declared != nullptr) {
-      *model_.mutable_graph()->add_value_info() = *value.declared;
+    } else {
+      // It keeps a cast that makes a graph's output, so a Sum of one term follows.
+      add_cast(value.name, value.name + "/widened", DataType::fp32);
+      output.set_name(value.name + "/fp32");
+      *graph.add_node() = make_node("Sum", {value.name + "/widened"}, output.name());
     }
+    bind(*step_.add_outputs(), output.name(), id);
   }
 
-  void bind(proto::Binding& binding, ValueId id) const {
-    binding.set_name(graph_[id].name);
+  static void bind(proto::Binding& binding, const std::string& name, ValueId id) {
+    binding.set_name(name);
     binding.set_id(std::to_underlying(id));
   }
 

@@ -76,11 +76,8 @@ void Graph::add_output(const std::string& name) {
   std::string source = name;
   if ((*this)[id_of(name)].is_fixed()) {
     while (ids_.contains(source)) source += "/output";
-    onnx::NodeProto& identity = *model_.proto.mutable_graph()->add_node();
-    identity.set_op_type("Identity");
-    identity.set_name(source);
-    identity.add_input(name);
-    identity.add_output(source);
+    onnx::NodeProto& identity = *model_.proto.mutable_graph()->add_node() =
+        make_node("Identity", {name}, source);
     add_node(identity, false);
   }
   outputs_.push_back({name, id_of(source)});

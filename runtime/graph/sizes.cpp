@@ -29,11 +29,8 @@ ValueTypes probe_all(const Graph& graph, Sizes& sizes) {
   }
 }
 
-ValueType type_of(const Graph::ValueFacts& value, const InputShapes& inputs, ValueTypes& probed) {
-  if (value.dense != nullptr) {
-    return fixed_type(data_type_from_onnx(value.dense->data_type()),
-                      {value.dense->dims().begin(), value.dense->dims().end()});
-  }
+ValueType find_type(const Graph::ValueFacts& value, const InputShapes& inputs, ValueTypes& probed) {
+  if (value.dense != nullptr) return type_of(*value.dense);
   if (value.sparse != nullptr) {
     return fixed_type(data_type_from_onnx(value.sparse->values().data_type()),
                       {value.sparse->dims().begin(), value.sparse->dims().end()});
@@ -64,13 +61,17 @@ Sizes size_values(const Graph& graph, const InputShapes& input_shapes) {
   ValueTypes probed = probe_all(graph, sizes);
   for (std::uint32_t index = 0; index < graph.values().size(); ++index) {
     const ValueId id{index};
-    const ValueType& type = sizes.types[id] = type_of(graph[id], input_shapes, probed);
+    const ValueType& type = sizes.types[id] = find_type(graph[id], input_shapes, probed);
     const std::optional<std::size_t> count = type.fixed_shape().and_then(element_count);
     if (graph[id].dense != nullptr) {
       sizes.bytes[id] = weight_bytes(*graph[id].dense);
     } else if (count) {
-      sizes.bytes[id] = type.element == DataType::string ? *count * assumed_string_bytes
-                                                         : tensor_bytes(type.element, *count);
+      // Computed fp16 values are fp32 in ONNX Runtime, and in frames.
+      const bool is_wide =
+          type.element == DataType::fp16 && graph[id].origin == Graph::Origin::computed;
+      sizes.bytes[id] = type.element == DataType::string
+                            ? *count * assumed_string_bytes
+                            : tensor_bytes(is_wide ? DataType::fp32 : type.element, *count);
     } else if (graph[id].sparse == nullptr) {
       sizes.bytes[id] = guess_bytes(graph, sizes, graph[id]);
       sizes.unsized.push_back(id);

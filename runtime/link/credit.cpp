@@ -35,8 +35,9 @@ void Credit::set_limits(const Limits& limits) {
 }
 
 bool Credit::has_room_locked(std::size_t bytes) const {
+  const bool is_small = bytes <= limits_.bytes / 64;
   return held_payloads_ == 0 ||
-         (held_payloads_ < limits_.payloads && held_bytes_ + bytes <= limits_.bytes);
+         (held_payloads_ < limits_.payloads && (is_small || held_bytes_ + bytes <= limits_.bytes));
 }
 
 bool Credit::has_room(std::size_t bytes) const {
@@ -60,9 +61,7 @@ void Credit::charge(std::vector<Buffer>& payload) {
     std::shared_ptr<Charge> charge;
     Buffer buffer;
   };
-  std::size_t bytes = 0;
-  for (const Buffer& buffer : payload) bytes += buffer.size();
-  const auto charge = std::make_shared<Charge>(shared_from_this(), bytes);
+  const auto charge = std::make_shared<Charge>(shared_from_this(), total_bytes(payload));
   for (Buffer& buffer : payload) {
     buffer = Buffer(std::make_shared<Charged>(charge, buffer), buffer.span());
   }

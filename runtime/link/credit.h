@@ -23,7 +23,8 @@ class Credit : public std::enable_shared_from_this<Credit> {
 
   void set_limits(const Limits& limits);
 
-  // Always true while nothing is held, so that one large payload cannot wait for ever.
+  // Always true while nothing is held, so that one large payload cannot wait for ever. One of
+  // up to 1/64 of the byte limit ignores that limit, so a large one that is held does not stop it.
   [[nodiscard]] bool has_room(std::size_t bytes) const;
   [[nodiscard]] bool holds_any() const;
 

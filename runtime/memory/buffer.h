@@ -46,4 +46,10 @@ class Buffer {
   std::span<std::byte> bytes_;
 };
 
+[[nodiscard]] inline std::size_t total_bytes(std::span<const Buffer> buffers) {
+  std::size_t bytes = 0;
+  for (const Buffer& buffer : buffers) bytes += buffer.size();
+  return bytes;
+}
+
 }  // namespace stagepipe

@@ -99,6 +99,7 @@ void* Pool::acquire(std::size_t bytes, Limit limit) {
   }
   block->requested = bytes;
   requested_bytes_ += bytes;
+  ++block_count_;
   stats_.in_use_bytes += capacity;
   stats_.peak_bytes = std::max(stats_.peak_bytes, stats_.in_use_bytes);
   if (burst_base_bytes_ && stats_.in_use_bytes > *burst_base_bytes_) {
@@ -112,6 +113,7 @@ void Pool::release(void* pointer) {
   Block* block = static_cast<Block*>(pointer) - 1;
   const std::scoped_lock lock(mutex_);
   requested_bytes_ -= block->requested;
+  --block_count_;
   stats_.in_use_bytes -= block->capacity;
   const std::size_t max_idle_bytes = std::max(options_.max_idle_bytes, burst_bytes_);
   if (block->capacity > max_idle_bytes) {
@@ -174,7 +176,10 @@ std::size_t Pool::room_bytes() const {
 }
 
 std::size_t Pool::room_locked() const {
-  return options_.limit_bytes - std::min(options_.limit_bytes, stats_.in_use_bytes);
+  // For each block: its header and padding, and the objects that its user keeps about it.
+  constexpr std::size_t overhead_bytes = 512;
+  const std::size_t taken = stats_.in_use_bytes + block_count_ * overhead_bytes;
+  return options_.limit_bytes - std::min(options_.limit_bytes, taken);
 }
 
 }  // namespace stagepipe

@@ -86,7 +86,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
   mutable std::mutex mutex_;
   Options options_;
   Stats stats_;
-  std::size_t requested_bytes_ = 0;
+  std::size_t requested_bytes_ = 0;  // Of the blocks in use.
+  std::size_t block_count_ = 0;
   std::optional<std::size_t> burst_base_bytes_;
   std::size_t burst_bytes_ = 0;
   IdleList idle_;  // Oldest first.

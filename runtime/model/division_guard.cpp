@@ -120,20 +120,12 @@ class GuardWriter {
   }
 
   onnx::NodeProto& add(const char* op_type, const std::vector<std::string>& inputs) {
-    onnx::NodeProto& node = *nodes_.Add();
-    node.set_op_type(op_type);
-    node.set_name(fresh_name());
-    node.add_output(node.name());
-    node.mutable_input()->Assign(inputs.begin(), inputs.end());
-    return node;
+    return *nodes_.Add() = make_node(op_type, inputs, fresh_name());
   }
 
   std::string cast(const std::string& value, DataType type) {
     onnx::NodeProto& node = add("Cast", {value});
-    onnx::AttributeProto& to = *node.add_attribute();
-    to.set_name("to");
-    to.set_type(onnx::AttributeProto::INT);
-    to.set_i(std::to_underlying(type));
+    set_attribute(node, "to", std::to_underlying(type));
     return node.output(0);
   }
 

@@ -109,7 +109,7 @@ void resolve_external_data(Model& model) {
         file.size = WatchedFile(file.path).size();
       }
       check_range(*tensor, *range, file);
-      if (range->length > Model::max_inline_bytes) {
+      if (!Model::keeps_inline(*tensor)) {
         file.still_used = true;
         large.emplace_back(tensor, *range);
       } else {

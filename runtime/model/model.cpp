@@ -60,10 +60,40 @@ void drop_weights_from_inputs(onnx::ModelProto& model) {
   });
 }
 
+// ONNX inlines a function only if it imports the model's own opsets. A valid one that names others
+// has the same operators in both, and ONNX Runtime reads it by the model's too.
+void inline_functions(onnx::ModelProto& model) {
+  for (onnx::FunctionProto& function : *model.mutable_functions()) {
+    for (onnx::OperatorSetIdProto& opset : *function.mutable_opset_import()) {
+      const auto own = std::ranges::find(model.opset_import(), opset.domain(),
+                                         &onnx::OperatorSetIdProto::domain);
+      if (own == model.opset_import().end())
+        *model.add_opset_import() = opset;
+      else
+        opset = *own;
+    }
+  }
+  if (model.functions_size() > 0) onnx::inliner::InlineLocalFunctions(model);
+}
+
+// A step can be stopped only between nodes, so no loop may go round without one.
+void give_loops_a_node(onnx::GraphProto& graph) {
+  for (onnx::NodeProto& node : *graph.mutable_node()) {
+    if (!is_standard(node, "Loop")) continue;
+    for (onnx::GraphProto* body : subgraphs(node)) {
+      if (body->input_size() < 2 || body->output().empty() || body->node_size() > 0) continue;
+      onnx::ValueInfoProto& condition = *body->mutable_output(0);
+      *body->add_node() = make_node("Identity", {condition.name()}, condition.name() + "/again");
+      condition.set_name(condition.name() + "/again");
+    }
+  }
+}
+
 void prepare(Model& model) {
-  if (model.proto.functions_size() > 0) onnx::inliner::InlineLocalFunctions(model.proto);
+  inline_functions(model.proto);
   onnx::GraphProto& graph = *model.proto.mutable_graph();
   if (graph.output().empty()) fail(ErrorKind::invalid, "its graph has no outputs");
+  for_each_graph(graph, give_loops_a_node);
   for_each_graph(graph, name_nodes);
   make_constants_initializers(graph);
   drop_weights_from_inputs(model.proto);
@@ -73,8 +103,13 @@ void prepare(Model& model) {
 
 }  // namespace
 
+bool Model::keeps_inline(const onnx::TensorProto& tensor) {
+  const bool is_list = tensor.data_type() == onnx::TensorProto::INT64 && tensor.dims_size() == 1;
+  return weight_bytes(tensor) <= (is_list ? 256_KiB : max_inline_bytes);
+}
+
 Model read_model(const std::filesystem::path& path) {
-  const WatchedFile file(path);
+  WatchedFile file(path);
   Model model{.path = path, .fingerprint = file.fingerprint()};
   const ScanResult scan = scan_model(file);
   if (!scan || !model.proto.ParseFromString(*scan) || !model.proto.has_graph() ||

@@ -9,10 +9,13 @@
 
 namespace stagepipe {
 
-// A model without its weights. Every tensor of more than `max_inline_bytes` is external data that
+// A model without its weights. Every tensor that it does not keep inline is external data that
 // points at the bytes where they already lie, even if that is inside the model's own file.
 struct Model {
   static constexpr std::uint64_t max_inline_bytes = 1024;
+
+  // Whether a tensor's values are kept in the graph. Shape inference reads lists of integers.
+  [[nodiscard]] static bool keeps_inline(const onnx::TensorProto& tensor);
 
   std::filesystem::path path;  // As the user named it.
   std::uint64_t fingerprint = 0;

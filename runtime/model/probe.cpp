@@ -4,6 +4,7 @@
 
 #include <onnxruntime_session_options_config_keys.h>
 
+#include "runtime/model/fold_barriers.h"
 #include "runtime/model/walk.h"
 #include "runtime/ort/environment.h"
 
@@ -12,11 +13,10 @@ namespace {
 
 void turn_weights_into_inputs(onnx::GraphProto& graph) {
   google::protobuf::erase_if(*graph.mutable_initializer(), [&](const onnx::TensorProto& weight) {
-    if (weight_bytes(weight) <= Model::max_inline_bytes) return false;
+    if (Model::keeps_inline(weight)) return false;
     onnx::ValueInfoProto& input = *graph.add_input();
     input.set_name(weight.name());
-    *input.mutable_type() = to_onnx(fixed_type(data_type_from_onnx(weight.data_type()),
-                                               {weight.dims().begin(), weight.dims().end()}));
+    *input.mutable_type() = to_onnx(type_of(weight));
     return true;
   });
 }
@@ -40,6 +40,7 @@ std::string probing_model(const Model& model, const std::vector<std::string>& na
     }
   }
   turn_weights_into_inputs(graph);
+  add_fold_barriers(proto);
   forget_declared_shapes(graph);
   std::unordered_set<std::string> outputs;
   for (const onnx::ValueInfoProto& output : graph.output()) outputs.insert(output.name());

@@ -43,6 +43,11 @@ ValueType fixed_type(DataType element, const Shape& shape) {
   return {.element = element, .dimensions = std::move(dimensions)};
 }
 
+ValueType type_of(const onnx::TensorProto& tensor) {
+  return fixed_type(data_type_from_onnx(tensor.data_type()),
+                    {tensor.dims().begin(), tensor.dims().end()});
+}
+
 ValueType from_onnx(const onnx::TypeProto& type) {
   ValueType result{.element = data_type_from_onnx(type.tensor_type().elem_type())};
   if (!type.tensor_type().has_shape()) return result;

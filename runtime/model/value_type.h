@@ -8,8 +8,9 @@
 #include "runtime/value/value.h"
 
 namespace onnx {
+class TensorProto;
 class TypeProto;
-}
+}  // namespace onnx
 
 namespace stagepipe {
 
@@ -35,6 +36,7 @@ struct ValueType {
 };
 
 [[nodiscard]] ValueType fixed_type(DataType element, const Shape& shape);
+[[nodiscard]] ValueType type_of(const onnx::TensorProto& tensor);
 [[nodiscard]] ValueType from_onnx(const onnx::TypeProto& type);
 [[nodiscard]] onnx::TypeProto to_onnx(const ValueType& tensor);
 

@@ -49,6 +49,30 @@ bool is_standard(const onnx::NodeProto& node, std::string_view op_type) {
   return node.op_type() == op_type && (node.domain().empty() || node.domain() == "ai.onnx");
 }
 
+std::int64_t standard_opset(const onnx::ModelProto& model) {
+  for (const onnx::OperatorSetIdProto& opset : model.opset_import()) {
+    if (opset.domain().empty() || opset.domain() == "ai.onnx") return opset.version();
+  }
+  return 0;
+}
+
+onnx::NodeProto make_node(const std::string& op_type, const std::vector<std::string>& inputs,
+                          const std::string& output) {
+  onnx::NodeProto node;
+  node.set_op_type(op_type);
+  node.set_name(output);
+  node.mutable_input()->Assign(inputs.begin(), inputs.end());
+  node.add_output(output);
+  return node;
+}
+
+void set_attribute(onnx::NodeProto& node, const std::string& name, std::int64_t number) {
+  onnx::AttributeProto& attribute = *node.add_attribute();
+  attribute.set_name(name);
+  attribute.set_type(onnx::AttributeProto::INT);
+  attribute.set_i(number);
+}
+
 std::vector<const onnx::GraphProto*> subgraphs(const onnx::NodeProto& node) {
   std::vector<const onnx::GraphProto*> graphs;
   for (const onnx::AttributeProto& attribute : node.attribute()) {

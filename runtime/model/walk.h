@@ -15,6 +15,15 @@ namespace stagepipe {
 // Whether `node` is `op_type` of ONNX's own domain.
 [[nodiscard]] bool is_standard(const onnx::NodeProto& node, std::string_view op_type);
 
+// The version of ONNX's own operators that the model imports; 0 if none.
+[[nodiscard]] std::int64_t standard_opset(const onnx::ModelProto& model);
+
+// A node that is named after its output.
+[[nodiscard]] onnx::NodeProto make_node(const std::string& op_type,
+                                        const std::vector<std::string>& inputs,
+                                        const std::string& output);
+void set_attribute(onnx::NodeProto& node, const std::string& name, std::int64_t number);
+
 // The graphs in a node's attributes, but not those nested further.
 [[nodiscard]] std::vector<const onnx::GraphProto*> subgraphs(const onnx::NodeProto& node);
 [[nodiscard]] std::vector<onnx::GraphProto*> subgraphs(onnx::NodeProto& node);

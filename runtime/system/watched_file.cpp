@@ -5,7 +5,6 @@
 #include <atomic>
 #include <csignal>
 #include <mutex>
-#include <tuple>
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -104,7 +103,12 @@ std::string WatchedFile::read(std::uint64_t offset, std::size_t count) const {
   return bytes;
 }
 
-std::uint64_t WatchedFile::fingerprint() const {
+std::uint64_t WatchedFile::fingerprint() {
+  if (!fingerprint_) fingerprint_ = sample_hash();
+  return *fingerprint_;
+}
+
+std::uint64_t WatchedFile::sample_hash() const {
   constexpr std::uint64_t samples = 256;
   constexpr std::uint64_t sample_bytes = 4096;
   constexpr std::uint64_t fnv_prime = 0x100000001B3;
@@ -123,11 +127,8 @@ void WatchedFile::check_unchanged() {
   changed_ = changed_ || fstat(descriptor_.get(), &now) != 0 || now.st_size != opened_.st_size ||
              !same_time(now.st_mtim, opened_.st_mtim);
   if (!changed_ && !same_time(now.st_ctim, opened_.st_ctim)) {
-    // A write that put the old time back (`cp -p`), unless something harmless explains it.
-    const auto harmless = [](const struct stat& of) {
-      return std::tuple(of.st_nlink, of.st_mode, of.st_uid, of.st_gid);
-    };
-    changed_ = harmless(now) == harmless(opened_) && is_at_path();
+    // Either something harmless, like chmod, or a write that put the old time back (`cp -p`).
+    changed_ = sample_hash() != fingerprint_;
     opened_ = now;
   }
   if (changed_) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include <sys/stat.h>
@@ -30,18 +31,22 @@ class WatchedFile {
 
   // A hash of the size and of 256 evenly spaced pages. It tells models and checkpoints apart on
   // any machine without reading the weights, but is not proof that two files are equal.
-  [[nodiscard]] std::uint64_t fingerprint() const;
+  [[nodiscard]] std::uint64_t fingerprint();
 
-  // Throws `model_changed`. Moving another file over its path is no change: this one lives on.
+  // Call `fingerprint` first. Throws `model_changed`. Moving another file over its path is no
+  // change: this one lives on.
   void check_unchanged();
 
   // Whether the path still leads to the file that was opened.
   [[nodiscard]] bool is_at_path() const;
 
  private:
+  [[nodiscard]] std::uint64_t sample_hash() const;
+
   std::filesystem::path path_;
   Descriptor descriptor_;
   struct stat opened_{};
+  std::optional<std::uint64_t> fingerprint_;
   bool changed_ = false;
 };
 

@@ -76,7 +76,7 @@ TEST(CorrelationId, CrossesBetweenProcessesInSharedMemory) {
   const pid_t child = fork();
   if (child == 0) {
     Saved* theirs = map();  // At another address, and its ids live on a heap that dies with it.
-    for (const CorrelationId& id : distinct_ids()) id.save(*theirs++);
+    for (const CorrelationId& id : distinct_ids()) std::ignore = id.save(*theirs++);
     _exit(0);
   }
   int status = -1;

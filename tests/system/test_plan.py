@@ -210,3 +210,25 @@ def test_a_file_that_is_no_model_is_told_for_what_it_is(path, content, words):
 def test_a_cycle_is_named(path):
     build(path, "g (float[2] x) => (float[2] y) { a = Add(x, b)\n b = Neg(a)\n y = Abs(b) }")
     assert "cycle through nodes 'a', 'b'" in the_error(stagepipe("plan", path, status=2))
+
+
+def test_shape_inference_gets_a_long_list_of_sizes(path):
+    parts = ", ".join(f"p{i}" for i in range(200))
+    text = f"g (float[400] x) => (float[2] y) {{ {parts} = Split(x, sizes)\n y = Add(p0, p199) }}"
+    stagepipe("run", build(path, text, {"sizes": [2] * 200}), "--random", 1, "--verify", ranks=2)
+
+
+def test_planning_sizes_a_large_mask_without_making_it(path, tmp_path):
+    text = """g (float[n] x) => (float y) {
+        n = Shape(x)
+        square = Concat <axis = 0> (n, n)
+        ones = ConstantOfShape(square)
+        mask = Trilu(ones)
+        masked = Mul(mask, x)
+        y = ReduceSum <keepdims = 0> (masked)
+    }"""
+    np.save(tmp_path / "x.npy", floats(4))
+    options = ["--dim", "n=10000", "--memory", "4g", "--report", tmp_path / "report.json"]
+    stagepipe("run", build(path, text), "--input", tmp_path / "x.npy", *options)
+    (rank,) = json.loads((tmp_path / "report.json").read_text())["ranks"]
+    assert rank["peak_rss_bytes"] < 100 * MIB < 2 * 4 * 10000**2 < rank["estimated_bytes"]
