@@ -22,6 +22,10 @@ dependencies:
   - cli11
   - simdjson
   - libzip
+  - libcurl
+  - openssl
+  - tomlplusplus
   # Quickstart, tests and benchmarks
+  - graphviz
   - python=3.12
   - pip

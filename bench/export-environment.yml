@@ -6,6 +6,7 @@ channels:
 dependencies:
   - python=3.12
   - pytorch-cpu
-  - transformers
+  - timm
+  - transformers=5
   - onnx
   - onnxscript

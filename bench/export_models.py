@@ -1,93 +1,127 @@
-"""Exports pretrained BERT-base and ResNet-50 to ONNX. Run it through export_models.sh."""
+"""Exports pretrained models to ONNX. Run it through export_models.sh."""
 
 import argparse
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
 
-OPSET = 17
+TOKENS = {0: "batch", 1: "sequence"}
+IMAGE = {0: "batch", 2: "height", 3: "width"}
 
 
-class Bert(torch.nn.Module):
-    def __init__(self) -> None:
+class Wrapper(torch.nn.Module):
+    """Gives a Transformers model positional inputs and a tuple of outputs."""
+
+    def __init__(self, model: Any, inputs: list[str], outputs: list[str], **fixed: Any) -> None:
         super().__init__()
-        self.model = transformers.AutoModel.from_pretrained(
-            "google-bert/bert-base-uncased", attn_implementation="eager"
+        self.model, self.inputs, self.outputs, self.fixed = model, inputs, outputs, fixed
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        result = self.model(**dict(zip(self.inputs, tensors, strict=True)), **self.fixed)
+        return tuple(result[name] for name in self.outputs)
+
+
+def exporter(
+    kind: Any,
+    repository: str,
+    inputs: dict[str, tuple[torch.Tensor, dict[int, str]]],
+    outputs: list[str],
+    dynamo: bool = False,
+    **fixed: Any,
+) -> Callable[[Path], None]:
+    """`inputs` has a sample and the open axes of each."""
+
+    def export(path: Path) -> None:
+        model = kind.from_pretrained(repository, attn_implementation="eager")
+        axes = {name: open_axes for name, (_, open_axes) in inputs.items()}
+        shapes = {"dynamic_shapes": (tuple(axes.values()),), "external_data": False}
+        torch.onnx.export(
+            Wrapper(model, list(inputs), outputs, **fixed).eval(),
+            tuple(sample for sample, _ in inputs.values()),
+            str(path),
+            input_names=list(inputs),
+            output_names=outputs,
+            opset_version=18 if dynamo else 17,
+            dynamo=dynamo,
+            **(shapes if dynamo else {"dynamic_axes": axes}),
         )
 
-    def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        result = self.model(input_ids=ids, attention_mask=mask)
-        return result.last_hidden_state, result.pooler_output
+    return export
 
 
-class ResNet(torch.nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.model = transformers.AutoModelForImageClassification.from_pretrained(
-            "microsoft/resnet-50"
-        )
-
-    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        return self.model(pixel_values=pixels).logits
+def ids(length: int) -> torch.Tensor:
+    return torch.randint(1000, 2000, (2, length))
 
 
-def export_bert(path: Path) -> None:
-    ids = torch.randint(1000, 2000, (2, 16))
-    mask = torch.ones_like(ids)
-    mask[1, 9:] = 0  # With no padding in the sample, tracing would drop the mask.
-    tokens = {0: "batch", 1: "sequence"}
-    torch.onnx.export(
-        Bert().eval(),
-        (ids, mask),
-        str(path),
-        input_names=["input_ids", "attention_mask"],
-        output_names=["last_hidden_state", "pooler_output"],
-        dynamic_axes={
-            "input_ids": tokens,
-            "attention_mask": tokens,
-            "last_hidden_state": tokens,
-            "pooler_output": {0: "batch"},
-        },
-        opset_version=OPSET,
-        dynamo=False,
-    )
+# With no padding in the sample, tracing would drop the mask.
+MASK = (torch.arange(16) < torch.tensor([[16], [9]])).long()
+TEXT = {"input_ids": (ids(16), TOKENS), "attention_mask": (MASK, TOKENS)}
+TARGET = {"decoder_input_ids": (ids(5), {0: "batch", 1: "target_length"})}
+PIXELS = torch.randn(1, 3, 224, 224)
+BERT = (
+    transformers.AutoModel,
+    "google-bert/bert-base-uncased",
+    TEXT,
+    ["last_hidden_state", "pooler_output"],
+)
+CLASSIFIER = transformers.AutoModelForImageClassification
 
-
-def export_resnet(path: Path) -> None:
-    torch.onnx.export(
-        ResNet().eval(),
-        (torch.randn(1, 3, 224, 224),),
-        str(path),
-        input_names=["pixel_values"],
-        output_names=["logits"],
-        dynamic_axes={
-            "pixel_values": {0: "batch", 2: "height", 3: "width"},
-            "logits": {0: "batch"},
-        },
-        opset_version=OPSET,
-        dynamo=False,
-    )
-
-
-EXPORTS: dict[str, Callable[[Path], None]] = {"bert-base": export_bert, "resnet-50": export_resnet}
+EXPORTS = {
+    "bert-base": exporter(*BERT),
+    "bert-dynamo": exporter(*BERT, dynamo=True),
+    "resnet-50": exporter(
+        CLASSIFIER, "microsoft/resnet-50", {"pixel_values": (PIXELS, IMAGE)}, ["logits"]
+    ),
+    "vit-base": exporter(
+        CLASSIFIER,
+        "google/vit-base-patch16-224",
+        {"pixel_values": (PIXELS, {0: "batch"})},
+        ["logits"],
+    ),
+    "gpt2": exporter(
+        transformers.AutoModelForCausalLM,
+        "openai-community/gpt2",
+        TEXT,
+        ["logits"],
+        use_cache=False,
+    ),
+    "t5-small": exporter(
+        transformers.AutoModelForSeq2SeqLM,
+        "google-t5/t5-small",
+        TEXT | TARGET,
+        ["logits"],
+        use_cache=False,
+    ),
+    "whisper-tiny": exporter(
+        transformers.AutoModelForSpeechSeq2Seq,
+        "openai/whisper-tiny",
+        {"input_features": (torch.randn(2, 80, 3000), {0: "batch"})} | TARGET,
+        ["logits"],
+        dynamo=True,
+        use_cache=False,
+    ),
+    "detr": exporter(
+        transformers.AutoModelForObjectDetection,
+        "facebook/detr-resnet-50",
+        {"pixel_values": (PIXELS, IMAGE)},
+        ["logits", "pred_boxes"],
+    ),
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    folder = parser.parse_args().folder
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, export in EXPORTS.items():
-        path = folder / f"{name}.onnx"
-        if not path.exists():
-            print(f"exporting {name}", file=sys.stderr)
-            partial = path.with_suffix(".partial")
-            export(partial)
-            partial.rename(path)
-        print(path)
+    parser.add_argument("name", choices=list(EXPORTS))
+    parser.add_argument("path", type=Path)
+    arguments = parser.parse_args()
+    print(f"exporting {arguments.name}", file=sys.stderr)
+    partial = arguments.path.with_suffix(".partial")
+    EXPORTS[arguments.name](partial)
+    partial.rename(arguments.path)
 
 
 if __name__ == "__main__":

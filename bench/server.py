@@ -6,6 +6,7 @@ import os
 import subprocess
 import tempfile
 import urllib.request
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,9 +25,11 @@ def mpirun(ranks: int) -> list[str]:
     ]
 
 
-def command(arguments: list[Any], ranks: int | None = None, plain: bool = False) -> list[str]:
+def command(
+    arguments: list[Any], ranks: int | None = None, plain: bool = False, wrapper: Sequence[str] = ()
+) -> list[str]:
     """`plain` puts mpirun around the command; otherwise the command starts its own ranks."""
-    words = [STAGEPIPE, *map(str, arguments)]
+    words = [*wrapper, STAGEPIPE, *map(str, arguments)]
     if ranks is None:
         return words
     return [*mpirun(ranks), *words] if plain else [*words, "--ranks", str(ranks)]
@@ -42,11 +45,15 @@ class Server:
         ranks: int | None = None,
         plain: bool = False,
         environment: dict[str, str] | None = None,
+        wrapper: Sequence[str] = (),
     ) -> None:
         self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115
         self.process = subprocess.Popen(
             command(
-                ["serve", model, "--name", "m", "--listen", "127.0.0.1:0", *options], ranks, plain
+                ["serve", model, "--name", "m", "--listen", "127.0.0.1:0", *options],
+                ranks,
+                plain,
+                wrapper,
             ),
             stdout=subprocess.PIPE,
             stderr=self._log,

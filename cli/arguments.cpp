@@ -9,8 +9,6 @@
 namespace stagepipe {
 namespace {
 
-constexpr std::uint32_t max_ranks = 4096;
-
 // An option whose text `read` takes, each time that it is given.
 CLI::Option* add_text(CLI::App& app, const std::string& name, const std::string& type,
                       const std::function<void(const std::string&)>& read,
@@ -30,12 +28,7 @@ template <class Number, class Target>
 CLI::Option* add_number(CLI::App& app, const std::string& name, Target& target, Number lowest,
                         Number highest, const std::string& help) {
   const auto read = [&target, lowest, highest](const std::string& text) {
-    const std::optional<Number> number = parse_number<Number>(trim(text));
-    if (!number || !(*number >= lowest && *number <= highest)) {
-      fail(ErrorKind::invalid, "{} is not a number from {} to {}", quote(text), lowest, highest);
-    }
-    const Number checked = *number;
-    target = checked;
+    target = parse_in_range(text, lowest, highest);
   };
   return add_text(app, name, std::is_integral_v<Number> ? "N" : "SECONDS", read, help);
 }
@@ -47,8 +40,11 @@ void add_address(CLI::App& app, const std::string& name, Address& address,
       [&](const std::string& text) { address = Address::parse(text); }, help);
 }
 
-void add_plan_options(CLI::App& app, PlanChoices& plan) {
-  app.add_option("MODEL", plan.model, "An ONNX file")->required()->type_name("");
+void add_plan_options(CLI::App& app, ModelSource& source, PlanChoices& plan) {
+  app.add_option("MODEL", source.model,
+                 "An ONNX file, a bundle from `split`, or hf://OWNER/REPO[/FILE]")
+      ->required()
+      ->type_name("");
   add_text(
       app, "--memory", "SIZE[,SIZE...]",
       [&](const std::string& text) { plan.resources.budget_bytes = parse_budgets(text); },
@@ -74,19 +70,26 @@ void add_plan_options(CLI::App& app, PlanChoices& plan) {
       app, "--cut-after", "NODE",
       [&](const std::string& text) { plan.cuts.cut_after.push_back(text); },
       "Cut after this node; give it once for each cut");
-  add_number(app, "--threads", plan.resources.threads, 1U, 1024U,
+  app.add_option("--plan", source.plan, "Use the cuts of a plan saved by `plan -o`")
+      ->type_name("FILE");
+  app.add_option("--cluster", source.cluster, "Each rank's memory, speed and link, in TOML")
+      ->type_name("FILE");
+  add_text(
+      app, "--fix-input", "INPUT=VALUE",
+      [&](const std::string& text) { add_fixed_input(text, plan.fixed_inputs); },
+      "Give a flag one value for good, so that the branch it chooses can be cut");
+  add_number(app, "--threads", plan.resources.threads, 1U, max_threads,
              "Compute threads per rank. Default: its share of the cores");
 }
 
-void add_pipeline_options(CLI::App& app, Pipeline::Options& options, LaunchChoices& launch) {
-  CLI::Option* ranks =
-      add_number(app, "--ranks", launch.rank_count, 1U, max_ranks,
-                 "Start this many ranks. Default: those of the mpirun around it, or one");
+void add_pipeline_options(CLI::App& app, ModelSource& source, Pipeline::Options& options,
+                          LaunchChoices& launch) {
+  add_number(app, "--ranks", launch.rank_count, 1U, max_ranks,
+             "Start this many ranks. Default: those of the mpirun around it, or one");
   app.add_option("--hostfile", launch.hostfile,
                  "Where to start them, in mpirun's format, with this host first")
-      ->type_name("FILE")
-      ->needs(ranks);
-  add_plan_options(app, options.plan);
+      ->type_name("FILE");
+  add_plan_options(app, source, options.plan);
   add_number(
       app, "--step-timeout", options.step_timeout_seconds, 0.0, 1e7,
       fmt::format("Stop a step that runs longer, and fail its request; 0 never does. Default: {}",
@@ -105,9 +108,21 @@ void define(CLI::App& app, PlanCommand& command) {
   app.description("Show where a model would be cut, and why. Starts no rank.");
   app.footer("Example: stagepipe plan bert.onnx --ranks 4 --memory 512MiB --dim sequence=256");
   add_number(app, "--ranks", command.rank_count, 1U, max_ranks, "How many ranks. Default: 1");
-  add_plan_options(app, command.plan);
-  app.add_flag("--json", command.json, "Print the plan as JSON");
+  add_plan_options(app, command.source, command.plan);
+  CLI::Option* json = app.add_flag("--json", command.json, "Print the plan as JSON");
+  app.add_flag("--dot", command.dot, "Print it as a drawing for Graphviz")->excludes(json);
   app.add_option("-o,--output", command.output, "Also save it as JSON")->type_name("FILE");
+}
+
+void define(CLI::App& app, SplitCommand& command) {
+  app.description("Write a bundle: the plan, and one standard ONNX model for each stage.");
+  app.footer(
+      "Example: stagepipe split bert.onnx --ranks 4 -o bert-in-4 && stagepipe serve bert-in-4");
+  add_number(app, "--ranks", command.rank_count, 1U, max_ranks, "How many ranks. Default: 1");
+  add_plan_options(app, command.source, command.plan);
+  app.add_option("-o,--output", command.output, "The bundle's folder")
+      ->type_name("DIR")
+      ->required();
 }
 
 void define(CLI::App& app, RunCommand& command) {
@@ -126,7 +141,7 @@ void define(CLI::App& app, RunCommand& command) {
   app.add_flag("--verify", command.verify,
                "Then check the answers against the unsplit model, which must fit on this host");
   app.add_option("--report", command.report, "Save the memory report as JSON")->type_name("FILE");
-  add_pipeline_options(app, command.pipeline, command.launch);
+  add_pipeline_options(app, command.source, command.pipeline, command.launch);
   app.parse_complete_callback([&] {
     if (command.inputs.empty() && command.random_count == 0)
       throw CLI::RequiredError("--input or --random");
@@ -139,7 +154,7 @@ void define(CLI::App& app, ServeCommand& command) {
   app.add_option("--name", command.name, "The model's name in routes. Default: the file's stem")
       ->type_name("NAME");
   add_address(app, "--listen", command.listen, "Port 0 picks a free one. Default: 127.0.0.1:8000");
-  add_pipeline_options(app, command.pipeline, command.launch);
+  add_pipeline_options(app, command.source, command.pipeline, command.launch);
   add_number(app, "--max-queued", command.pipeline.max_queued_requests, std::size_t{1},
              std::size_t{1'000'000},
              fmt::format("Requests that may wait; more get 503. Default: {}",
@@ -181,6 +196,7 @@ std::optional<Command> parse_arguments(int argc, const char* const* argv, std::o
   app.option_defaults()->take_last();
   std::optional<Command> chosen;
   add_command<PlanCommand>(app, "plan", chosen);
+  add_command<SplitCommand>(app, "split", chosen);
   add_command<RunCommand>(app, "run", chosen);
   add_command<ServeCommand>(app, "serve", chosen);
   add_command<ReportCommand>(app, "report", chosen);
@@ -188,7 +204,7 @@ std::optional<Command> parse_arguments(int argc, const char* const* argv, std::o
   add_command<RankCommand>(app, "rank", chosen);
   try {
     app.parse(argc, argv);
-    if (!chosen) throw CLI::RequiredError("A command (plan, run, serve, report or stop)");
+    if (!chosen) throw CLI::RequiredError("A command (plan, split, run, serve, report or stop)");
   } catch (const CLI::Success& success) {
     app.exit(success, out);
     return std::nullopt;

@@ -38,11 +38,11 @@ class BatchRun {
   bool start_next() {
     const std::size_t index = started_;
     try {
-      pipeline_.submit(
-          pipeline_.signature().bind_inputs(batch_.read(index, pipeline_.request_pool())),
-          [answers = answers_, index](Dispatcher::Result result) {
-            answers->push({index, std::move(result)});
-          });
+      pipeline_.submit(pipeline_.signature().bind_inputs(
+                           batch_.read(index, pipeline_.request_pool()), pipeline_.request_pool()),
+                       [answers = answers_, index](Dispatcher::Result result) {
+                         answers->push({index, std::move(result)});
+                       });
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::does_not_fit) {
         finish(index, std::unexpected(error));

@@ -26,7 +26,7 @@ Interrupts::Interrupts() {
     std::chrono::steady_clock::time_point first;
     for (int signal = 0; sigwait(&signals, &signal) == 0 && !stop.stop_requested();) {
       if (!drain_.stop_requested()) {
-        spdlog::info("finishing the requests in flight; interrupt again to drop them");
+        spdlog::info("stopping; interrupt again to drop any requests in flight");
         first = std::chrono::steady_clock::now();
         drain_.request_stop();
       } else if (std::chrono::steady_clock::now() - first > echo_time) {

@@ -17,7 +17,7 @@ std::unique_ptr<MpiWorld> join_mpi_job() {
   return std::make_unique<MpiWorld>();
 }
 
-int with_ranks(const LaunchChoices& choices, const ResourceChoices& resources,
+int with_ranks(const LaunchChoices& choices, const ModelSource& source, PlanChoices& plan,
                const std::function<int(Job&, Interrupts&)>& coordinate) {
   const std::optional<LaunchedAs> launched = mpi_launch();
   if (launched && launched->rank != 0) {
@@ -29,14 +29,19 @@ int with_ranks(const LaunchChoices& choices, const ResourceChoices& resources,
   }
 
   Interrupts interrupts;
-  if (!launched && choices.rank_count) {
-    check_choices(resources, *choices.rank_count);
+  std::optional<std::uint32_t> to_start =
+      launched ? std::nullopt : resolve(source, plan, interrupts.drain());
+  if (!launched && choices.rank_count) to_start = choices.rank_count;
+  if (!launched && !to_start && !choices.hostfile.empty())
+    fail(ErrorKind::invalid, "--hostfile needs --ranks");
+  if (to_start) {
+    check_choices(plan.resources, *to_start);
     if (!choices.hostfile.empty() && access(choices.hostfile.c_str(), R_OK) != 0) {
       const std::string reason = errno_text();
       fail(ErrorKind::invalid, "cannot read hostfile {}: {}", quote(choices.hostfile.string()),
            reason);
     }
-    LaunchedJob job({.rank_count = *choices.rank_count, .hostfile = choices.hostfile});
+    LaunchedJob job({.rank_count = *to_start, .hostfile = choices.hostfile});
     return coordinate(job, interrupts);
   }
 
@@ -48,6 +53,7 @@ int with_ranks(const LaunchChoices& choices, const ResourceChoices& resources,
          "mpirun has already started {} ranks; leave out either mpirun or --ranks and --hostfile",
          rank_count);
   }
+  if (launched) resolve(source, plan, interrupts.drain());
   return coordinate(job, interrupts);
 }
 

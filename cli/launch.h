@@ -14,7 +14,8 @@ namespace stagepipe {
 
 // The two ways to start, behind one call. `coordinate` runs in exactly one process and gives the
 // exit status; under plain mpirun, the other processes are ranks until it is done, and give 0.
-int with_ranks(const LaunchChoices& choices, const ResourceChoices& resources,
+// `plan` has been completed from `source` by then.
+int with_ranks(const LaunchChoices& choices, const ModelSource& source, PlanChoices& plan,
                const std::function<int(Job&, Interrupts&)>& coordinate);
 
 }  // namespace stagepipe

@@ -39,4 +39,15 @@ void add_shape(std::string_view text, SizeChoices& choices) {
   choices.shapes[std::string(trim(text.substr(0, equals)))] = shape;
 }
 
+void add_fixed_input(std::string_view text, FixedInputs& fixed) {
+  const std::size_t equals = text.rfind('=');
+  const std::string word = lowercase(trim(text.substr(equals + 1)));
+  std::optional<std::int64_t> number = parse_number<std::int64_t>(word);
+  if (word == "true" || word == "false") number = word == "true" ? 1 : 0;
+  if (equals == std::string_view::npos || !number)
+    fail(ErrorKind::invalid, "{} is not INPUT=VALUE; write it like use_cache_branch=false",
+         quote(text));
+  fixed[std::string(trim(text.substr(0, equals)))] = *number;
+}
+
 }  // namespace stagepipe

@@ -18,4 +18,7 @@ void add_dimensions(std::string_view text, SizeChoices& choices);
 // "image=1x3x224x224" or "image=[1, 3, 224, 224]"; "scale=" is a scalar.
 void add_shape(std::string_view text, SizeChoices& choices);
 
+// "use_cache=false" or "steps=4".
+void add_fixed_input(std::string_view text, FixedInputs& fixed);
+
 }  // namespace stagepipe

@@ -19,7 +19,7 @@ Buffer random_bytes(const Signature::Port& port, std::size_t count, std::mt19937
   }
   const bool is_mask = lowercase(port.name).contains("mask");
   return visit_element(port.type.element, [&]<class Element>() {
-    const Buffer bytes = pool.allocate(count * sizeof(Element));
+    Buffer bytes = pool.allocate(count * sizeof(Element));
     for (Element& element : bytes.as<Element>()) {
       const double number = std::is_integral_v<Element>
                                 ? static_cast<double>(random() % 2)
@@ -37,6 +37,10 @@ NamedValues random_inputs(const Signature& signature, const proto::Plan& plan, s
   std::mt19937_64 random(seed);
   NamedValues inputs;
   for (const Signature::Port& port : signature.inputs) {
+    if (port.type.kind == ValueType::Kind::optional) continue;
+    if (!port.type.is_tensor())
+      fail(ErrorKind::invalid, "input {} is not a tensor, so give it with --input",
+           quote(port.name));
     const auto planned =
         std::ranges::find(plan.inputs(), printable(port.name), &proto::Plan::Input::name);
     if (planned == plan.inputs().end()) {

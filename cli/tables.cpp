@@ -53,22 +53,25 @@ std::string format_plan(const proto::Plan& plan) {
   }
   std::vector<Row> rows{{"rank", "nodes", "weights", "activations", "estimate", "budget", "sends",
                          "time", "ends after"}};
-  double slowest = 0;
-  double total = 0;
+
   for (const proto::Plan::Stage& stage : plan.stages()) {
     rows.push_back({std::to_string(stage.rank()), std::to_string(stage.node_count()),
                     format_bytes(stage.weight_bytes()), format_bytes(stage.activation_bytes()),
                     format_bytes(stage.estimated_bytes()), format_budget(stage.budget_bytes()),
-                    format_bytes(stage.send_bytes()), format_seconds(stage.estimated_seconds()),
+                    format_bytes(stage.send_bytes()),
+                    format_seconds(std::max(stage.estimated_seconds(), stage.send_seconds())),
                     stage.node_count() > 0 ? stage.last_node() : "(only relays)"});
-    slowest = std::max(slowest, stage.estimated_seconds());
-    total += stage.estimated_seconds();
   }
-  return text + "\n" + align(rows) +
-         fmt::format(
-             "\nEstimated with cores to itself for each rank: a request every {}, each taking "
-             "{}.\n",
-             format_seconds(slowest), format_seconds(total));
+  if (plan.split_weight_bytes() > 0)
+    text += fmt::format("  matrices and tables of {} or more are split into blocks\n",
+                        format_bytes(plan.split_weight_bytes()));
+  text +=
+      "\n" + align(rows) +
+      fmt::format("\nIf no ranks share cores: about {:.1f} requests a second, each taking {}.\n",
+                  plan.requests_per_second(), format_seconds(plan.latency_seconds()));
+  if (plan.unsized_values().empty()) return text;
+  return text + fmt::format("The estimate is partial. Sizes that depend on data: {}.\n",
+                            list({plan.unsized_values().begin(), plan.unsized_values().end()}, 5));
 }
 
 std::string format_report(const proto::Report& report) {

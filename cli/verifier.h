@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <map>
 
 #include "cli/batch.h"
@@ -20,7 +19,7 @@ class Verifier {
   };
 
   // Reads each kept request again, and calls `batch.failed` for those whose answer differs.
-  [[nodiscard]] Verdict verify(const std::filesystem::path& model, const Batch& batch,
+  [[nodiscard]] Verdict verify(const PlanChoices& plan, const Batch& batch,
                                const std::stop_token& stop);
 
  private:

@@ -179,7 +179,8 @@ void Service::infer(HttpRequest& request, Respond& respond) {
 }
 
 void Service::submit(InferRequest request, Respond& respond) {
-  NumberedValues inputs = pipeline_.signature().bind_inputs(std::move(request.inputs));
+  NumberedValues inputs =
+      pipeline_.signature().bind_inputs(std::move(request.inputs), pipeline_.request_pool());
   pipeline_.submit(std::move(inputs), [this, form = std::move(request.form),
                                        later =
                                            std::move(respond)](Dispatcher::Result result) mutable {

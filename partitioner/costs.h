@@ -21,11 +21,15 @@ struct Costs {
     std::uint64_t live_bytes = 0;  // While it runs.
     std::uint64_t load_bytes = 0;  // Needed for a moment, while its weights are repacked.
     std::vector<Holding> holdings;
+    bool ends_step =
+        false;  // Its weight is read in as its step loads, so a step has only one such.
   };
 
   struct Cut {
     bool allowed = true;
     std::uint64_t bytes = 0;  // Of a frame.
+    bool parts_fusion =
+        false;  // ONNX Runtime might have made one kernel of the nodes on either side.
   };
 
   std::vector<Node> nodes;
@@ -35,6 +39,7 @@ struct Costs {
 
 // A cut is not allowed where a value that is not a tensor would have to travel, nor between a
 // quantised operator and its DequantizeLinear or QuantizeLinear, where it would change the answer.
-[[nodiscard]] Costs measure_costs(const Graph& graph, const Sizes& sizes);
+[[nodiscard]] Costs measure_costs(const Graph& graph, const Sizes& sizes,
+                                  bool needs_known_ranks = false);
 
 }  // namespace stagepipe

@@ -17,12 +17,22 @@ constexpr Bottleneck no_limits{.bytes = unlimited, .nanoseconds = unlimited};
 class Search {
  public:
   Search(const Costs& costs, const std::vector<Resources>& ranks, const std::vector<Role>& roles)
-      : costs_(costs), ranks_(ranks), roles_(roles) {}
+      : costs_(costs), ranks_(ranks), roles_(roles), left_(costs.cuts.size()) {
+    for (Position position = costs.nodes.size(); position-- > 0;) {
+      Bottleneck& left = left_[position] = left_[position + 1];
+      left.nanoseconds += costs.nodes[position].nanoseconds;
+      left.bytes += bytes_per_node;
+      for (const Costs::Holding& holding : costs.nodes[position].holdings) {
+        if (holding.first_from == 0) left.bytes += holding.weight_bytes;
+      }
+    }
+  }
 
   [[nodiscard]] std::optional<Cuts> within(const Bottleneck& limits) const {
     std::vector<Reach> reaches{{Arrival{}}};
     for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
       reaches.push_back(sweep(rank, reaches.back(), limits));
+      drop_hopeless(reaches.back(), rank + 1, limits);
       if (reaches.back().empty()) return std::nullopt;
     }
     if (reaches.back().back().end != costs_.nodes.size()) return std::nullopt;
@@ -57,49 +67,69 @@ class Search {
   };
   using Reach = std::vector<Arrival>;  // Where a rank's stage can end, in order, and from where.
 
-  [[nodiscard]] Reach sweep(std::size_t rank, const Reach& starts, const Bottleneck& limits) const {
-    const Resources& resources = ranks_[rank];
-    const std::uint64_t max_bytes =
-        resources.budget_bytes == 0 ? unlimited : std::min(limits.bytes, resources.budget_bytes);
-    const auto allows = [&](const Tally& tally, std::uint64_t out_bytes) {
-      const Estimate estimate =
-          estimate_stage(tally, costs_.cuts[tally.begin].bytes, out_bytes, resources);
-      return estimate.total_bytes <= max_bytes && estimate.nanoseconds <= limits.nanoseconds;
-    };
+  [[nodiscard]] std::uint64_t max_bytes(std::size_t rank, const Bottleneck& limits) const {
+    return ranks_[rank].budget_bytes == 0 ? unlimited
+                                          : std::min(limits.bytes, ranks_[rank].budget_bytes);
+  }
 
+  // Ends that leave more than the ranks from `first` on could do, even if cuts were free.
+  void drop_hopeless(Reach& reach, std::size_t first, const Bottleneck& limits) const {
+    double nanoseconds = 0;
+    double bytes = 0;
+    for (std::size_t rank = first; rank < ranks_.size(); ++rank) {
+      if (roles_[rank] == Role::relay) continue;
+      nanoseconds += (static_cast<double>(limits.nanoseconds) + 2) * ranks_[rank].pace();
+      bytes += static_cast<double>(std::max(max_bytes(rank, limits), base_process_bytes) -
+                                   base_process_bytes);
+    }
+    const auto is_hopeless = [&](const Arrival& arrival) {
+      const Bottleneck& left = left_[arrival.end];
+      return static_cast<double>(left.nanoseconds) > nanoseconds ||
+             static_cast<double>(left.bytes) > bytes;
+    };
+    reach.erase(reach.begin(), std::ranges::partition_point(reach, is_hopeless));
+    reach.shrink_to_fit();
+  }
+
+  [[nodiscard]] Reach sweep(std::size_t rank, const Reach& starts, const Bottleneck& limits) const {
+    const auto allows = [&, bytes = max_bytes(rank, limits)](const Tally& tally,
+                                                             std::uint64_t out_bytes) {
+      const Estimate estimate =
+          estimate_stage(tally, costs_.cuts[tally.begin].bytes, out_bytes, ranks_[rank]);
+      return estimate.total_bytes <= bytes && estimate.nanoseconds() <= limits.nanoseconds;
+    };
     Reach reach;
     std::vector<Tally> open;
     auto next_start = starts.begin();
-    for (Position position = next_start->end;; ++position) {
+    for (std::uint32_t position = next_start->end; !open.empty() || next_start != starts.end();
+         ++position) {
       const Costs::Cut& cut = costs_.cuts[position];
       const bool is_start = next_start != starts.end() && next_start->end == position;
       const Tally empty{.begin = position};
-      if (cut.allowed || is_start) {
-        // The first that fits has the narrowest frames.
-        const auto best = std::ranges::find_if(
-            open, [&](const Tally& tally) { return allows(tally, cut.bytes); });
-        const bool relays = is_start && roles_[rank] != Role::work && allows(empty, cut.bytes);
-        if (best != open.end() || relays) {
-          reach.push_back(
-              {.begin = static_cast<std::uint32_t>(best != open.end() ? best->begin : position),
-               .end = static_cast<std::uint32_t>(position)});
-        }
+      // The first that fits has the narrowest frames.
+      const auto best = std::ranges::find_if(
+          open, [&](const Tally& tally) { return cut.allowed && allows(tally, cut.bytes); });
+      if (best != open.end()) {
+        reach.push_back({static_cast<std::uint32_t>(best->begin), position});
+      } else if (is_start && roles_[rank] != Role::work && allows(empty, cut.bytes)) {
+        reach.push_back({position, position});
       }
+      if (position == costs_.nodes.size()) break;
       if (is_start) ++next_start;
       if (is_start && roles_[rank] != Role::relay) {
         while (!open.empty() && costs_.cuts[open.back().begin].bytes >= cut.bytes) open.pop_back();
         open.push_back(empty);
       }
-      if (position == costs_.nodes.size() || (open.empty() && next_start == starts.end()))
-        return reach;
       for (Tally& tally : open) tally.grow(costs_);
       std::erase_if(open, [&](const Tally& tally) { return !allows(tally, 0); });
     }
+    return reach;
   }
 
   const Costs& costs_;
   const std::vector<Resources>& ranks_;
   const std::vector<Role>& roles_;
+  std::vector<Bottleneck> left_;  // The least that the nodes from each position on cost together.
 };
 
 }  // namespace
@@ -127,9 +157,14 @@ Bottleneck bottleneck_of(const Costs& costs, const std::vector<Resources>& ranks
     const Estimate estimate =
         estimate_stage(costs, Tally::over(costs, cuts[rank], cuts[rank + 1]), ranks[rank]);
     if (ranks[rank].budget_bytes > 0) worst.bytes = std::max(worst.bytes, estimate.total_bytes);
-    worst.nanoseconds = std::max(worst.nanoseconds, estimate.nanoseconds);
+    worst.nanoseconds = std::max(worst.nanoseconds, estimate.nanoseconds());
   }
   return worst;
+}
+
+bool is_clearly_better(const Bottleneck& one, const Bottleneck& other, Balance balance) {
+  const auto measure = balance == Balance::time ? &Bottleneck::nanoseconds : &Bottleneck::bytes;
+  return one.*measure + one.*measure / 20 < other.*measure;
 }
 
 }  // namespace stagepipe

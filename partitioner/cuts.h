@@ -37,4 +37,8 @@ struct Bottleneck {
 [[nodiscard]] Bottleneck bottleneck_of(const Costs& costs, const std::vector<Resources>& ranks,
                                        const Cuts& cuts);
 
+// By more than 5%, in what is balanced. Less is within what the estimates can tell apart.
+[[nodiscard]] bool is_clearly_better(const Bottleneck& one, const Bottleneck& other,
+                                     Balance balance);
+
 }  // namespace stagepipe

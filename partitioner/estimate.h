@@ -14,6 +14,8 @@ namespace stagepipe {
 // The program, its libraries, MPI, and the margin that a rank keeps outside its pool.
 inline constexpr std::uint64_t base_process_bytes = 72_MiB;
 
+inline constexpr std::uint64_t bytes_per_node = 8_KiB;
+
 // Sums over the nodes from `begin` to `end`.
 struct Tally {
   Position begin = 0;
@@ -48,14 +50,19 @@ struct Estimate {
   std::uint64_t process_bytes = 0;
   std::uint64_t frame_bytes = 0;
   std::uint64_t total_bytes = 0;
-  std::uint64_t nanoseconds = 0;
+  std::uint64_t busy_nanoseconds = 0;
+  std::uint64_t send_nanoseconds = 0;
+
+  // Between two microbatches: one is sent while the next is computed.
+  [[nodiscard]] std::uint64_t nanoseconds() const {
+    return std::max(busy_nanoseconds, send_nanoseconds);
+  }
 };
 
 [[nodiscard]] inline Estimate estimate_stage(const Tally& tally, std::uint64_t in_bytes,
                                              std::uint64_t out_bytes, const Resources& rank) {
-  constexpr std::uint64_t bytes_per_node = 8_KiB;
   constexpr std::uint64_t bytes_per_thread = 256_KiB;
-  constexpr std::uint64_t link_bytes_per_nanosecond = 2;
+  constexpr std::uint64_t copied_bytes_per_nanosecond = 2;
 
   const std::uint64_t process_bytes = base_process_bytes + rank.reserved_bytes +
                                       (tally.end - tally.begin) * bytes_per_node +
@@ -69,8 +76,14 @@ struct Estimate {
   return {.process_bytes = process_bytes,
           .frame_bytes = frame_bytes,
           .total_bytes = process_bytes + held_bytes + std::max(tally.load_bytes, running_bytes),
-          .nanoseconds = tally.nanoseconds / rank.threads +
-                         (in_bytes + out_bytes) / link_bytes_per_nanosecond};
+          .busy_nanoseconds =
+              static_cast<std::uint64_t>(static_cast<double>(tally.nanoseconds) / rank.pace()) +
+              (in_bytes + out_bytes) / copied_bytes_per_nanosecond,
+          .send_nanoseconds =
+              rank.link_bytes_per_second > 0
+                  ? static_cast<std::uint64_t>(std::min(
+                        static_cast<double>(out_bytes) * 1e9 / rank.link_bytes_per_second, 1e18))
+                  : 0};
 }
 
 [[nodiscard]] inline Estimate estimate_stage(const Costs& costs, const Tally& tally,

@@ -4,6 +4,7 @@
 #include <limits>
 #include <ranges>
 
+#include "partitioner/advice.h"
 #include "partitioner/roles.h"
 #include "runtime/text/byte_size.h"
 #include "runtime/text/printable.h"
@@ -69,10 +70,13 @@ Error explain_misfit(const Graph& graph, const Sizes& sizes, const Costs& costs,
   return {ErrorKind::does_not_fit,
           fmt::format("{} does not fit on {}\n"
                       "  at best, the largest stage needs {} MiB{}\n"
-                      "  it fits with --memory {}MiB{}",
+                      "  it fits with --memory {}MiB{}{}",
                       quote(graph.model().path.string()), describe_budgets(ranks), mebibytes,
                       describe_largest_value(graph, sizes), mebibytes,
-                      rank_count ? fmt::format(", or on {} such ranks", *rank_count) : "")};
+                      rank_count ? fmt::format(", or on {} such ranks", *rank_count) : "",
+                      advise_fixing_a_flag(graph, costs)
+                          .transform([](const std::string& advice) { return "\n  " + advice; })
+                          .value_or(""))};
 }
 
 }  // namespace stagepipe

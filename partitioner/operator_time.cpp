@@ -48,9 +48,7 @@ class NodeView {
   }
 
   [[nodiscard]] std::int64_t attribute(std::string_view name) const {
-    const auto found =
-        std::ranges::find(node_.proto->attribute(), name, &onnx::AttributeProto::name);
-    return found == node_.proto->attribute().end() ? 0 : found->i();
+    return integer_attribute(*node_.proto, name);
   }
 
  private:

@@ -1,9 +1,10 @@
 #include "partitioner/partition.h"
 
 #include <algorithm>
-#include <set>
 
+#include "partitioner/advice.h"
 #include "partitioner/estimate.h"
+#include "partitioner/given_cuts.h"
 #include "partitioner/misfit.h"
 #include "partitioner/roles.h"
 #include "runtime/text/printable.h"
@@ -11,41 +12,6 @@
 
 namespace stagepipe {
 namespace {
-
-constexpr std::uint32_t plan_format_version = 1;
-
-Position position_after(const Graph& graph, const Costs& costs, const std::string& name) {
-  const auto name_of_node = [](const Graph::Node& node) { return node.proto->name(); };
-  const auto found = std::ranges::find(graph.nodes(), name, name_of_node);
-  if (found == graph.nodes().end()) {
-    fail(ErrorKind::invalid,
-         "--cut-after: no node named {} lies between the model's inputs and outputs", quote(name));
-  }
-  const auto position = static_cast<Position>(found - graph.nodes().begin()) + 1;
-  if (position == graph.nodes().size()) {
-    fail(ErrorKind::invalid, "--cut-after: {} is the last node; name an earlier one", quote(name));
-  }
-  if (!costs.cuts[position].allowed) {
-    fail(ErrorKind::invalid,
-         "--cut-after: a cut after {} would split a quantised operator, or carry a value that is "
-         "not a tensor; name another node",
-         quote(name));
-  }
-  return position;
-}
-
-void allow_only_cuts_after(const std::vector<std::string>& names, const Graph& graph,
-                           const std::vector<Resources>& ranks, Costs& costs) {
-  std::set<Position> chosen;
-  for (const std::string& name : names) chosen.insert(position_after(graph, costs, name));
-  if (std::ranges::count(any_working(ranks), Role::either) <= std::ssize(chosen)) {
-    fail(ErrorKind::invalid, "--cut-after makes {} stages, so it needs that many working ranks",
-         chosen.size() + 1);
-  }
-  for (Position position = 1; position < costs.nodes.size(); ++position) {
-    costs.cuts[position].allowed = chosen.contains(position);
-  }
-}
 
 proto::Plan::Stage describe_stage(const Graph& graph, const Costs& costs, const Tally& tally,
                                   const Resources& rank) {
@@ -60,7 +26,8 @@ proto::Plan::Stage describe_stage(const Graph& graph, const Costs& costs, const 
   stage.set_estimated_bytes(estimate.total_bytes);
   stage.set_budget_bytes(rank.budget_bytes);
   stage.set_send_bytes(costs.cuts[tally.end].bytes);
-  stage.set_estimated_seconds(static_cast<double>(estimate.nanoseconds) / 1e9);
+  stage.set_estimated_seconds(static_cast<double>(estimate.busy_nanoseconds) / 1e9);
+  stage.set_send_seconds(static_cast<double>(estimate.send_nanoseconds) / 1e9);
   stage.set_threads(rank.threads);
   if (tally.end > tally.begin) {
     stage.set_first_node(printable(graph.nodes()[tally.begin].proto->name()));
@@ -73,7 +40,7 @@ proto::Plan describe_model(const Graph& graph, const Sizes& sizes, Balance balan
   proto::Plan plan;
   plan.set_format_version(plan_format_version);
   plan.set_model(printable(graph.model().path.filename().string()));
-  plan.set_model_fingerprint(fmt::format("{:016x}", graph.model().fingerprint));
+  plan.set_model_fingerprint(format_fingerprint(graph.model().fingerprint));
   plan.set_balance(balance == Balance::time ? "time" : "memory");
   for (const ValueId id : graph.inputs()) {
     const auto shape = sizes.input_shapes.find(graph[id].name);
@@ -108,29 +75,78 @@ std::vector<std::string> find_warnings(const proto::Plan& plan, const Sizes& siz
   return warnings;
 }
 
+// The best cuts that part no fusion, unless others are clearly better.
+Cuts choose_cuts(const Graph& graph, const Sizes& sizes, const Costs& costs,
+                 const std::vector<Resources>& ranks, const CutChoices& choices) {
+  std::vector<Role> roles = all_working(costs, ranks);
+  if (choices.cut_after.empty() && !fits(costs, ranks, roles)) roles = any_working(ranks);
+  const std::optional<Cuts> best = best_cuts(costs, ranks, roles, choices.balance);
+  if (!best) throw explain_misfit(graph, sizes, costs, ranks, roles);
+  if (std::ranges::none_of(*best, [&](Position cut) { return costs.cuts[cut].parts_fusion; }))
+    return *best;
+
+  Costs fused = costs;
+  for (Costs::Cut& cut : fused.cuts) cut.allowed = cut.allowed && !cut.parts_fusion;
+  const std::optional<Cuts> clean = best_cuts(fused, ranks, roles, choices.balance);
+  const bool will_do =
+      clean && !is_clearly_better(bottleneck_of(costs, ranks, *best),
+                                  bottleneck_of(costs, ranks, *clean), choices.balance);
+  return will_do ? *clean : *best;
+}
+
+StepBounds choose_steps(const Costs& costs, const Tally& stage) {
+  StepBounds bounds{stage.begin};
+  for (Position end = stage.begin + 1; end < stage.end; ++end) {
+    if (costs.nodes[end - 1].ends_step && costs.cuts[end].allowed) bounds.push_back(end);
+  }
+  bounds.push_back(stage.end);
+  return bounds;
+}
+
 }  // namespace
+
+std::string format_fingerprint(std::uint64_t fingerprint) {
+  return fmt::format("{:016x}", fingerprint);
+}
 
 Partition partition(const Graph& graph, const Sizes& sizes,
                     const std::vector<Resources>& given_ranks, const CutChoices& choices) {
-  Costs costs = measure_costs(graph, sizes);
+  Costs costs = measure_costs(graph, sizes, choices.needs_known_ranks);
   std::vector<Resources> ranks = given_ranks;
   if (ranks.size() > 1) ranks.front().result_bytes = costs.cuts.back().bytes;
   if (!choices.cut_after.empty()) allow_only_cuts_after(choices.cut_after, graph, ranks, costs);
+  const Cuts cuts = choices.saved ? cuts_of_saved_plan(*choices.saved, graph, costs, ranks)
+                                  : choose_cuts(graph, sizes, costs, ranks, choices);
 
-  std::vector<Role> roles = all_working(costs, ranks);
-  if (choices.cut_after.empty() && !fits(costs, ranks, roles)) roles = any_working(ranks);
-  const std::optional<Cuts> cuts = best_cuts(costs, ranks, roles, choices.balance);
-  if (!cuts) throw explain_misfit(graph, sizes, costs, ranks, roles);
-
-  Partition result{.plan = describe_model(graph, sizes, choices.balance)};
+  Partition result{.plan = describe_model(graph, sizes, choices.balance),
+                   .bottleneck = bottleneck_of(costs, ranks, cuts)};
+  proto::Plan& plan = result.plan;
   for (std::uint32_t rank = 0; rank < ranks.size(); ++rank) {
-    const Tally tally = Tally::over(costs, (*cuts)[rank], (*cuts)[rank + 1]);
-    proto::Plan::Stage& stage = *result.plan.add_stages();
-    stage = describe_stage(graph, costs, tally, ranks[rank]);
+    const Tally tally = Tally::over(costs, cuts[rank], cuts[rank + 1]);
+    proto::Plan::Stage& stage = *plan.add_stages() =
+        describe_stage(graph, costs, tally, ranks[rank]);
     stage.set_rank(rank);
-    result.stages.push_back({tally.begin, tally.end});
+    if (stage.budget_bytes() > 0 && stage.estimated_bytes() > stage.budget_bytes()) {
+      fail(ErrorKind::does_not_fit,
+           "the plan's stage {} needs {}, and that rank has {}; raise --memory, or plan again",
+           rank, format_bytes(stage.estimated_bytes()), format_bytes(stage.budget_bytes()));
+    }
+    plan.set_latency_seconds(plan.latency_seconds() + stage.estimated_seconds() +
+                             stage.send_seconds());
+    result.stages.push_back(choose_steps(costs, tally));
   }
-  result.warnings = find_warnings(result.plan, sizes);
+  plan.set_requests_per_second(
+      1e9 / static_cast<double>(std::max<std::uint64_t>(result.bottleneck.nanoseconds, 1)));
+  if (choices.saved) {
+    plan.set_model(choices.saved->model());
+    plan.set_model_fingerprint(choices.saved->model_fingerprint());
+    plan.set_split_weight_bytes(choices.saved->split_weight_bytes());
+  }
+  result.warnings = find_warnings(plan, sizes);
+  for (const auto& advice :
+       {advise_fixing_a_flag(graph, costs), advise_fewer_ranks(costs, ranks, cuts)}) {
+    if (advice && ranks.size() > 1) result.warnings.push_back(*advice);
+  }
   return result;
 }
 

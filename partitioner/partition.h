@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,14 +10,21 @@
 
 namespace stagepipe {
 
+inline constexpr std::uint32_t plan_format_version = 1;
+
+[[nodiscard]] std::string format_fingerprint(std::uint64_t fingerprint);
+
 struct CutChoices {
   Balance balance = Balance::time;
   std::vector<std::string> cut_after;  // Node names. If there are any, these are the cuts.
+  std::optional<proto::Plan> saved;    // Likewise.
+  bool needs_known_ranks = false;      // Of the values at each cut, as ONNX's checker does.
 };
 
 struct Partition {
   proto::Plan plan;
   std::vector<StepBounds> stages;  // One for each rank.
+  Bottleneck bottleneck;
   std::vector<std::string> warnings;
 };
 

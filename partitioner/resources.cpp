@@ -1,6 +1,7 @@
 #include "partitioner/resources.h"
 
 #include <algorithm>
+#include <limits>
 #include <map>
 
 #include "proto/control.pb.h"
@@ -9,6 +10,8 @@
 
 namespace stagepipe {
 namespace {
+
+constexpr double ten_gigabits = 1.25e9;  // In bytes.
 
 // How many working ranks draw on each thing that one host has.
 struct Sharers {
@@ -53,6 +56,15 @@ void check_choices(const ResourceChoices& choices, std::size_t rank_count) {
     fail(ErrorKind::invalid, "--memory lists {} sizes for {}; give one for all, or one each",
          budgets.size(), count_of(rank_count, "rank"));
   }
+  if (!choices.cluster.empty() && choices.cluster.size() != rank_count) {
+    fail(ErrorKind::invalid, "the cluster file describes {}, not {}",
+         count_of(choices.cluster.size(), "rank"), rank_count);
+  }
+  const auto only_relays = [](const RankChoices& rank) { return rank.budget_bytes == 0; };
+  if (budgets.empty() && !choices.cluster.empty() &&
+      std::ranges::all_of(choices.cluster, only_relays)) {
+    fail(ErrorKind::invalid, "the cluster file gives no rank any memory");
+  }
   if (!budgets.empty() && std::ranges::max(budgets) == 0) {
     fail(ErrorKind::invalid, "--memory 0 makes a rank only relay; at least one rank needs more");
   }
@@ -61,20 +73,31 @@ void check_choices(const ResourceChoices& choices, std::size_t rank_count) {
 std::vector<Resources> share_hosts(const std::vector<proto::Host>& hosts,
                                    const ResourceChoices& choices) {
   check_choices(choices, hosts.size());
-  const auto chosen_budget = [&](std::size_t rank) -> std::optional<std::uint64_t> {
-    if (choices.budget_bytes.empty()) return std::nullopt;
-    return choices.budget_bytes[rank % choices.budget_bytes.size()];
-  };
+  std::vector<RankChoices> chosen = choices.cluster;
+  chosen.resize(hosts.size());
+  std::vector<std::uint64_t> ceilings = choices.saved_budget_bytes;
+  ceilings.resize(hosts.size(), std::numeric_limits<std::uint64_t>::max());
   std::map<std::string, Sharers> sharers;
   for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
-    if (chosen_budget(rank) != 0) sharers[hosts[rank].name()].add(hosts[rank]);
+    if (!choices.budget_bytes.empty())
+      chosen[rank].budget_bytes = choices.budget_bytes[rank % choices.budget_bytes.size()];
+    if (choices.threads) chosen[rank].threads = choices.threads;
+    if (chosen[rank].budget_bytes.value_or(ceilings[rank]) != 0)
+      sharers[hosts[rank].name()].add(hosts[rank]);
   }
   std::vector<Resources> ranks(hosts.size());
   for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
-    if (chosen_budget(rank) == 0) continue;
-    const Sharers& on_host = sharers.at(hosts[rank].name());
-    ranks[rank] = {.budget_bytes = chosen_budget(rank).value_or(on_host.memory_share(hosts[rank])),
-                   .threads = choices.threads.value_or(on_host.core_share(hosts[rank]))};
+    const proto::Host& host = hosts[rank];
+    const bool leaves_host = hosts[(rank + 1) % hosts.size()].name() != host.name();
+    if (hosts.size() > 1)
+      ranks[rank].link_bytes_per_second =
+          chosen[rank].link_bytes_per_second.value_or(leaves_host ? ten_gigabits : 0);
+    if (chosen[rank].budget_bytes.value_or(ceilings[rank]) == 0) continue;
+    const Sharers& on_host = sharers.at(host.name());
+    ranks[rank].budget_bytes =
+        chosen[rank].budget_bytes.value_or(std::min(on_host.memory_share(host), ceilings[rank]));
+    ranks[rank].threads = chosen[rank].threads.value_or(on_host.core_share(host));
+    ranks[rank].speed = chosen[rank].speed;
   }
   return ranks;
 }

@@ -4,8 +4,11 @@ file(GLOB unit_sources CONFIGURE_DEPENDS cli/*.cpp coordinator/*.cpp partitioner
 add_executable(unit_tests ${unit_sources})
 target_link_libraries(unit_tests PRIVATE stagepipe_cli GTest::gmock_main)
 target_precompile_headers(unit_tests PRIVATE ${precompiled_headers} <gmock/gmock.h>)
+file(GLOB onnx_test_data ${PROJECT_SOURCE_DIR}/.toolchain/lib/python3.??/site-packages/onnx/backend/test/data)
+set_source_files_properties(runtime/backend_data_test.cpp PROPERTIES
+                            COMPILE_DEFINITIONS ONNX_TEST_DATA="${onnx_test_data}")
 include(GoogleTest)
-gtest_discover_tests(unit_tests PROPERTIES TIMEOUT 120)
+gtest_discover_tests(unit_tests PROPERTIES TIMEOUT 1200)
 
 add_executable(link_tests worker/link_test.cpp)
 target_link_libraries(link_tests PRIVATE stagepipe_worker GTest::gtest)

@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# Sets up, builds and tests. --full adds the slow suites: pretrained BERT and ResNet, and huge values.
+# Sets up, builds and tests. --full adds the slow suites: pretrained models, ONNX's own, huge ones.
 set -euo pipefail
 # shellcheck source=deploy/toolchain.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../deploy/toolchain.sh"
 
 case "$*" in
   "") selection="not full" ;;
-  --full) selection="" ;;
+  --full) selection="" && export STAGEPIPE_FULL=1 ;;
   *)
     echo "usage: tests/run.sh [--full]" >&2
     exit 2

@@ -6,26 +6,38 @@
 #include <variant>
 #include <vector>
 
+#include "cli/model_source.h"
 #include "coordinator/http/address.h"
 #include "coordinator/pipeline/pipeline.h"
 
 // What the user asked for. `execute` returns the exit status, or throws an Error.
 namespace stagepipe {
 
-// With neither, the ranks are those of the mpirun around us, or else this process alone.
+// With neither, the ranks are those of the mpirun around us; or as many as a plan or a cluster file
+// calls for; or else this process alone.
 struct LaunchChoices {
   std::optional<std::uint32_t> rank_count;
   std::filesystem::path hostfile;
 };
 
 struct PlanCommand {
+  ModelSource source;
   PlanChoices plan;
   std::optional<std::uint32_t> rank_count;
   bool json = false;
+  bool dot = false;
+  std::filesystem::path output;
+};
+
+struct SplitCommand {
+  ModelSource source;
+  PlanChoices plan;
+  std::optional<std::uint32_t> rank_count;
   std::filesystem::path output;
 };
 
 struct RunCommand {
+  ModelSource source;
   Pipeline::Options pipeline;
   LaunchChoices launch;
   std::vector<std::filesystem::path> inputs;
@@ -36,6 +48,7 @@ struct RunCommand {
 };
 
 struct ServeCommand {
+  ModelSource source;
   Pipeline::Options pipeline;
   LaunchChoices launch;
   std::string name;
@@ -56,12 +69,13 @@ struct RankCommand {
   std::string socket;
 };
 
-using Command =
-    std::variant<PlanCommand, RunCommand, ServeCommand, ReportCommand, StopCommand, RankCommand>;
+using Command = std::variant<PlanCommand, SplitCommand, RunCommand, ServeCommand, ReportCommand,
+                             StopCommand, RankCommand>;
 
 int execute(const PlanCommand& command);
-int execute(const RunCommand& command);
-int execute(const ServeCommand& command);
+int execute(const SplitCommand& command);
+int execute(RunCommand command);
+int execute(ServeCommand command);
 int execute(const ReportCommand& command);
 int execute(const StopCommand& command);
 int execute(const RankCommand& command);

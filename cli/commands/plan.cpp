@@ -1,30 +1,58 @@
-#include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
 #include "cli/commands/commands.h"
+#include "cli/dot.h"
 #include "cli/files/atomic_file.h"
+#include "cli/files/bundle_writer.h"
+#include "cli/interrupts.h"
 #include "cli/tables.h"
 #include "runtime/system/host.h"
 #include "runtime/text/json.h"
 #include "worker/mpi_world.h"
 
 namespace stagepipe {
+namespace {
+
+struct Planned {
+  std::unique_ptr<SizedModel> model;
+  Partition partition;
+};
+
+// This machine stands for every rank's host.
+Planned plan_here(const ModelSource& source, PlanChoices choices,
+                  std::optional<std::uint32_t> rank_count) {
+  const std::optional<std::uint32_t> called_for = resolve(source, choices, {});
+  if (!rank_count)
+    rank_count = called_for ? called_for : mpi_launch().value_or(LaunchedAs()).rank_count;
+  const std::vector<Resources> ranks =
+      share_hosts(std::vector(rank_count.value_or(1), describe_host()), choices.resources);
+  Planned planned{.model = open_model(choices)};
+  planned.partition = plan_model(planned.model, ranks, choices);
+  for (const std::string& warning : planned.partition.warnings) spdlog::warn("{}", warning);
+  return planned;
+}
+
+}  // namespace
 
 int execute(const PlanCommand& command) {
-  const std::uint32_t rank_count =
-      command.rank_count.value_or(mpi_launch().value_or(LaunchedAs()).rank_count.value_or(1));
-  const std::vector<Resources> resources =
-      share_hosts(std::vector(rank_count, describe_host()), command.plan.resources);
-  const SizedModel model(command.plan);
-  const Partition result = partition(model.graph, model.sizes, resources, command.plan.cuts);
-  for (const std::string& warning : result.warnings) spdlog::warn("{}", warning);
-  if (!command.output.empty()) {
-    check_replaceable_by_json(command.output);
-    AtomicFile file(command.output);
-    file.write(to_json(result.plan));
-    file.commit();
-  }
-  fmt::print("{}", command.json ? to_json(result.plan) : format_plan(result.plan));
+  if (!command.output.empty()) check_replaceable_by_json(command.output);
+  const auto [model, partition] = plan_here(command.source, command.plan, command.rank_count);
+  if (!command.output.empty()) write_file(command.output, to_json(partition.plan));
+  if (command.dot)
+    fmt::print("{}", draw_plan(*model, partition));
+  else
+    fmt::print("{}", command.json ? to_json(partition.plan) : format_plan(partition.plan));
+  return 0;
+}
+
+int execute(const SplitCommand& command) {
+  check_bundle_destination(command.output);
+  PlanChoices choices = command.plan;
+  choices.cuts.needs_known_ranks = true;
+  const auto [model, partition] = plan_here(command.source, choices, command.rank_count);
+  const Interrupts interrupts;
+  write_bundle(command.output, *model, partition, interrupts.drain());
+  fmt::print("{}", format_plan(partition.plan));
   return 0;
 }
 

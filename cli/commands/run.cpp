@@ -51,7 +51,7 @@ class Run {
 
     if (verifier_ && started == batch.count) {
       const auto [matching, difference] =
-          verifier_->verify(command_.pipeline.plan.model, batch, interrupts.drain());
+          verifier_->verify(command_.pipeline.plan, batch, interrupts.drain());
       fmt::println(
           "{} of {} match the unsplit model; the largest difference is {:.1e} of an output's "
           "magnitude",
@@ -158,9 +158,9 @@ class Run {
 
 }  // namespace
 
-int execute(const RunCommand& command) {
+int execute(RunCommand command) {
   return with_ranks(
-      command.launch, command.pipeline.plan.resources,
+      command.launch, command.source, command.pipeline.plan,
       [&](Job& job, Interrupts& interrupts) { return Run(command).execute(job, interrupts); });
 }
 

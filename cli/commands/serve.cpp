@@ -12,8 +12,12 @@ namespace stagepipe {
 namespace {
 
 int serve(const ServeCommand& command, Job& job, Interrupts& interrupts) {
-  const std::string name =
-      command.name.empty() ? printable(command.pipeline.plan.model.stem().string()) : command.name;
+  // A bundle has its model's name.
+  const PlanChoices& plan = command.pipeline.plan;
+  const bool is_bundle = plan.cuts.saved && command.source.plan.empty();
+  const std::filesystem::path file =
+      is_bundle ? std::filesystem::path(plan.cuts.saved->model()) : plan.model;
+  const std::string name = command.name.empty() ? printable(file.stem().string()) : command.name;
   if (name != printable(name) || name.contains('/')) {
     fail(ErrorKind::invalid,
          "--name {} cannot be part of a URL; leave out slashes and control characters",
@@ -40,9 +44,9 @@ int serve(const ServeCommand& command, Job& job, Interrupts& interrupts) {
 
 }  // namespace
 
-int execute(const ServeCommand& command) {
+int execute(ServeCommand command) {
   return with_ranks(
-      command.launch, command.pipeline.plan.resources,
+      command.launch, command.source, command.pipeline.plan,
       [&](Job& job, Interrupts& interrupts) { return serve(command, job, interrupts); });
 }
 

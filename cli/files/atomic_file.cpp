@@ -77,4 +77,10 @@ void check_replaceable_by_json(const fs::path& path) {
        quote(path.string()));
 }
 
+void write_file(const fs::path& path, std::string_view bytes) {
+  AtomicFile file(path);
+  file.write(bytes);
+  file.commit();
+}
+
 }  // namespace stagepipe

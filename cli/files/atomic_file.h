@@ -35,4 +35,6 @@ class AtomicFile {
 // Throws `invalid` if `path` holds something other than JSON, such as a model's weights.
 void check_replaceable_by_json(const std::filesystem::path& path);
 
+void write_file(const std::filesystem::path& path, std::string_view bytes);
+
 }  // namespace stagepipe

@@ -56,7 +56,7 @@ Buffer read_file(const fs::path& path, Pool& pool) {
   std::error_code error;
   const std::uintmax_t size = fs::file_size(path, error);
   if (error) fail(ErrorKind::invalid, "it cannot be read: {}", error.message());
-  const Buffer bytes = pool.allocate(size);
+  Buffer bytes = pool.allocate(size);
   if (!std::ifstream(path, std::ios::binary)
            .read(bytes.as<char>().data(), static_cast<std::streamsize>(size))) {
     fail(ErrorKind::invalid, "it cannot be read: {}", errno_text());
@@ -67,11 +67,15 @@ Buffer read_file(const fs::path& path, Pool& pool) {
 NamedValues read_arrays(const fs::path& path, const Signature& signature, Pool& pool) {
   if (fs::is_directory(path)) {
     NamedValues tensors;
-    for (fs::path next; fs::exists(next = data_set_file(path, tensors.size()));) {
+    for (std::size_t index = 0; fs::exists(data_set_file(path, index)); ++index) {
+      const fs::path file = data_set_file(path, index);
+      const Signature::Port port =
+          index < signature.inputs.size() ? signature.inputs[index] : Signature::Port();
       try {
-        tensors.push_back(decode_tensor_proto(read_file(next, pool).text(), pool));
+        tensors.append_range(
+            decode_test_data(read_file(file, pool).text(), port.name, port.type.kind, pool));
       } catch (const Error& error) {
-        throw error.at(next.filename().string());
+        throw error.at(file.filename().string());
       }
     }
     return tensors;

@@ -93,7 +93,7 @@ Header read_header(std::string_view file) {
 // Row-major and little-endian.
 Buffer rearrange(std::string_view data, const Header& header, Pool& pool) {
   const std::size_t count = data.size() / header.item_bytes;
-  const Buffer result = pool.allocate(data.size());
+  Buffer result = pool.allocate(data.size());
   for (std::size_t index = 0; index < count; ++index) {
     std::size_t source = header.fortran_order ? 0 : index;
     for (std::size_t axis = header.shape.size(), rest = index;

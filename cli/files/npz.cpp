@@ -21,7 +21,7 @@ Buffer read_entry(zip_t* archive, const zip_stat_t& entry, Pool& pool) {
   const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file(
       zip_fopen_index(archive, entry.index, 0), zip_fclose);
   if (!file) fail(ErrorKind::invalid, "it cannot be unpacked: {}", zip_strerror(archive));
-  const Buffer bytes = pool.allocate(entry.size);
+  Buffer bytes = pool.allocate(entry.size);
   std::size_t done = 0;
   zip_int64_t got = 1;
   while (got > 0 && done < bytes.size()) {

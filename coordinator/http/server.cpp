@@ -33,7 +33,7 @@ tcp::acceptor listen_on(asio::io_context& io, const Address& address) {
   try {
     const auto found = tcp::resolver(io).resolve(address.host, std::to_string(address.port));
     const auto is_v4 = [](const auto& entry) { return entry.endpoint().address().is_v4(); };
-    const auto v4 = std::find_if(found.begin(), found.end(), is_v4);
+    const auto v4 = std::ranges::find_if(found, is_v4);
     return {io, (v4 != found.end() ? v4 : found.begin())->endpoint()};
   } catch (const boost::system::system_error& error) {
     fail(ErrorKind::invalid,

@@ -8,6 +8,7 @@
 #include "runtime/text/json.h"
 #include "runtime/text/printable.h"
 #include "runtime/text/utf8.h"
+#include "runtime/value/parts.h"
 
 namespace stagepipe {
 namespace {
@@ -99,11 +100,14 @@ HttpReply encode_infer_reply(const std::string& model_name, const ReplyForm& for
   std::vector<Output> wanted;
   std::optional<std::uint64_t> binary_bytes;
   for (const auto& [name, binary] : form.outputs) {
-    wanted.push_back({name, std::ranges::find(outputs, name, &NamedValue::name)->value, binary});
-    if (binary) {
-      binary_bytes = binary_bytes.value_or(0) + wanted.back().value.bytes.size();
-    } else {
-      check_fits_json(wanted.back());
+    const bool is_tensor = std::ranges::contains(outputs, name, &NamedValue::name);
+    for (const auto& [part, value] : outputs) {
+      if (is_tensor ? part != name : !is_part_of(part, name)) continue;
+      wanted.push_back({part, value, binary});
+      if (binary)
+        binary_bytes = binary_bytes.value_or(0) + value.bytes.size();
+      else
+        check_fits_json(wanted.back());
     }
   }
   const std::string opening =

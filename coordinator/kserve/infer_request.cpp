@@ -1,6 +1,7 @@
 #include "coordinator/kserve/infer_request.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "coordinator/kserve/json_tensor.h"
 #include "runtime/text/printable.h"
@@ -151,7 +152,8 @@ class RequestReader {
     if (!shape) fail(ErrorKind::invalid, "shape is missing");
     if (has_data == binary_bytes.has_value())
       fail(ErrorKind::invalid, "it needs either data or parameters.binary_data_size");
-    if (std::ranges::contains(request_.inputs, signature_.input(*name).name, &NamedValue::name)) {
+    std::ignore = signature_.input(*name);
+    if (!given_.insert(*name).second) {
       fail(ErrorKind::invalid, "it is given twice");
     }
     if (has_data && !bytes) {  // It came before its datatype or shape.
@@ -213,6 +215,7 @@ class RequestReader {
   Pool& pool_;
   InferRequest request_;
   std::vector<WantedOutput> outputs_;
+  std::unordered_set<std::string> given_;
   bool has_inputs_ = false;
   bool binary_by_default_ = false;
 };

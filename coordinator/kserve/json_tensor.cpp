@@ -80,7 +80,7 @@ Buffer read_json_tensor(json::array data, DataType type, const Shape& shape, std
   if (type == DataType::string) return read_strings(data, shape, needed, pool);
   return visit_element(type, [&]<class Element>() {
     // A shape that the text is too short to fill gets no memory; its values are only counted.
-    const Buffer bytes = pool.allocate(needed <= json_bytes / 2 ? needed * sizeof(Element) : 0);
+    Buffer bytes = pool.allocate(needed <= json_bytes / 2 ? needed * sizeof(Element) : 0);
     const std::span<Element> elements = bytes.as<Element>();
     std::size_t index = 0;
     for_each_element(data, [&](json::value element) {

@@ -1,5 +1,7 @@
 #include "coordinator/kserve/metadata.h"
 
+#include <array>
+
 #include "coordinator/kserve/infer_reply.h"
 #include "runtime/text/json.h"
 #include "runtime/text/printable.h"
@@ -16,13 +18,18 @@ std::string sizes_of(const ValueType& type) {
   return format_shape(shape);
 }
 
+std::string_view datatype_of(const ValueType& type) {
+  constexpr std::array kinds{"", "SEQUENCE", "MAP", "OPTIONAL"};
+  return type.is_tensor() ? name_of(type.element) : kinds.at(std::to_underlying(type.kind));
+}
+
 std::string metadata_fields(const ValueType& type) {
-  return fmt::format(R"("datatype":"{}","shape":{})", name_of(type.element), sizes_of(type));
+  return fmt::format(R"("datatype":"{}","shape":{})", datatype_of(type), sizes_of(type));
 }
 
 std::string config_fields(const ValueType& type) {
   return fmt::format(R"("data_type":"TYPE_{}","dims":{})",
-                     type.element == DataType::string ? "STRING" : name_of(type.element),
+                     type.element == DataType::string ? "STRING" : datatype_of(type),
                      sizes_of(type));
 }
 

@@ -4,6 +4,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "coordinator/pipeline/shared_budget.h"
 #include "runtime/system/process_memory.h"
 #include "runtime/text/words.h"
 
@@ -36,8 +37,7 @@ Pipeline::Pipeline(Job& job, Options options, std::function<void()> on_lost)
 }
 
 void Pipeline::start(const std::stop_token& stop) {
-  auto model = std::make_unique<SizedModel>(options_.plan);
-  signature_ = Signature::of(model->graph, model->sizes);
+  std::unique_ptr<SizedModel> model = open_model(options_.plan);
 
   Uplink uplink = job_.connect(stop);
   ranks_ = std::make_shared<Ranks>(
@@ -45,8 +45,7 @@ void Pipeline::start(const std::stop_token& stop) {
       [this](const Error& error) { lose(error); });
   const std::vector<proto::Host> hosts = ranks_->wait_for_hosts(stop);
   window_ = 2 * hosts.size() + 2;  // At each rank, one being computed and one ready; and slack.
-  std::vector<proto::Load> loads = make_plan(*model, hosts);
-  model.reset();
+  std::vector<proto::Load> loads = make_plan(std::move(model), hosts);
   trim_heap();
   ranks_->load(std::move(loads), stop);
 
@@ -58,18 +57,19 @@ void Pipeline::start(const std::stop_token& stop) {
   started_ = true;
 }
 
-std::vector<proto::Load> Pipeline::make_plan(const SizedModel& model,
+std::vector<proto::Load> Pipeline::make_plan(std::unique_ptr<SizedModel> model,
                                              const std::vector<proto::Host>& hosts) {
   std::vector<Resources> resources = share_hosts(hosts, options_.plan.resources);
-  const SharedBudget shared(model, window_);
+  const SharedBudget shared(*model, window_);
   if (job_.shares_process()) resources.front().reserved_bytes = shared.reserved_bytes();
-  const Partition result = partition(model.graph, model.sizes, resources, options_.plan.cuts);
+  const Partition result = plan_model(model, resources, options_.plan);
+  signature_ = Signature::of(model->graph, model->sizes);
   plan_ = result.plan;
   log_plan(result);
 
   std::vector<proto::Load> loads;
   const auto count = static_cast<std::uint32_t>(hosts.size());
-  for (proto::Program& program : extract_programs(model.graph, result.stages)) {
+  for (proto::Program& program : extract_programs(model->graph, result.stages)) {
     const auto rank = static_cast<std::uint32_t>(loads.size());
     proto::Load& load = loads.emplace_back();
     *load.mutable_stage() = plan_.stages(static_cast<int>(rank));

@@ -60,7 +60,7 @@ class Pipeline {
   [[nodiscard]] std::optional<Error> loss() const;
 
  private:
-  std::vector<proto::Load> make_plan(const SizedModel& model,
+  std::vector<proto::Load> make_plan(std::unique_ptr<SizedModel> model,
                                      const std::vector<proto::Host>& hosts);
   void lose(const Error& error);
   void refuse_from_now(const Error& error);

@@ -1,25 +1,75 @@
 #include "coordinator/pipeline/planning.h"
 
-#include <algorithm>
-#include <limits>
+#include <expected>
 
-#include "partitioner/estimate.h"
-#include "runtime/system/process_memory.h"
+#include "runtime/model/bundle.h"
+#include "runtime/model/split_weights.h"
+#include "runtime/system/watched_file.h"
+#include "runtime/text/printable.h"
 
 namespace stagepipe {
+namespace {
 
-SharedBudget::SharedBudget(const SizedModel& model, std::size_t window) {
-  const std::uint64_t peak = peak_resident_bytes() + 16_MiB;  // Extracting stages is still to come.
-  planning_bytes_ = server_bytes + peak - std::min(peak, base_process_bytes);
-  std::uint64_t request_bytes = 0;
-  for (const ValueId id : model.graph.inputs()) request_bytes += model.sizes.bytes[id];
-  // A full window, and one more request that is still JSON, at about 8 times its tensors' size.
-  short_queue_bytes_ = std::max(4_MiB, (window + 8) * request_bytes);
+using Attempt = std::expected<Partition, Error>;
+
+Attempt attempt(const SizedModel& model, const std::vector<Resources>& ranks,
+                const CutChoices& choices) {
+  try {
+    return partition(model.graph, model.sizes, ranks, choices);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::does_not_fit) throw;
+    return std::unexpected(error);
+  }
 }
 
-std::uint64_t SharedBudget::queue_bytes(const proto::Plan::Stage& rank_zero) const {
-  if (rank_zero.budget_bytes() == 0) return std::numeric_limits<std::uint64_t>::max();
-  return short_queue_bytes_ + (rank_zero.budget_bytes() - rank_zero.estimated_bytes()) / 2;
+// A weight that is a small part of a stage decides nothing.
+std::uint64_t smallest_worth_splitting(const SizedModel& model, std::size_t rank_count) {
+  std::uint64_t total = 0;
+  for (const ValueId id : model.graph.fixed_values_behind(0, model.graph.nodes().size())) {
+    if (model.graph[id].origin == Graph::Origin::weight) total += model.sizes.bytes[id];
+  }
+  return std::max<std::uint64_t>(total / (8 * rank_count), 16_MiB);
+}
+
+}  // namespace
+
+std::unique_ptr<SizedModel> open_model(const PlanChoices& choices) {
+  const std::optional<proto::Plan>& saved = choices.cuts.saved;
+  if (saved && std::filesystem::is_directory(choices.model)) {
+    return std::make_unique<SizedModel>(read_bundle(choices.model, saved->stages_size()),
+                                        choices.sizes);
+  }
+  if (saved &&
+      saved->model_fingerprint() != format_fingerprint(WatchedFile(choices.model).fingerprint())) {
+    fail(ErrorKind::invalid, "the plan was made for another model ({}), not for {}; plan again",
+         quote(saved->model()), quote(choices.model.string()));
+  }
+  Model model = read_model(choices.model, choices.fixed_inputs);
+  if (saved && saved->split_weight_bytes() > 0) split_weights(model, saved->split_weight_bytes());
+  return std::make_unique<SizedModel>(std::move(model), choices.sizes);
+}
+
+Partition plan_model(std::unique_ptr<SizedModel>& model, const std::vector<Resources>& ranks,
+                     const PlanChoices& choices) {
+  Attempt result = attempt(*model, ranks, choices.cuts);
+  const bool is_free = !choices.cuts.saved && choices.cuts.cut_after.empty();
+  if (is_free && (!result || ranks.size() > 1)) {
+    const std::uint64_t min_bytes = smallest_worth_splitting(*model, ranks.size());
+    if (Model copy = model->graph.model(); split_weights(copy, min_bytes)) {
+      auto split = std::make_unique<SizedModel>(std::move(copy), choices.sizes);
+      Attempt other = attempt(*split, ranks, choices.cuts);
+      if (!result || (other && is_clearly_better(other->bottleneck, result->bottleneck,
+                                                 choices.cuts.balance))) {
+        result = std::move(other);
+        if (result) result->plan.set_split_weight_bytes(min_bytes);
+        model = std::move(split);
+      }
+    }
+  }
+  if (!result) throw Error(result.error());
+  for (const auto& [name, number] : choices.fixed_inputs)
+    (*result->plan.mutable_fixed_inputs())[printable(name)] = number;
+  return *std::move(result);
 }
 
 }  // namespace stagepipe

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 
 #include "partitioner/partition.h"
 #include "runtime/graph/input_shapes.h"
@@ -9,7 +10,8 @@ namespace stagepipe {
 
 // Everything from the user that decides a plan.
 struct PlanChoices {
-  std::filesystem::path model;
+  std::filesystem::path model;  // A file; or a bundle's folder, with its plan in `cuts.saved`.
+  FixedInputs fixed_inputs;
   SizeChoices sizes;
   ResourceChoices resources;
   CutChoices cuts;
@@ -17,31 +19,19 @@ struct PlanChoices {
 
 // A model, read and sized.
 struct SizedModel {
-  explicit SizedModel(const PlanChoices& choices)
-      : graph(read_model(choices.model)),
-        sizes(size_values(graph, choose_input_shapes(graph, choices.sizes))) {}
+  SizedModel(Model model, const SizeChoices& choices)
+      : graph(std::move(model)), sizes(size_values(graph, choose_input_shapes(graph, choices))) {}
 
   Graph graph;
   Sizes sizes;
 };
 
-// How a coordinator inside rank 0's process comes by memory: rank 0's estimate covers what planning
-// took and a short queue, and the queue may then grow into half of what the budget has to spare.
-class SharedBudget {
- public:
-  SharedBudget(const SizedModel& model, std::size_t window);
+// Throws `invalid`, also if a saved plan is for another model.
+[[nodiscard]] std::unique_ptr<SizedModel> open_model(const PlanChoices& choices);
 
-  [[nodiscard]] std::uint64_t reserved_bytes() const {
-    return planning_bytes_ + short_queue_bytes_;
-  }
-  [[nodiscard]] std::uint64_t queue_bytes(const proto::Plan::Stage& rank_zero) const;
-
-  // For connections and replies being written, which belong to no pool.
-  static constexpr std::uint64_t server_bytes = 4_MiB;
-
- private:
-  std::uint64_t planning_bytes_ = 0;
-  std::uint64_t short_queue_bytes_ = 0;
-};
+// Replaces `model` by one whose largest weights are split, if the plan needs that to fit, or is
+// clearly better for it.
+[[nodiscard]] Partition plan_model(std::unique_ptr<SizedModel>& model,
+                                   const std::vector<Resources>& ranks, const PlanChoices& choices);
 
 }  // namespace stagepipe

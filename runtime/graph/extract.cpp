@@ -1,8 +1,10 @@
 #include "runtime/graph/extract.h"
 
+#include <ranges>
 #include <set>
 
 #include "runtime/graph/liveness.h"
+#include "runtime/graph/stage_model.h"
 #include "runtime/model/external_data.h"
 #include "runtime/model/probe.h"
 #include "runtime/model/walk.h"
@@ -10,37 +12,14 @@
 namespace stagepipe {
 namespace {
 
-// With the model's own open dimensions, so that a step takes any size that the model takes, and
-// ONNX Runtime finds the fusions that it would find in the whole.
-ValueTypes probe_bounds(const Graph& graph, const Liveness& liveness,
-                        const std::vector<StepBounds>& stages) {
-  std::set<std::string> names;
-  for (const StepBounds& bounds : stages) {
-    for (const Position position : bounds) {
-      if (position == graph.nodes().size()) continue;
-      for (const ValueId id : liveness.live_at(position)) {
-        if (graph[id].origin == Graph::Origin::computed) names.insert(graph[id].name);
-      }
-    }
-  }
-  return names.empty() ? ValueTypes() : probe(graph.model(), {names.begin(), names.end()}, {});
-}
-
 class StepWriter {
  public:
   StepWriter(const Graph& graph, const Liveness& liveness, const ValueTypes& bound_types)
-      : graph_(graph), liveness_(liveness), bound_types_(bound_types) {
-    const onnx::ModelProto& whole = graph.model().proto;
-    model_.set_ir_version(whole.ir_version());
-    model_.set_producer_name("stagepipe");
-    *model_.mutable_opset_import() = whole.opset_import();
-    *model_.mutable_functions() = whole.functions();
-    model_.mutable_graph()->set_name("step");
-  }
+      : graph_(graph), liveness_(liveness), bound_types_(bound_types) {}
 
   // Adds the locations of the step's weights to `locations`.
   proto::Step write(Position begin, Position end, std::set<std::string>& locations) && {
-    add_fixed_values(begin, end);
+    model_ = start_model(graph_, begin, end);
     const auto nodes = std::span(graph_.nodes()).subspan(begin, end - begin);
     std::set<ValueId> read;
     for (const Graph::Node& node : nodes) read.insert_range(node.reads);
@@ -53,27 +32,15 @@ class StepWriter {
       for (const ValueId id : node.outputs) add_result(id, liveness_.is_live(id, end));
     }
     for (const onnx::TensorProto* tensor : all_tensors(model_)) {
-      if (const auto range = external_range(*tensor)) locations.insert(range->location);
+      const std::optional<ExternalRange> range = external_range(*tensor);
+      if (range) locations.insert(range->location);
+      if (range && range->stride > 0) step_.set_has_strided_weights(true);
     }
     step_.set_model(model_.SerializeAsString());
     return std::move(step_);
   }
 
  private:
-  void add_fixed_values(Position begin, Position end) {
-    onnx::GraphProto& graph = *model_.mutable_graph();
-    std::set<std::size_t> constant_nodes;
-    for (const ValueId id : graph_.fixed_values_behind(begin, end)) {
-      const Graph::ValueFacts& value = graph_[id];
-      if (value.dense != nullptr) *graph.add_initializer() = *value.dense;
-      if (value.sparse != nullptr) *graph.add_sparse_initializer() = *value.sparse;
-      if (value.origin == Graph::Origin::constant) constant_nodes.insert(value.producer);
-    }
-    for (const std::size_t index : constant_nodes) {
-      *graph.add_node() = *graph_.constant_nodes()[index].proto;
-    }
-  }
-
   // ONNX Runtime computes fp16 nodes in fp32, and does not round between them. Rounding at a cut
   // could overflow where the whole model does not, so such a value travels as fp32.
   [[nodiscard]] bool travels_wide(ValueId id) const {
@@ -93,7 +60,7 @@ class StepWriter {
     const Graph::ValueFacts& value = graph_[id];
     onnx::ValueInfoProto& input = *model_.mutable_graph()->add_input();
     input.set_name(value.name);
-    *input.mutable_type() = value.origin == Graph::Origin::input
+    *input.mutable_type() = value.origin != Graph::Origin::computed
                                 ? value.declared->type()
                                 : to_onnx(bound_types_.at(value.name));
     if (travels_wide(id)) {
@@ -102,6 +69,7 @@ class StepWriter {
       add_cast(input.name(), value.name, DataType::fp16);
     }
     bind(*step_.add_inputs(), input.name(), id);
+    step_.mutable_inputs()->rbegin()->set_is_optional(value.overridable);
   }
 
   void add_result(ValueId id, bool leaves_step) {
@@ -140,7 +108,8 @@ class StepWriter {
 std::vector<proto::Program> extract_programs(const Graph& graph,
                                              const std::vector<StepBounds>& stages) {
   const Liveness liveness(graph);
-  const ValueTypes bound_types = probe_bounds(graph, liveness, stages);
+  const ValueTypes bound_types = probe_live_values(
+      graph, liveness, stages | std::views::join | std::ranges::to<std::vector>());
   const Model& model = graph.model();
   std::vector<proto::Program> programs;
   for (const StepBounds& bounds : stages) {

@@ -35,8 +35,23 @@ Graph::Graph(Model model) : model_(std::move(model)) {
     add_value(weight.values().name(), Origin::weight);
     values_.back().sparse = &weight;
   }
-  for (const onnx::NodeProto& node : graph.node()) add_node(node, is_repeatable(node));
-  for (const onnx::ValueInfoProto& output : graph.output()) add_output(output.name());
+  for (const auto& [name, declared] : model_.overridable) {
+    ValueFacts& weight = values_[std::to_underlying(id_of(name))];
+    weight.overridable = true;
+    weight.declared = &declared;
+  }
+  std::set<std::string> output_names;
+  for (const onnx::ValueInfoProto& output : graph.output()) output_names.insert(output.name());
+  for (const onnx::NodeProto& node : graph.node()) {
+    // Some stage has to make each output, even one that depends on no input.
+    const bool makes_output = std::ranges::any_of(
+        node.output(), [&](const std::string& name) { return output_names.contains(name); });
+    add_node(node, !makes_output && is_repeatable(node));
+  }
+  for (const onnx::ValueInfoProto& output : graph.output()) {
+    if (output_names.erase(output.name()) > 0)
+      outputs_.push_back({output.name(), id_of(output.name())});
+  }
   for (const auto* declarations : {&graph.output(), &graph.value_info()}) {
     for (const onnx::ValueInfoProto& info : *declarations) {
       const auto id = ids_.find(info.name());
@@ -59,7 +74,7 @@ void Graph::add_node(const onnx::NodeProto& proto, bool may_be_constant) {
   for (const std::string_view name : names_read(proto))
     node.reads.push_back(id_of(std::string(name)));
   const bool constant = may_be_constant && std::ranges::all_of(node.reads, [&](ValueId id) {
-                          return (*this)[id].is_fixed();
+                          return (*this)[id].is_fixed() && !(*this)[id].overridable;
                         });
   std::vector<Node>& nodes = constant ? constant_nodes_ : nodes_;
   for (const std::string& name : proto.output()) {
@@ -68,19 +83,6 @@ void Graph::add_node(const onnx::NodeProto& proto, bool may_be_constant) {
     values_.back().producer = nodes.size();
   }
   nodes.push_back(std::move(node));
-}
-
-// An output that depends on no input still has to be made by some stage: an Identity does that.
-void Graph::add_output(const std::string& name) {
-  if (std::ranges::contains(outputs_, name, &Output::name)) return;
-  std::string source = name;
-  if ((*this)[id_of(name)].is_fixed()) {
-    while (ids_.contains(source)) source += "/output";
-    onnx::NodeProto& identity = *model_.proto.mutable_graph()->add_node() =
-        make_node("Identity", {name}, source);
-    add_node(identity, false);
-  }
-  outputs_.push_back({name, id_of(source)});
 }
 
 std::vector<ValueId> Graph::fixed_values_behind(Position begin, Position end) const {

@@ -25,6 +25,7 @@ class Graph {
   struct ValueFacts {
     std::string name;
     Origin origin = Origin::computed;
+    bool overridable = false;  // A weight, which travels in a frame only if its request gave it.
     std::size_t producer = 0;  // Its index in `nodes` if computed, in `constant_nodes` if constant.
     const onnx::ValueInfoProto* declared = nullptr;
     const onnx::TensorProto* dense = nullptr;  // A weight is one of these two.
@@ -68,7 +69,6 @@ class Graph {
  private:
   ValueId add_value(const std::string& name, Origin origin);
   void add_node(const onnx::NodeProto& proto, bool may_be_constant);
-  void add_output(const std::string& name);
 
   Model model_;
   std::vector<ValueFacts> values_;

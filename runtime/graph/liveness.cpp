@@ -9,10 +9,11 @@ Liveness::Liveness(const Graph& graph)
       value_count_(graph.values().size()),
       spans_(graph) {
   for (const ValueId id : graph.inputs()) spans_[id].end = 1;
+  for (const auto& [name, declared] : graph.model().overridable) spans_[graph.id_of(name)].end = 1;
   for (Position position = 0; position < graph.nodes().size(); ++position) {
     const Graph::Node& node = graph.nodes()[position];
     for (const ValueId id : node.reads) {
-      if (!graph[id].is_fixed()) spans_[id].end = position + 1;
+      if (!graph[id].is_fixed() || graph[id].overridable) spans_[id].end = position + 1;
     }
     for (const ValueId id : node.outputs) spans_[id].first = position + 1;
   }

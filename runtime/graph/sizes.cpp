@@ -18,7 +18,7 @@ ValueTypes probe_all(const Graph& graph, Sizes& sizes) {
     }
   }
   try {
-    return probe(graph.model(), names, {.input_shapes = sizes.input_shapes});
+    return probe(graph.model(), names, {.input_shapes = sizes.input_shapes, .keep_defaults = true});
   } catch (const Error& error) {
     sizes.shapes_refused = error.what();
   }

@@ -38,7 +38,7 @@ Frame decode_frame(Message message, std::string_view receiver) {
   } else {
     check_invariant(std::cmp_equal(header.values_size(), message.payload.size()));
     for (const proto::ValueHeader& entry : header.values()) {
-      Value value{.type = data_type_from_onnx(entry.type()),
+      Value value{.type = static_cast<DataType>(entry.type()),
                   .shape = {entry.shape().begin(), entry.shape().end()},
                   .bytes = std::move(message.payload[frame.values.size()])};
       frame.values.push_back({ValueId{entry.id()}, std::move(value)});

@@ -5,6 +5,7 @@
 
 #include <onnx/shape_inference/implementation.h>
 
+#include "runtime/model/node_writer.h"
 #include "runtime/model/probe.h"
 #include "runtime/model/walk.h"
 #include "runtime/text/printable.h"
@@ -16,8 +17,6 @@ constexpr std::string_view check_prefix = "divisor check of ";
 
 // ONNX Runtime renames the nodes of a branch that it inlines; this still shows in the message.
 constexpr std::int64_t failing_index = 0x0D1F'1DE0'0000;
-
-using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
 
 bool is_division(const onnx::NodeProto& node) {
   return (is_standard(node, "Div") || is_standard(node, "Mod")) && node.input_size() == 2 &&
@@ -45,9 +44,9 @@ struct Scope {
   std::unordered_map<std::string, DataType> types;
   std::unordered_map<std::string, bool> safe_divisors;
 
-  Scope inside(const onnx::GraphProto& graph) const {
+  [[nodiscard]] Scope inside(const onnx::GraphProto& graph) const {
     Scope scope = *this;
-    for (const onnx::ValueInfoProto& input : graph.input()) scope.safe_divisors.erase(input.name());
+
     for (const auto* declarations : {&graph.input(), &graph.value_info(), &graph.output()}) {
       for (const onnx::ValueInfoProto& info : *declarations) {
         const DataType type = from_onnx(info.type()).element;
@@ -66,6 +65,7 @@ struct Scope {
         note_constant(node.output(0), node.attribute(0).t());
       }
     }
+    for (const onnx::ValueInfoProto& input : graph.input()) scope.safe_divisors.erase(input.name());
     return scope;
   }
 
@@ -84,69 +84,30 @@ struct Scope {
   }
 };
 
-// Writes the guard for one division. It uses only what every opset since 7 has for int64.
-class GuardWriter {
- public:
-  GuardWriter(onnx::GraphProto& graph, Nodes& nodes, const onnx::NodeProto& division)
-      : graph_(graph), nodes_(nodes), division_(division) {}
-
-  // Returns the checked divisor.
-  std::string write(DataType type) {
-    const std::string divisor = cast(division_.input(1), DataType::int64);
-    std::string bad = add("Equal", {divisor, constant(0)}).output(0);
-    if (type == DataType::int32 || type == DataType::int64) {
-      const std::int64_t lowest = type == DataType::int32
-                                      ? std::numeric_limits<std::int32_t>::min()
-                                      : std::numeric_limits<std::int64_t>::min();
-      const std::string dividend = cast(division_.input(0), DataType::int64);
-      const std::string is_lowest = add("Equal", {dividend, constant(lowest)}).output(0);
-      const std::string is_minus_one = add("Equal", {divisor, constant(-1)}).output(0);
-      const std::string overflows = add("And", {is_lowest, is_minus_one}).output(0);
-      bad = add("Or", {bad, overflows}).output(0);
-    }
-    // Index 0 gives 0, and the other is out of range.
-    const std::string index =
-        add("Mul", {cast(bad, DataType::int64), constant(failing_index)}).output(0);
-    const std::string table = constant(0);
-    graph_.mutable_initializer()->rbegin()->add_dims(1);
-    onnx::NodeProto& check = add("Gather", {table, index});
-    check.set_name(std::string(check_prefix) + division_.name());
-    return cast(add("Add", {divisor, check.output(0)}).output(0), type);
+// Returns the checked divisor. It uses only what every opset since 7 has for int64.
+std::string write_guard(NodeWriter writer, const onnx::NodeProto& division, DataType type) {
+  const std::string divisor = writer.cast(division.input(1), DataType::int64);
+  std::string bad = writer.add("Equal", {divisor, writer.constant(0)});
+  if (type == DataType::int32 || type == DataType::int64) {
+    const std::int64_t lowest = type == DataType::int32 ? std::numeric_limits<std::int32_t>::min()
+                                                        : std::numeric_limits<std::int64_t>::min();
+    const std::string dividend = writer.cast(division.input(0), DataType::int64);
+    const std::string is_lowest = writer.add("Equal", {dividend, writer.constant(lowest)});
+    const std::string is_minus_one = writer.add("Equal", {divisor, writer.constant(-1)});
+    bad = writer.add("Or", {bad, writer.add("And", {is_lowest, is_minus_one})});
   }
-
- private:
-  std::string fresh_name() {
-    return fmt::format("{}/divisor check {}", division_.output(0), count_++);
-  }
-
-  onnx::NodeProto& add(const char* op_type, const std::vector<std::string>& inputs) {
-    return *nodes_.Add() = make_node(op_type, inputs, fresh_name());
-  }
-
-  std::string cast(const std::string& value, DataType type) {
-    onnx::NodeProto& node = add("Cast", {value});
-    set_attribute(node, "to", std::to_underlying(type));
-    return node.output(0);
-  }
-
-  std::string constant(std::int64_t number) {
-    onnx::TensorProto& tensor = *graph_.add_initializer();
-    tensor.set_name(fresh_name());
-    tensor.set_data_type(onnx::TensorProto::INT64);
-    tensor.add_int64_data(number);
-    return tensor.name();
-  }
-
-  onnx::GraphProto& graph_;
-  Nodes& nodes_;
-  const onnx::NodeProto& division_;
-  int count_ = 0;
-};
+  // Index 0 gives 0, and the other is out of range.
+  const std::string index =
+      writer.add("Mul", {writer.cast(bad, DataType::int64), writer.constant(failing_index)});
+  const std::string zero = writer.add("Gather", {writer.constant({0}, {1}), index});
+  writer.last().set_name(std::string(check_prefix) + division.name());
+  return writer.cast(writer.add("Add", {divisor, zero}), type);
+}
 
 // `typed` is a copy of `graph` that declares the types of its values.
 void guard_graph(onnx::GraphProto& graph, const onnx::GraphProto& typed, const Scope& outer) {
   const Scope scope = outer.inside(typed);
-  Nodes nodes;
+  NodeList nodes;
   for (int index = 0; index < graph.node_size(); ++index) {
     onnx::NodeProto& node = *graph.mutable_node(index);
     const std::vector<onnx::GraphProto*> inner = subgraphs(node);
@@ -154,7 +115,8 @@ void guard_graph(onnx::GraphProto& graph, const onnx::GraphProto& typed, const S
       guard_graph(*inner[i], *subgraphs(typed.node(index))[i], scope);
     }
     if (scope.may_trap(node) && is_integer(scope.type_of(node))) {
-      node.set_input(1, GuardWriter(graph, nodes, node).write(scope.type_of(node)));
+      node.set_input(1, write_guard({graph, nodes, node.output(0) + "/divisor check "}, node,
+                                    scope.type_of(node)));
     }
     nodes.Add(std::move(node));
   }
@@ -176,7 +138,9 @@ void guard_divisions(Model& model) {
   if (!holds_division(graph)) return;
 
   // ONNX Runtime types the main graph, whatever its operators; from there, ONNX types subgraphs.
-  const Scope scope = Scope().inside(graph);
+  onnx::ModelProto typed = model.proto;
+  for (const auto& [name, input] : model.overridable) *typed.mutable_graph()->add_input() = input;
+  const Scope scope = Scope().inside(typed.graph());
   std::vector<std::string> untyped;
   bool in_subgraphs = false;
   for (const onnx::NodeProto& node : graph.node()) {
@@ -191,7 +155,7 @@ void guard_divisions(Model& model) {
       if (!scope.types.contains(std::string(name))) untyped.emplace_back(name);
     }
   }
-  onnx::ModelProto typed = model.proto;
+
   if (!untyped.empty()) {
     for (const auto& [name, type] : probe(model, untyped, {.fold_constants = false})) {
       if (!type.is_tensor()) continue;

@@ -14,6 +14,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* stride_key = "stagepipe_stride";
+
 bool is_below(const fs::path& path, const fs::path& folder) {
   return std::ranges::mismatch(folder, path).in1 == folder.end();
 }
@@ -21,7 +23,7 @@ bool is_below(const fs::path& path, const fs::path& folder) {
 // A model and its data may both be links into one folder of blobs, as in the Hugging Face cache.
 // Any other way out of the model's folder would let a model read the user's files.
 fs::path find_data_file(const fs::path& model, const std::string& location) {
-  const fs::path real_model = fs::canonical(model);
+  fs::path real_model = fs::canonical(model);
   if (location == own_file_location) return real_model;
   const fs::path relative(location);
   if (location.empty() || location.contains('\0') || relative.is_absolute() ||
@@ -69,6 +71,8 @@ std::optional<ExternalRange> external_range(const onnx::TensorProto& tensor) {
   ExternalRange range;
   for (const onnx::StringStringEntryProto& entry : tensor.external_data()) {
     if (entry.key() == "location") range.location = entry.value();
+    if (entry.key() == stride_key)
+      range.stride = parse_number<std::uint64_t>(entry.value()).value_or(0);
     if (entry.key() != "offset" && entry.key() != "length") continue;
     const auto number = parse_number<std::uint64_t>(entry.value());
     if (!number)
@@ -90,6 +94,7 @@ void set_external_range(onnx::TensorProto& tensor, const ExternalRange& range) {
   add("location", range.location);
   add("offset", std::to_string(range.offset));
   add("length", std::to_string(range.length));
+  if (range.stride > 0) add(stride_key, std::to_string(range.stride));
 }
 
 void resolve_external_data(Model& model) {
@@ -135,6 +140,36 @@ void resolve_external_data(Model& model) {
   for (const auto& [tensor, range] : large) {
     set_external_range(*tensor, {renamed[range.location], range.offset, range.length});
   }
+}
+
+void read_external_data(const onnx::TensorProto& tensor, const fs::path& folder,
+                        const std::function<void(std::string_view)>& take) {
+  const ExternalRange range = external_range(tensor).value_or(ExternalRange());
+  const WatchedFile file(folder / range.location);
+  const std::uint64_t piece_bytes = range.stride > 0 ? range.length / tensor.dims(0) : 4_MiB;
+  for (std::uint64_t done = 0, offset = range.offset; done < range.length; done += piece_bytes) {
+    const std::uint64_t wanted = std::min(piece_bytes, range.length - done);
+    const std::string piece = file.read(offset, wanted);
+    if (piece.size() < wanted)
+      fail(ErrorKind::model_changed, "{} was truncated while in use",
+           quote((folder / range.location).string()));
+    take(piece);
+    offset += range.stride > 0 ? range.stride : piece_bytes;
+  }
+}
+
+std::string with_strided_weights_read(const std::string& model, const fs::path& folder) {
+  onnx::ModelProto proto;
+  check_invariant(proto.ParseFromString(model));
+  for (onnx::TensorProto& weight : *proto.mutable_graph()->mutable_initializer()) {
+    if (external_range(weight).value_or(ExternalRange()).stride == 0) continue;
+    std::string& bytes = *weight.mutable_raw_data();
+    bytes.reserve(weight_bytes(weight));
+    read_external_data(weight, folder, [&](std::string_view piece) { bytes += piece; });
+    weight.clear_data_location();
+    weight.clear_external_data();
+  }
+  return proto.SerializeAsString();
 }
 
 }  // namespace stagepipe

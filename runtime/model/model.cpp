@@ -1,5 +1,6 @@
 #include "runtime/model/model.h"
 
+#include <ranges>
 #include <unordered_set>
 
 #include <onnx/inliner/inliner.h>
@@ -48,16 +49,22 @@ void make_constants_initializers(onnx::GraphProto& graph) {
   graph.mutable_node()->Swap(&kept);
 }
 
-// Before IR version 4, every initializer had to be listed as an input too.
-void drop_weights_from_inputs(onnx::ModelProto& model) {
-  model.set_ir_version(std::max<std::int64_t>(model.ir_version(), 4));
-  for_each_graph(*model.mutable_graph(), [&](onnx::GraphProto& graph) {
-    std::unordered_set<std::string_view> weights;
-    for (const std::string_view name : weight_names(graph)) weights.insert(name);
-    google::protobuf::erase_if(*graph.mutable_input(), [&](const onnx::ValueInfoProto& input) {
-      return weights.contains(input.name());
-    });
-  });
+// Some stage has to make each output.
+void copy_weights_that_are_outputs(Model& model) {
+  onnx::GraphProto& graph = *model.proto.mutable_graph();
+  const auto weights = weight_names(graph) | std::ranges::to<std::unordered_set<std::string>>();
+  std::unordered_map<std::string, std::string> renamed;
+  for (const onnx::ValueInfoProto& output : graph.output()) {
+    if (weights.contains(output.name())) renamed[output.name()] = output.name() + "/weight";
+  }
+  if (renamed.empty()) return;
+  const auto outputs = graph.output();
+  rename_values(graph, renamed);
+  *graph.mutable_output() = outputs;
+  for (const auto& [output, weight] : std::map(renamed.begin(), renamed.end())) {
+    *graph.add_node() = make_node("Identity", {weight}, output);
+    model.overridable.erase(output);
+  }
 }
 
 // ONNX inlines a function only if it imports the model's own opsets. A valid one that names others
@@ -89,16 +96,37 @@ void give_loops_a_node(onnx::GraphProto& graph) {
   }
 }
 
-void prepare(Model& model) {
+void prepare(Model& model, const FixedInputs& fixed) {
   inline_functions(model.proto);
   onnx::GraphProto& graph = *model.proto.mutable_graph();
   if (graph.output().empty()) fail(ErrorKind::invalid, "its graph has no outputs");
+  model.fixed_inputs = fix_inputs(graph, fixed);
+  make_constants_initializers(graph);
+  drop_weights_from_inputs(model);
+  copy_weights_that_are_outputs(model);
   for_each_graph(graph, give_loops_a_node);
   for_each_graph(graph, name_nodes);
-  make_constants_initializers(graph);
-  drop_weights_from_inputs(model.proto);
   sort_nodes(graph);
   guard_divisions(model);
+}
+
+onnx::ModelProto parse_without_weights(const WatchedFile& file, const std::filesystem::path& path) {
+  const ScanResult scan = scan_model(file);
+  onnx::ModelProto proto;
+  if (scan && proto.ParseFromString(*scan) && proto.has_graph() && !proto.opset_import().empty())
+    return proto;
+  const bool cut_short = scan ? proto.has_ir_version() : scan.error() == ScanFault::cut_short;
+  fail(ErrorKind::invalid, "{} {}", quote(path.string()), explain_not_onnx(file, cut_short));
+}
+
+// Whatever goes wrong in `work` is the fault of the model at `path`.
+template <class Work>
+void blaming(const std::filesystem::path& path, const Work& work) {
+  try {
+    work();
+  } catch (const std::exception& exception) {
+    throw Error(ErrorKind::invalid, to_error(exception).what()).at(quote(path.string()));
+  }
 }
 
 }  // namespace
@@ -108,23 +136,43 @@ bool Model::keeps_inline(const onnx::TensorProto& tensor) {
   return weight_bytes(tensor) <= (is_list ? 256_KiB : max_inline_bytes);
 }
 
-Model read_model(const std::filesystem::path& path) {
+// Before IR version 4, every initializer had to be listed as an input, and none could be
+// overridden.
+void drop_weights_from_inputs(Model& model) {
+  for_each_graph(*model.proto.mutable_graph(), [&](onnx::GraphProto& graph) {
+    const auto weights = weight_names(graph) | std::ranges::to<std::unordered_set>();
+    const bool may_override = &graph == &model.proto.graph() && model.proto.ir_version() >= 4;
+    google::protobuf::erase_if(*graph.mutable_input(), [&](const onnx::ValueInfoProto& input) {
+      if (may_override && weights.contains(input.name())) model.overridable[input.name()] = input;
+      return weights.contains(input.name());
+    });
+  });
+  model.proto.set_ir_version(std::max<std::int64_t>(model.proto.ir_version(), 4));
+}
+
+Model read_stored_model(const std::filesystem::path& path) {
   WatchedFile file(path);
-  Model model{.path = path, .fingerprint = file.fingerprint()};
-  const ScanResult scan = scan_model(file);
-  if (!scan || !model.proto.ParseFromString(*scan) || !model.proto.has_graph() ||
-      model.proto.opset_import().empty()) {
-    const bool cut_short =
-        scan ? model.proto.has_ir_version() : scan.error() == ScanFault::cut_short;
-    fail(ErrorKind::invalid, "{} {}", quote(path.string()), explain_not_onnx(file, cut_short));
-  }
-  try {
-    resolve_external_data(model);
-    prepare(model);
-  } catch (const std::exception& exception) {
-    throw Error(ErrorKind::invalid, to_error(exception).what()).at(quote(path.string()));
-  }
+  Model model{
+      .path = path, .fingerprint = file.fingerprint(), .proto = parse_without_weights(file, path)};
+  blaming(path, [&] { resolve_external_data(model); });
   return model;
+}
+
+Model read_model(const std::filesystem::path& path, const FixedInputs& fixed) {
+  Model model = read_stored_model(path);
+  blaming(path, [&] { prepare(model, fixed); });
+  return model;
+}
+
+std::set<std::string> data_locations(const std::filesystem::path& path) {
+  onnx::ModelProto proto = parse_without_weights(WatchedFile(path), path);
+  std::set<std::string> locations;
+  for (const onnx::TensorProto* tensor : all_tensors(proto)) {
+    if (const std::optional<ExternalRange> range = external_range(*tensor))
+      locations.insert(range->location);
+  }
+  locations.erase(std::string(own_file_location));
+  return locations;
 }
 
 }  // namespace stagepipe

@@ -3,9 +3,13 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
+#include <vector>
 
 #include <onnx/onnx_pb.h>
+
+#include "runtime/model/fixed_inputs.h"
 
 namespace stagepipe {
 
@@ -22,14 +26,27 @@ struct Model {
 
   // Ready to be cut: local functions are inlined; every node has a name of its own; the graph is
   // sorted and has no dead nodes; constants are initializers, and no initializer is an input;
-  // integer divisions are guarded.
+  // no output is a weight; integer divisions are guarded.
   onnx::ModelProto proto;
+
+  std::map<std::string, onnx::ValueInfoProto>
+      overridable;                              // Weights that the file lists as inputs.
+  std::vector<onnx::TensorProto> fixed_inputs;  // No longer among the inputs.
 
   std::filesystem::path folder;                // What external data is relative to.
   std::map<std::string, std::uint64_t> files;  // Each location, and its file's fingerprint.
 };
 
 // Reads no large weight. Throws `invalid`, saying what the file is if it is not a model.
-[[nodiscard]] Model read_model(const std::filesystem::path& path);
+[[nodiscard]] Model read_model(const std::filesystem::path& path, const FixedInputs& fixed = {});
+
+// The same, but with the graph as it is stored.
+[[nodiscard]] Model read_stored_model(const std::filesystem::path& path);
+
+// Notes in `model.overridable` which weights were inputs.
+void drop_weights_from_inputs(Model& model);
+
+// The locations of the model's external data, as its file gives them.
+[[nodiscard]] std::set<std::string> data_locations(const std::filesystem::path& path);
 
 }  // namespace stagepipe

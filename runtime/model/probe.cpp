@@ -1,7 +1,9 @@
 #include "runtime/model/probe.h"
 
+#include <algorithm>
 #include <unordered_set>
 
+#include <onnx/shape_inference/implementation.h>
 #include <onnxruntime_session_options_config_keys.h>
 
 #include "runtime/model/fold_barriers.h"
@@ -11,8 +13,12 @@
 namespace stagepipe {
 namespace {
 
-void turn_weights_into_inputs(onnx::GraphProto& graph) {
+void turn_weights_into_inputs(onnx::GraphProto& graph, const Model& model, bool keep_defaults) {
   google::protobuf::erase_if(*graph.mutable_initializer(), [&](const onnx::TensorProto& weight) {
+    if (!keep_defaults && model.overridable.contains(weight.name())) {
+      *graph.add_input() = model.overridable.at(weight.name());
+      return true;
+    }
     if (Model::keeps_inline(weight)) return false;
     onnx::ValueInfoProto& input = *graph.add_input();
     input.set_name(weight.name());
@@ -30,8 +36,8 @@ void forget_declared_shapes(onnx::GraphProto& graph) {
   }
 }
 
-std::string probing_model(const Model& model, const std::vector<std::string>& names,
-                          const InputShapes& input_shapes) {
+onnx::ModelProto probing_model(const Model& model, const ProbeOptions& options) {
+  const InputShapes& input_shapes = options.input_shapes;
   onnx::ModelProto proto = model.proto;
   onnx::GraphProto& graph = *proto.mutable_graph();
   for (onnx::ValueInfoProto& input : *graph.mutable_input()) {
@@ -39,15 +45,28 @@ std::string probing_model(const Model& model, const std::vector<std::string>& na
       *input.mutable_type() = to_onnx(fixed_type(from_onnx(input.type()).element, shape->second));
     }
   }
-  turn_weights_into_inputs(graph);
+  turn_weights_into_inputs(graph, model, options.keep_defaults);
   add_fold_barriers(proto);
   forget_declared_shapes(graph);
-  std::unordered_set<std::string> outputs;
-  for (const onnx::ValueInfoProto& output : graph.output()) outputs.insert(output.name());
-  for (const std::string& name : names) {
-    if (outputs.insert(name).second) graph.add_output()->set_name(name);
+  return proto;
+}
+
+// What ONNX's own inference can give a fixed shape to.
+ValueTypes infer_fixed_shapes(onnx::ModelProto proto) {
+  ValueTypes types;
+  try {
+    onnx::shape_inference::InferShapes(proto, onnx::OpSchemaRegistry::Instance(),
+                                       onnx::ShapeInferenceOptions(false, 0, true));
+  } catch (const std::exception&) {
+    return types;  // ONNX Runtime will say what is wrong, if anything is.
   }
-  return proto.SerializeAsString();
+  for (const auto* declarations : {&proto.graph().value_info(), &proto.graph().output()}) {
+    for (const onnx::ValueInfoProto& info : *declarations) {
+      if (ValueType type = from_onnx(info.type()); type.fixed_shape())
+        types[info.name()] = std::move(type);
+    }
+  }
+  return types;
 }
 
 ValueType from_ort_type(const Ort::TypeInfo& info) {
@@ -68,7 +87,21 @@ ValueType from_ort_type(const Ort::TypeInfo& info) {
 
 ValueTypes probe(const Model& model, const std::vector<std::string>& names,
                  const ProbeOptions& options) {
-  const std::string bytes = probing_model(model, names, options.input_shapes);
+  // ONNX Runtime's time grows with the square of the outputs, so for a huge graph ONNX goes first.
+  constexpr std::size_t many = 10'000;
+  onnx::ModelProto proto = probing_model(model, options);
+  ValueTypes types = names.size() > many ? infer_fixed_shapes(proto) : ValueTypes();
+  if (!types.empty() &&
+      std::ranges::all_of(names, [&](const std::string& name) { return types.contains(name); }))
+    return types;
+
+  std::unordered_set<std::string> outputs;
+  for (const onnx::ValueInfoProto& output : proto.graph().output()) outputs.insert(output.name());
+  for (const std::string& name : names) {
+    if (!types.contains(name) && outputs.insert(name).second)
+      proto.mutable_graph()->add_output()->set_name(name);
+  }
+  const std::string bytes = std::exchange(proto, onnx::ModelProto()).SerializeAsString();
   try {
     Ort::Env& environment = ort_environment();
     Ort::SessionOptions session_options = ort_options(model.folder.string(), 1);
@@ -77,7 +110,6 @@ ValueTypes probe(const Model& model, const std::vector<std::string>& names,
     session_options.AddConfigEntry(kOrtSessionOptionsConfigDisablePrepacking, "1");
     session_options.DisableCpuMemArena();
     const Ort::Session session(environment, bytes.data(), bytes.size(), session_options);
-    ValueTypes types;
     std::size_t index = 0;
     for (std::string& name : session.GetOutputNames()) {
       types[std::move(name)] = from_ort_type(session.GetOutputTypeInfo(index++));

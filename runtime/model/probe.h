@@ -15,6 +15,7 @@ using ValueTypes = std::unordered_map<std::string, ValueType>;
 
 struct ProbeOptions {
   InputShapes input_shapes;    // Inputs that are not named keep the shapes that the model declares.
+  bool keep_defaults = false;  // Whether weights that a request may override count as constants.
   bool fold_constants = true;  // Finds computed shapes, but runs nodes: guard divisions first.
 };
 

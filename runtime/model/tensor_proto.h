@@ -2,12 +2,16 @@
 
 #include <string_view>
 
-#include "runtime/value/value.h"
+#include "runtime/model/value_type.h"
 
 namespace stagepipe {
 
-// Decodes a serialised TensorProto that holds its own data, as in ONNX's test data sets.
-// Its name may be empty. Throws `invalid`.
-[[nodiscard]] NamedValue decode_tensor_proto(std::string_view bytes, Pool& pool);
+// For a tensor that holds its own data. Throws `invalid`.
+[[nodiscard]] Value value_of(const onnx::TensorProto& tensor, Pool& pool);
+
+// Decodes one file of an ONNX test data set, for an input of this name and kind, into its parts.
+// A tensor that has a name of its own keeps it. Throws `invalid`.
+[[nodiscard]] NamedValues decode_test_data(std::string_view bytes, const std::string& name,
+                                           ValueType::Kind kind, Pool& pool);
 
 }  // namespace stagepipe

@@ -50,6 +50,9 @@ ValueType type_of(const onnx::TensorProto& tensor) {
 
 ValueType from_onnx(const onnx::TypeProto& type) {
   ValueType result{.element = data_type_from_onnx(type.tensor_type().elem_type())};
+  if (type.has_sequence_type()) result.kind = ValueType::Kind::sequence;
+  if (type.has_map_type()) result.kind = ValueType::Kind::map;
+  if (type.has_optional_type()) result.kind = ValueType::Kind::optional;
   if (!type.tensor_type().has_shape()) return result;
   std::vector<Dimension>& dimensions = result.dimensions.emplace();
   for (const auto& dimension : type.tensor_type().shape().dim()) {

@@ -21,10 +21,12 @@ struct Dimension {
 
 // What is known about a value before it is computed.
 struct ValueType {
-  DataType element = DataType::undefined;            // Also for sequences, maps and optionals.
-  std::optional<std::vector<Dimension>> dimensions;  // Nothing if even the rank is unknown.
+  enum class Kind : std::uint8_t { tensor, sequence, map, optional };
 
-  // Only tensors fit in a frame.
+  DataType element = DataType::undefined;            // Undefined unless it is a tensor.
+  std::optional<std::vector<Dimension>> dimensions;  // Nothing if even the rank is unknown.
+  Kind kind = Kind::tensor;
+
   [[nodiscard]] bool is_tensor() const { return element != DataType::undefined; }
 
   // Nothing unless every dimension is fixed.

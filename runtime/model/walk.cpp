@@ -1,5 +1,6 @@
 #include "runtime/model/walk.h"
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "runtime/text/printable.h"
@@ -147,6 +148,31 @@ std::uint64_t inner_weight_bytes(const onnx::NodeProto& node) {
     for (const onnx::NodeProto& inner : graph->node()) bytes += inner_weight_bytes(inner);
   }
   return bytes;
+}
+
+std::int64_t integer_attribute(const onnx::NodeProto& node, std::string_view name) {
+  const auto found = std::ranges::find(node.attribute(), name, &onnx::AttributeProto::name);
+  return found == node.attribute().end() ? 0 : found->i();
+}
+
+void rename_values(onnx::GraphProto& graph,
+                   const std::unordered_map<std::string, std::string>& names) {
+  const auto rename = [&](std::string& name) {
+    if (const auto found = names.find(name); found != names.end()) name = found->second;
+  };
+  for_each_graph(graph, [&](onnx::GraphProto& each) {
+    for (auto* declarations :
+         {each.mutable_input(), each.mutable_value_info(), each.mutable_output()}) {
+      for (onnx::ValueInfoProto& info : *declarations) rename(*info.mutable_name());
+    }
+    for (onnx::TensorProto& weight : *each.mutable_initializer()) rename(*weight.mutable_name());
+    for (onnx::SparseTensorProto& weight : *each.mutable_sparse_initializer())
+      rename(*weight.mutable_values()->mutable_name());
+    for (onnx::NodeProto& node : *each.mutable_node()) {
+      std::ranges::for_each(*node.mutable_input(), rename);
+      std::ranges::for_each(*node.mutable_output(), rename);
+    }
+  });
 }
 
 }  // namespace stagepipe

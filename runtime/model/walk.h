@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string_view>
 #include <type_traits>
+#include <unordered_map>
 #include <vector>
 
 #include <onnx/onnx_pb.h>
@@ -23,6 +24,13 @@ namespace stagepipe {
                                         const std::vector<std::string>& inputs,
                                         const std::string& output);
 void set_attribute(onnx::NodeProto& node, const std::string& name, std::int64_t number);
+
+// 0 if the node does not have it.
+[[nodiscard]] std::int64_t integer_attribute(const onnx::NodeProto& node, std::string_view name);
+
+// Wherever a value is made, read or declared in `graph` and the graphs inside it.
+void rename_values(onnx::GraphProto& graph,
+                   const std::unordered_map<std::string, std::string>& names);
 
 // The graphs in a node's attributes, but not those nested further.
 [[nodiscard]] std::vector<const onnx::GraphProto*> subgraphs(const onnx::NodeProto& node);

@@ -1,7 +1,10 @@
 #include "runtime/ort/tensors.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
+
+#include "runtime/value/parts.h"
 
 namespace stagepipe {
 namespace {
@@ -19,9 +22,50 @@ Buffer pack_ort_strings(const Ort::Value& tensor, std::size_t count, Pool& pool)
   return pack_strings(strings, pool);
 }
 
+Ort::Value copy_to_ort(const Value& value) {
+  if (value.type == DataType::string) return to_ort(value);
+  Ort::Value copy = Ort::Value::CreateTensor(Ort::AllocatorWithDefaultOptions(), value.shape.data(),
+                                             value.shape.size(),
+                                             static_cast<ONNXTensorElementDataType>(value.type));
+  std::ranges::copy(value.bytes.span(), static_cast<std::byte*>(copy.GetTensorMutableRawData()));
+  return copy;
+}
+
+Ort::Value parts_to_ort(const NamedValues& parts) {
+  if (parts.empty()) return Ort::Value(nullptr);
+  const bool is_map = std::ranges::contains(parts, "/keys", &NamedValue::name);
+  std::vector<Ort::Value> tensors;
+  for (std::size_t i = 0; i < std::max<std::size_t>(parts.size(), is_map ? 2 : 1); ++i) {
+    std::string name = "/" + std::to_string(i);
+    if (is_map) name = i == 0 ? "/keys" : "/values";
+    const auto part = std::ranges::find(parts, name, &NamedValue::name);
+    if (part == parts.end())
+      fail(ErrorKind::invalid, "a sequence or map input lacks its part NAME{}", name);
+    tensors.push_back(copy_to_ort(part->value));
+  }
+  return is_map ? Ort::Value::CreateMap(tensors[0], tensors[1])
+                : Ort::Value::CreateSequence(tensors);
+}
+
+void add_parts(Ort::Value value, const std::string& name, NamedValues& parts, Pool& pool) {
+  if (value == nullptr || !value.HasValue()) return;
+  if (value.IsTensor()) {
+    parts.push_back({name, from_ort(std::move(value), nullptr, pool)});
+    return;
+  }
+  const bool is_map = value.GetTypeInfo().GetONNXType() == ONNX_TYPE_MAP;
+  for (int i = 0; std::cmp_less(i, value.GetCount()); ++i) {
+    std::string step = std::to_string(i);
+    if (is_map) step = i == 0 ? "keys" : "values";
+    add_parts(value.GetValue(i, Ort::AllocatorWithDefaultOptions()),
+              fmt::format("{}/{}", name, step), parts, pool);
+  }
+}
+
 }  // namespace
 
 Ort::Value to_ort(const Value& value) {
+  if (value.type == DataType::parts) return parts_to_ort(unpack_parts("", value));
   const auto type = static_cast<ONNXTensorElementDataType>(value.type);
   if (value.type != DataType::string) {
     static const Ort::MemoryInfo cpu =
@@ -40,6 +84,11 @@ Ort::Value to_ort(const Value& value) {
 }
 
 Value from_ort(Ort::Value tensor, std::shared_ptr<const void> allocator, Pool& pool) {
+  if (tensor == nullptr || !tensor.HasValue() || !tensor.IsTensor()) {
+    NamedValues parts;
+    add_parts(std::move(tensor), "", parts, pool);
+    return pack_parts(parts, pool);
+  }
   const Ort::TensorTypeAndShapeInfo info = tensor.GetTensorTypeAndShapeInfo();
   Value value{.type = data_type_from_onnx(info.GetElementType()), .shape = info.GetShape()};
   if (value.type == DataType::string) {

@@ -8,10 +8,12 @@
 
 namespace stagepipe {
 
-// Borrows the bytes, so `value` must outlive the result. Strings are copied.
+// Borrows a tensor's bytes, so `value` must outlive the result. Strings and parts are copied.
+// Null for a value of no parts: an optional input that is left out.
 [[nodiscard]] Ort::Value to_ort(const Value& value);
 
-// Takes the tensor's memory, and keeps `allocator` alive with it. Strings are copied into `pool`.
+// Takes a tensor's memory, and keeps `allocator` alive with it. Strings and parts are copied into
+// `pool`.
 [[nodiscard]] Value from_ort(Ort::Value tensor, std::shared_ptr<const void> allocator, Pool& pool);
 
 }  // namespace stagepipe

@@ -5,6 +5,7 @@
 
 #include "proto/program.pb.h"
 #include "runtime/model/division_guard.h"
+#include "runtime/model/external_data.h"
 #include "runtime/ort/environment.h"
 #include "runtime/ort/pool_allocator.h"
 #include "runtime/ort/tensors.h"
@@ -14,29 +15,9 @@
 namespace stagepipe {
 namespace {
 
-class Bindings {
- public:
-  explicit Bindings(const google::protobuf::RepeatedPtrField<proto::Binding>& bindings) {
-    for (const proto::Binding& binding : bindings) {
-      pointers_.push_back(names_.emplace_back(binding.name()).c_str());
-      ids_.push_back(ValueId{binding.id()});
-    }
-  }
-
-  [[nodiscard]] const std::vector<ValueId>& ids() const { return ids_; }
-  [[nodiscard]] const char* const* names() const { return pointers_.data(); }
-
- private:
-  std::list<std::string> names_;
-  std::vector<const char*> pointers_;
-  std::vector<ValueId> ids_;
-};
-
 struct Step {
   Ort::Session session;
-  Bindings inputs;
-  Bindings outputs;
-  std::vector<std::uint32_t> releases;
+  proto::Step bindings;  // Without its model.
 };
 
 Error explain_run_failure(const Ort::Exception& exception, std::size_t refused_bytes) {
@@ -72,10 +53,10 @@ class Session::Steps {
       }
     }
     for (const proto::Step& step : program.steps()) {
-      steps_.push_back({.session = load(step, program.folder(), options),
-                        .inputs = Bindings(step.inputs()),
-                        .outputs = Bindings(step.outputs()),
-                        .releases = {step.releases().begin(), step.releases().end()}});
+      Step& loaded = steps_.emplace_back(load(step, program.folder(), options));
+      *loaded.bindings.mutable_inputs() = step.inputs();
+      *loaded.bindings.mutable_outputs() = step.outputs();
+      *loaded.bindings.mutable_releases() = step.releases();
     }
     check_files();
     for (const WatchedFile& file : files_) {
@@ -107,7 +88,10 @@ class Session::Steps {
     const std::stop_callback cancel(options.stop,
                                     [&] { session_options.SetLoadCancellationFlag(true); });
     try {
-      return allocator_->create_session(step.model(), session_options);
+      if (!step.has_strided_weights())
+        return allocator_->create_session(step.model(), session_options);
+      return allocator_->create_session(with_strided_weights_read(step.model(), folder),
+                                        session_options);
     } catch (const Ort::Exception& exception) {
       check_files();
       if (allocator_->refused_bytes() > 0) {
@@ -119,22 +103,29 @@ class Session::Steps {
   }
 
   void run(Step& step, ValueMap& values, const Ort::RunOptions& options) {
+    std::vector<const char*> input_names;
     std::vector<Ort::Value> inputs;
-    for (const ValueId id : step.inputs.ids()) {
-      const Value* value = values.get(id);
-      if (value == nullptr) {
-        fail(ErrorKind::invalid, "input {} is missing", quote(step.inputs.names()[inputs.size()]));
-      }
-      inputs.push_back(to_ort(*value));
+    for (const proto::Binding& input : step.bindings.inputs()) {
+      const Value* value = values.get(ValueId{input.id()});
+      if (value == nullptr && !input.is_optional())
+        fail(ErrorKind::invalid, "input {} is missing", quote(input.name()));
+      Ort::Value given = value != nullptr ? to_ort(*value) : Ort::Value(nullptr);
+      if (given == nullptr) continue;
+      input_names.push_back(input.name().c_str());
+      inputs.push_back(std::move(given));
     }
+    std::vector<const char*> output_names;
+    for (const proto::Binding& output : step.bindings.outputs())
+      output_names.push_back(output.name().c_str());
     std::vector<Ort::Value> outputs =
-        step.session.Run(options, step.inputs.names(), inputs.data(), inputs.size(),
-                         step.outputs.names(), step.outputs.ids().size());
-    for (std::size_t i = 0; i < outputs.size(); ++i) {
-      values.insert(step.outputs.ids()[i],
-                    from_ort(std::move(outputs[i]), allocator_, allocator_->pool()));
+        step.session.Run(options, input_names.data(), inputs.data(), inputs.size(),
+                         output_names.data(), output_names.size());
+    auto result = outputs.begin();
+    for (const proto::Binding& output : step.bindings.outputs()) {
+      values.insert(ValueId{output.id()},
+                    from_ort(std::move(*result++), allocator_, allocator_->pool()));
     }
-    for (const std::uint32_t id : step.releases) values.remove(ValueId{id});
+    for (const std::uint32_t id : step.bindings.releases()) values.remove(ValueId{id});
   }
 
   void check_files() {

@@ -1,9 +1,12 @@
 #include "runtime/session/unsplit_model.h"
 
 #include <algorithm>
+#include <ranges>
 
+#include "runtime/model/model.h"
 #include "runtime/ort/environment.h"
 #include "runtime/ort/tensors.h"
+#include "runtime/value/parts.h"
 
 namespace stagepipe {
 namespace {
@@ -17,7 +20,7 @@ namespace {
 
 struct UnsplitModel::State {
   Ort::Session session;
-  std::shared_ptr<Pool> string_pool = std::make_shared<Pool>();
+  std::shared_ptr<Pool> pool = std::make_shared<Pool>();
 };
 
 UnsplitModel::UnsplitModel(const std::filesystem::path& path) {
@@ -31,27 +34,54 @@ UnsplitModel::UnsplitModel(const std::filesystem::path& path) {
   }
 }
 
+UnsplitModel::UnsplitModel(const Model& joined) {
+  try {
+    Ort::Env& environment = ort_environment();
+    onnx::ModelProto proto = joined.proto;
+    for (const auto& [name, input] : joined.overridable)
+      *proto.mutable_graph()->add_input() = input;
+    const std::string bytes = proto.SerializeAsString();
+    state_ = std::make_unique<State>(Ort::Session(environment, bytes.data(), bytes.size(),
+                                                  ort_options(joined.folder.string(), 0)));
+  } catch (const Ort::Exception& exception) {
+    fail_unsplit(exception);
+  }
+}
+
 UnsplitModel::~UnsplitModel() = default;
 
-NamedValues UnsplitModel::run(const NamedValues& inputs) {
+NamedValues UnsplitModel::run(NamedValues inputs) {
   try {
-    Ort::IoBinding binding(state_->session);
-    for (const auto& [name, value] : inputs) binding.BindInput(name.c_str(), to_ort(value));
-    const Ort::MemoryInfo cpu = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
-    for (const std::string& name : state_->session.GetOutputNames()) {
-      binding.BindOutput(name.c_str(), cpu);
+    Ort::Session& session = state_->session;
+    std::size_t index = 0;
+    for (const std::string& name : session.GetInputNames()) {
+      if (session.GetInputTypeInfo(index++).GetONNXType() == ONNX_TYPE_TENSOR) continue;
+      Value gathered = gather_parts(name, inputs, *state_->pool);
+      inputs.push_back({name, std::move(gathered)});
     }
-    state_->session.Run(Ort::RunOptions(), binding);
+    std::vector<const char*> input_names;
+    std::vector<Ort::Value> given;
+    for (const auto& [name, value] : inputs) {
+      if (given.emplace_back(to_ort(value)) == nullptr)
+        given.pop_back();
+      else
+        input_names.push_back(name.c_str());
+    }
+    const std::vector<std::string> names = session.GetOutputNames();
+    const auto pointers =
+        names | std::views::transform(&std::string::c_str) | std::ranges::to<std::vector>();
+    std::vector<Ort::Value> results =
+        session.Run(Ort::RunOptions(), input_names.data(), given.data(), given.size(),
+                    pointers.data(), pointers.size());
 
-    const std::vector<std::string> names = binding.GetOutputNames();
     NamedValues outputs;
-    for (Ort::Value& tensor : binding.GetOutputValues()) {
-      const std::string& name = names[outputs.size()];
+    for (std::size_t i = 0; i < names.size(); ++i) {
       // An input that is also an output comes back as it went in, with its bytes only borrowed.
-      const auto input = std::ranges::find(inputs, name, &NamedValue::name);
-      outputs.push_back({name, input != inputs.end()
-                                   ? input->value
-                                   : from_ort(std::move(tensor), nullptr, *state_->string_pool)});
+      const auto input = std::ranges::find(inputs, names[i], &NamedValue::name);
+      outputs.append_range(
+          unpack_parts(names[i], input != inputs.end()
+                                     ? input->value
+                                     : from_ort(std::move(results[i]), nullptr, *state_->pool)));
     }
     return outputs;
   } catch (const Ort::Exception& exception) {

@@ -7,17 +7,21 @@
 
 namespace stagepipe {
 
+struct Model;
+
 // A whole model in plain ONNX Runtime with its default settings: what answers are checked against.
 // It shares none of stagepipe's model reading, and needs memory for all the weights.
 class UnsplitModel {
  public:
   explicit UnsplitModel(const std::filesystem::path& path);
+  // For a bundle, which has no whole file: its stages, joined.
+  explicit UnsplitModel(const Model& joined);
   ~UnsplitModel();
   UnsplitModel(const UnsplitModel&) = delete;
   UnsplitModel& operator=(const UnsplitModel&) = delete;
 
-  // All outputs, in the graph's order.
-  [[nodiscard]] NamedValues run(const NamedValues& inputs);
+  // All outputs, in the graph's order. What is not a tensor goes in and out as its parts.
+  [[nodiscard]] NamedValues run(NamedValues inputs);
 
  private:
   struct State;

@@ -7,6 +7,9 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/error.h"
+#include "runtime/text/printable.h"
+
 namespace stagepipe {
 
 [[nodiscard]] std::string_view trim(std::string_view text);
@@ -30,6 +33,14 @@ template <class Number>
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
   if (error != std::errc{} || end != text.end()) return std::nullopt;
   return number;
+}
+
+// Throws `invalid` unless `text` is such a number, perhaps with spaces around it.
+template <class Number>
+[[nodiscard]] Number parse_in_range(std::string_view text, Number lowest, Number highest) {
+  const std::optional<Number> number = parse_number<Number>(trim(text));
+  if (number && *number >= lowest && *number <= highest) return *number;
+  fail(ErrorKind::invalid, "{} is not a number from {} to {}", quote(text), lowest, highest);
 }
 
 }  // namespace stagepipe

@@ -24,6 +24,10 @@ constexpr auto facts = std::to_array<TypeFacts>({
     {"UINT2", 2},        {"INT2", 2},
 });
 
+TypeFacts facts_of(DataType type) {
+  return type == DataType::parts ? TypeFacts{"PARTS"} : facts.at(std::to_underlying(type));
+}
+
 // A 16-bit float with a sign, an exponent and `FractionBits` bits of fraction.
 template <int FractionBits>
 struct Float16 {
@@ -61,9 +65,9 @@ DataType data_type_from_onnx(std::int64_t number) {
                                                   : DataType::undefined;
 }
 
-std::size_t element_bits(DataType type) { return facts.at(std::to_underlying(type)).bits; }
+std::size_t element_bits(DataType type) { return facts_of(type).bits; }
 
-std::string_view name_of(DataType type) { return facts.at(std::to_underlying(type)).name; }
+std::string_view name_of(DataType type) { return facts_of(type).name; }
 
 std::optional<DataType> data_type_named(std::string_view name) {
   const auto* found = std::ranges::find(facts.begin() + 1, facts.end(), name, &TypeFacts::name);

@@ -26,6 +26,7 @@ enum class DataType : std::uint8_t {
   uint32 = 12,
   uint64 = 13,
   bf16 = 16,
+  parts = 255,  // Not ONNX's: a sequence, map or optional. See parts.h.
 };
 
 // `undefined` for a number that ONNX does not define.

@@ -32,7 +32,7 @@ struct Problem {
         return std::nullopt;
       }
       bytes = std::max(bytes, counted);
-      time = std::max(time, estimate.nanoseconds);
+      time = std::max(time, estimate.nanoseconds());
     }
     return balance == Balance::time ? Score(time, bytes) : Score(bytes, time);
   }
@@ -89,7 +89,9 @@ Problem pose(Costs costs, std::uint64_t spread_bytes, std::mt19937& random) {
   for (Resources& rank : problem.ranks) {
     rank = {.budget_bytes =
                 random() % 8 == 0 ? 0 : base_process_bytes + 256_KiB + random() % spread_bytes,
-            .threads = static_cast<std::uint32_t>(1 + random() % 2)};
+            .threads = static_cast<std::uint32_t>(1 + random() % 2),
+            .speed = static_cast<double>(1 + random() % 4) / 2,
+            .link_bytes_per_second = static_cast<double>(random() % 3) * 4e8};
   }
   problem.roles =
       random() % 2 == 0 ? all_working(problem.costs, problem.ranks) : any_working(problem.ranks);

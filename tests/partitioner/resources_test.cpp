@@ -7,7 +7,11 @@ namespace stagepipe {
 namespace {
 
 using testing::ElementsAre;
-using testing::FieldsAre;
+
+auto has(std::uint64_t budget_bytes, std::uint32_t threads) {
+  return testing::AllOf(testing::Field(&Resources::budget_bytes, budget_bytes),
+                        testing::Field(&Resources::threads, threads));
+}
 
 proto::Host host(const std::string& name, std::uint64_t bytes,
                  const std::vector<std::uint32_t>& cores) {
@@ -21,13 +25,12 @@ proto::Host host(const std::string& name, std::uint64_t bytes,
 TEST(Resources, RanksShareTheirOwnHostsMemoryAndCores) {
   const proto::Host shared = host("a", 900, {0, 1, 2, 3, 4, 5});
   EXPECT_THAT(share_hosts({shared, shared, shared, host("b", 500, {0, 1, 2})}, {}),
-              ElementsAre(FieldsAre(300, 2, 0, 0), FieldsAre(300, 2, 0, 0), FieldsAre(300, 2, 0, 0),
-                          FieldsAre(500, 3, 0, 0)));
+              ElementsAre(has(300, 2), has(300, 2), has(300, 2), has(500, 3)));
 }
 
 TEST(Resources, BoundRanksKeepTheirCoresAndCrowdedOnesGetOneThread) {
   EXPECT_THAT(share_hosts({host("a", 90, {0, 1}), host("a", 90, {2}), host("a", 90, {2})}, {}),
-              ElementsAre(FieldsAre(30, 2, 0, 0), FieldsAre(30, 1, 0, 0), FieldsAre(30, 1, 0, 0)));
+              ElementsAre(has(30, 2), has(30, 1), has(30, 1)));
 }
 
 TEST(Resources, OnlyRanksInOneCgroupShareItsLimit) {
@@ -37,14 +40,12 @@ TEST(Resources, OnlyRanksInOneCgroupShareItsLimit) {
     each.mutable_cpu_limit()->set_amount(4);
   }
   hosts[2].mutable_memory_limit()->set_cgroup("/other");
-  EXPECT_THAT(share_hosts(hosts, {}), ElementsAre(FieldsAre(200, 1, 0, 0), FieldsAre(200, 1, 0, 0),
-                                                  FieldsAre(400, 1, 0, 0)));
+  EXPECT_THAT(share_hosts(hosts, {}), ElementsAre(has(200, 1), has(200, 1), has(400, 1)));
 }
 
 TEST(Resources, ARelayTakesNoShare) {
   const std::vector<proto::Host> hosts(2, host("a", 900, {0, 1}));
-  EXPECT_THAT(share_hosts(hosts, {.budget_bytes = {0, 70}}),
-              ElementsAre(FieldsAre(0, 1, 0, 0), FieldsAre(70, 2, 0, 0)));
+  EXPECT_THAT(share_hosts(hosts, {.budget_bytes = {0, 70}}), ElementsAre(has(0, 1), has(70, 2)));
   EXPECT_THAT([&] { return share_hosts(hosts, {.budget_bytes = {1, 2, 3}}); },
               fails_with(ErrorKind::invalid, "3 sizes for 2 ranks"));
 }

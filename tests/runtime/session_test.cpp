@@ -41,7 +41,7 @@ struct Subject {
 
   void expect_the_unsplit_answer(std::list<Session>& sessions, std::int64_t rows) {
     ValueMap values;
-    values.extend(signature.bind_inputs(input_of(rows)));
+    values.extend(signature.bind_inputs(input_of(rows), *pool));
     for (Session& session : sessions) session.run(values);
     EXPECT_EQ(values.size(), signature.outputs.size()) << "all else must have been released";
     const NamedValues actual = signature.name_outputs(values.remove_all());
@@ -72,6 +72,25 @@ TEST(Session, EveryCutOfRandomGraphsMatchesTheWholeModel) {
   }
 }
 
+TEST(Session, RandomPlansOfRandomGraphsMatchTheWholeModel) {
+  for (unsigned seed = 200; seed < 260; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    Subject subject(seed, 16);
+    std::vector<Position> bounds{0, subject.end()};
+    for (auto count = 1 + random() % 7; count > 0; --count)
+      bounds.push_back(random() % (subject.end() + 1));
+    std::ranges::sort(bounds);
+    std::vector<StepBounds> stages{{0}};
+    for (const Position bound : bounds) {
+      stages.back().push_back(bound);
+      if (random() % 3 > 0) stages.push_back({bound});
+    }
+    std::list<Session> sessions = subject.open(stages);
+    for (const std::int64_t rows : {1, 9}) subject.expect_the_unsplit_answer(sessions, rows);
+  }
+}
+
 TEST(Session, OneNodeAStepMatchesTheWholeModel) {
   for (unsigned seed = 100; seed < 110; ++seed) {
     SCOPED_TRACE(seed);
@@ -99,7 +118,7 @@ TEST(Session, ARunPastThePoolsLimitFailsAlone) {
   const std::size_t loaded_bytes = subject.pool->stats().in_use_bytes;
   subject.pool->configure({.limit_bytes = loaded_bytes + 1_MiB});
   ValueMap values;
-  values.extend(subject.signature.bind_inputs(input_of(100'000)));
+  values.extend(subject.signature.bind_inputs(input_of(100'000), *subject.pool));
   EXPECT_THAT([&] { sessions.front().run(values); }, fails_with(ErrorKind::does_not_fit, "node '"));
   values.remove_all();
   EXPECT_EQ(subject.pool->stats().in_use_bytes, loaded_bytes);

@@ -2,27 +2,13 @@
 
 import os
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
-from huggingface_hub import hf_hub_download
 
 from harness import assert_same, concurrently, infer, unsplit
 from server import ROOT, Server
-
-
-def download(repository, file):
-    try:
-        return Path(hf_hub_download(repository, file))
-    except Exception as error:
-        pytest.skip(f"OFFLINE, NOT TESTED: cannot download {repository} ({type(error).__name__})")
-
-
-def exported(name):
-    download("microsoft/resnet-50", "config.json")
-    paths = subprocess.check_output([ROOT / "bench" / "export_models.sh"], text=True).splitlines()
-    return next(Path(path) for path in paths if Path(path).stem == name)
+from zoo import download, exported
 
 
 def tokens(random, with_types):

@@ -1,0 +1,72 @@
+#include "cli/model_source.h"
+
+#include "cli/files/cluster_file.h"
+#include "cli/files/text_file.h"
+#include "cli/hub/hub.h"
+#include "runtime/model/bundle.h"
+#include "runtime/text/json.h"
+#include "runtime/text/printable.h"
+#include "runtime/text/words.h"
+
+namespace stagepipe {
+namespace {
+
+namespace fs = std::filesystem;
+
+proto::Plan read_plan(const fs::path& path) {
+  const std::string text = read_text_file(path);
+  proto::Plan plan;
+  try {
+    from_json(text, plan);
+  } catch (const Error& error) {
+    throw error.at(quote(path.string()) + " is not a plan");
+  }
+  if (plan.format_version() > plan_format_version) {
+    fail(ErrorKind::invalid,
+         "{} has format_version {}, and this stagepipe reads up to {}; upgrade it, or plan again",
+         quote(path.string()), plan.format_version(), plan_format_version);
+  }
+  if (plan.format_version() == 0 || plan.stages().empty() ||
+      std::cmp_greater(plan.stages_size(), max_ranks)) {
+    fail(ErrorKind::invalid, "{} is not a plan; make one with `stagepipe plan -o`",
+         quote(path.string()));
+  }
+  return plan;
+}
+
+void follow(const proto::Plan& plan, PlanChoices& choices) {
+  if (!choices.cuts.cut_after.empty() || !choices.fixed_inputs.empty()) {
+    fail(ErrorKind::invalid,
+         "a saved plan or a bundle has settled the cuts; leave out --cut-after and --fix-input");
+  }
+  choices.cuts.saved = plan;
+  choices.cuts.balance = plan.balance() == "memory" ? Balance::memory : Balance::time;
+  for (const auto& [name, number] : plan.fixed_inputs()) choices.fixed_inputs[name] = number;
+  if (choices.sizes.dimensions.empty() && choices.sizes.shapes.empty()) {
+    for (const proto::Plan::Input& input : plan.inputs())
+      choices.sizes.shapes[input.name()].assign(input.shape().begin(), input.shape().end());
+  }
+  for (const proto::Plan::Stage& stage : plan.stages())
+    choices.resources.saved_budget_bytes.push_back(stage.budget_bytes());
+}
+
+}  // namespace
+
+std::optional<std::uint32_t> resolve(const ModelSource& source, PlanChoices& choices,
+                                     const std::stop_token& stop) {
+  if (!source.cluster.empty()) choices.resources.cluster = read_cluster_file(source.cluster);
+  if (!source.plan.empty()) follow(read_plan(source.plan), choices);
+  choices.model = lowercase(source.model).starts_with(hub_scheme)
+                      ? fetch_from_hub(source.model, stop)
+                      : fs::path(source.model);
+  if (std::error_code missing; fs::exists(choices.model / bundle_plan_name, missing)) {
+    if (!source.plan.empty())
+      fail(ErrorKind::invalid, "a bundle has its own plan; leave out --plan");
+    follow(read_plan(choices.model / bundle_plan_name), choices);
+  }
+  if (!source.cluster.empty()) return static_cast<std::uint32_t>(choices.resources.cluster.size());
+  return choices.cuts.saved.transform(
+      [](const proto::Plan& plan) -> std::uint32_t { return plan.stages_size(); });
+}
+
+}  // namespace stagepipe

@@ -1,0 +1,146 @@
+"""hf:// addresses, against a stand-in for the Hub on this host, and against the Hub itself."""
+
+import hashlib
+import http.server
+import json
+import os
+import threading
+
+import pytest
+from huggingface_hub import hf_hub_download
+
+import graphs
+from harness import stagepipe, the_error
+from zoo import download
+
+COMMIT = "c0" * 20
+
+
+class Hub(http.server.BaseHTTPRequestHandler):
+    """Redirects each file to a blob, as the Hub does. Breaks off after `allowance` bytes."""
+
+    def log_message(self, *_):
+        pass
+
+    def answer(self, status, body=b"", **headers):
+        self.send_response(status)
+        for name, value in (headers | {"Content_Length": len(body)}).items():
+            self.send_header(name.replace("_", "-"), str(value))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(
+                body[: self.server.allowance] if self.path.startswith("/blob/") else body
+            )
+
+    def do_GET(self):
+        hub, name = self.server, self.path.split("/", 5)[-1]
+        if self.path.startswith("/blob/"):
+            start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+            body = hub.damage(hub.files[self.path[6:]])[start:]
+            self.answer(206 if start else 200, body)
+            if self.command == "GET":
+                sent = min(len(body), hub.allowance)
+                hub.allowance -= sent
+                hub.sent += sent
+        elif self.headers["Authorization"] != "Bearer secret":
+            self.answer(401)
+        elif self.path == "/api/models/me/net/revision/main":
+            self.answer(
+                200, json.dumps({"siblings": [{"rfilename": name} for name in hub.files]}).encode()
+            )
+        elif name in hub.files:
+            content = hub.files[name]
+            etag = f'"{hashlib.sha256(content).hexdigest()}"'
+            self.answer(
+                302,
+                Location=f"/blob/{name}",
+                X_Repo_Commit=COMMIT,
+                X_Linked_Etag=etag,
+                X_Linked_Size=len(content),
+            )
+        else:
+            self.answer(404)
+
+    do_HEAD = do_GET
+
+
+@pytest.fixture
+def hub(tmp_path):
+    model = graphs.perceptron(
+        tmp_path / "net.onnx", save_as_external_data=True, location="net.data"
+    )
+    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.files = {
+            f"x/{file.name}": file.read_bytes() for file in (model, tmp_path / "net.data")
+        }
+        server.allowance, server.sent, server.damage = 10**9, 0, bytes
+        settings = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_HOME": str(tmp_path / "hf"),
+            "HF_TOKEN": "secret",
+        }
+        server.environment = {
+            k: v for k, v in os.environ.items() if not k.startswith("HF_")
+        } | settings
+        threading.Thread(target=server.serve_forever).start()
+        yield server
+        server.shutdown()
+
+
+def run(hub, address="hf://me/net", status=0, **settings):
+    return stagepipe(
+        "run", address, "--random", 1, ranks=2, status=status, env=hub.environment | settings
+    )
+
+
+def test_a_model_and_its_data_are_downloaded_once_and_then_work_offline(hub, tmp_path):
+    assert "not in the cache" in the_error(run(hub, status=1, HF_HUB_OFFLINE="1"))
+    run(hub)
+    run(hub, "hf://me/net@main/x/net.onnx")
+    assert hub.sent == sum(map(len, hub.files.values()))
+    hub.shutdown()
+    hub.server_close()
+    assert "looking in the cache" in run(hub).stderr
+    assert "cannot reach" not in run(hub, HF_HUB_OFFLINE="true").stderr
+    hf_hub_download(
+        "me/net", "x/net.data", cache_dir=tmp_path / "hf" / "hub", local_files_only=True
+    )
+
+
+def test_a_broken_download_goes_on_where_it_stopped(hub):
+    hub.allowance = 50_000
+    assert "run the command again" in the_error(run(hub, status=1))
+    hub.allowance = 10**9
+    run(hub)
+    assert hub.sent == sum(map(len, hub.files.values()))
+
+
+def test_a_damaged_download_is_not_kept(hub):
+    hub.damage = lambda content: content[::-1]
+    assert "arrived damaged" in the_error(run(hub, status=1))
+    hub.damage = bytes
+    run(hub)
+
+
+def test_wrong_addresses_say_what_to_do(hub):
+    assert "HF_TOKEN" in the_error(run(hub, status=2, HF_TOKEN="wrong"))
+    assert "status 404" in the_error(run(hub, "hf://me/net/other.onnx", status=2))
+    for address in ("hf://me", "hf://me/net/../../x.onnx", "hf://me/net@../x.onnx"):
+        assert "hf://OWNER/REPO" in the_error(run(hub, address, status=2))
+    hub.files["y/second.onnx"] = b""
+    assert "x/net.onnx, y/second.onnx" in the_error(run(hub, status=2))
+
+
+def test_a_model_from_the_real_hub(tmp_path):
+    download("Xenova/all-MiniLM-L6-v2", "config.json")
+    environment = os.environ | {"HF_HUB_CACHE": str(tmp_path)}
+    stagepipe(
+        "run",
+        "hf://Xenova/all-MiniLM-L6-v2",
+        "--random",
+        2,
+        "--verify",
+        ranks=2,
+        plain=True,
+        env=environment,
+    )
