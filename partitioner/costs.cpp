@@ -89,27 +89,20 @@ bool is_dequantised(const Graph& graph, ValueId id) {
   return producer != nullptr && producer->op_type() == "DequantizeLinear";
 }
 
-// It computes the other constants as it loads, and lets go of sources that nothing else reads.
-// This is what each adds to the memory that those took.
-PerValue<std::uint64_t> measure_constants(const Graph& graph, const Sizes& sizes) {
-  PerValue<std::size_t> readers(graph);
-  for (const auto* nodes : {&graph.nodes(), &graph.constant_nodes()}) {
-    for (const Graph::Node& node : *nodes) {
-      for (const ValueId id : node.reads) ++readers[id];
+// It computes the other constants as it loads, and lets go of their sources. These are what stays.
+std::vector<ValueId> kept_values(const Graph& graph, const Graph::Node& node) {
+  std::vector<ValueId> kept;
+  for (std::vector<ValueId> pending = node.reads; !pending.empty();) {
+    const ValueId id = pending.back();
+    pending.pop_back();
+    const onnx::NodeProto* producer = constant_producer(graph, id);
+    if (producer != nullptr && (is_standard(*producer, "Identity") || is_dequantised(graph, id))) {
+      pending.append_range(graph.constant_nodes()[graph[id].producer].reads);
+    } else if (graph[id].is_fixed()) {
+      kept.push_back(id);
     }
   }
-  PerValue<std::uint64_t> added(graph);
-  for (const Graph::Node& node : graph.constant_nodes()) {
-    std::uint64_t freed = 0;
-    for (const ValueId id : node.reads) {
-      if (readers[id] == 1 && !is_dequantised(graph, id)) freed += sizes.bytes[id];
-    }
-    for (const ValueId id : node.outputs) {
-      if (is_standard(*node.proto, "Identity") || is_dequantised(graph, id)) continue;
-      added[id] = sizes.bytes[id] - std::min(sizes.bytes[id], std::exchange(freed, 0));
-    }
-  }
-  return added;
+  return kept;
 }
 
 // Tables are read where they lie. Any other weight may be copied into the layout its kernel wants.
@@ -117,39 +110,86 @@ bool repacks_weights(const onnx::NodeProto& node) {
   return !node.op_type().starts_with("Gather") && node.op_type() != "EmbedLayerNormalization";
 }
 
+// A Conv takes in a scale or a shift that follows it.
+bool is_folded_into(const Graph& graph, Position position) {
+  if (graph.nodes()[position].proto->op_type() != "Conv" || position + 1 == graph.nodes().size())
+    return false;
+  const Graph::Node& next = graph.nodes()[position + 1];
+  const std::string& op_type = next.proto->op_type();
+  return (op_type == "Mul" || op_type == "Add" || op_type == "BatchNormalization") &&
+         std::ranges::any_of(next.reads, [&](ValueId id) { return graph[id].is_fixed(); });
+}
+
+// Takes the nodes in order.
+class NodeMeasurer {
+ public:
+  NodeMeasurer(const Graph& graph, const Sizes& sizes)
+      : graph_(graph),
+        sizes_(sizes),
+
+        stored_from_(graph),
+        mapped_from_(graph),
+        packed_from_(graph) {}
+
+  Costs::Node measure(Position position, std::uint64_t live_before_bytes) {
+    const Graph::Node& node = graph_.nodes()[position];
+    Costs::Node cost{.nanoseconds = estimate_nanoseconds(graph_, sizes_, node),
+                     .live_bytes = live_before_bytes};
+    for (const ValueId id : node.outputs) cost.live_bytes += sizes_.bytes[id];
+    for (const ValueId id : graph_.fixed_values_behind(position, position + 1)) {
+      if (graph_[id].origin == Graph::Origin::weight) {
+        cost.holdings.push_back({.weight_bytes = sizes_.bytes[id],
+                                 .first_from = std::exchange(stored_from_[id], position + 1)});
+      }
+      add_passing_needs(position, id, cost);
+    }
+    // A weight that one node packs and another reads where it lies is in memory twice.
+    PerValue<Position>& held_from =
+        is_standard(*node.proto, "MatMul") || is_standard(*node.proto, "Gemm") ? packed_from_
+                                                                               : mapped_from_;
+    for (const ValueId id : kept_values(graph_, node)) {
+      cost.holdings.push_back({.held_bytes = sizes_.bytes[id],
+                               .first_from = std::exchange(held_from[id], position + 1)});
+    }
+    if (const std::uint64_t bytes = inner_weight_bytes(*node.proto); bytes > 0) {
+      cost.holdings.push_back({.weight_bytes = bytes, .held_bytes = bytes});
+      cost.load_bytes = std::max(cost.load_bytes, bytes);
+    }
+    return cost;
+  }
+
+ private:
+  void add_passing_needs(Position position, ValueId id, Costs::Node& cost) const {
+    const onnx::NodeProto& node = *graph_.nodes()[position].proto;
+    const std::uint64_t bytes = sizes_.bytes[id];
+    if (is_dequantised(graph_, id)) cost.live_bytes += bytes;
+    if (!repacks_weights(node)) return;
+    if (sizes_.types[id].element == DataType::fp16) cost.live_bytes += 2 * bytes;  // As fp32.
+    if (is_folded_into(graph_, position)) cost.rewritten_bytes += bytes;
+    const onnx::TensorProto* weight = graph_[id].dense;
+    const bool is_strided =
+        weight != nullptr && external_range(*weight).value_or(ExternalRange()).stride > 0;
+    cost.ends_step = cost.ends_step || is_strided;
+    // These two kinds are copied twice more on their way to the kernel's layout.
+    const bool is_reordered = node.op_type() == "Conv" && !is_dequantised(graph_, id);
+    cost.load_bytes = std::max(cost.load_bytes, is_strided || is_reordered ? 3 * bytes : bytes);
+  }
+
+  const Graph& graph_;
+  const Sizes& sizes_;
+
+  PerValue<Position> stored_from_;
+  PerValue<Position> mapped_from_;
+  PerValue<Position> packed_from_;
+};
+
 }  // namespace
 
 Costs measure_costs(const Graph& graph, const Sizes& sizes, bool needs_known_ranks) {
   Costs costs{.cuts = measure_cuts(graph, sizes, needs_known_ranks)};
-  const PerValue<std::uint64_t> constant_bytes = measure_constants(graph, sizes);
-  PerValue<Position> first_from(graph);
+  NodeMeasurer measurer(graph, sizes);
   for (Position position = 0; position < graph.nodes().size(); ++position) {
-    const Graph::Node& node = graph.nodes()[position];
-    Costs::Node cost{.nanoseconds = estimate_nanoseconds(graph, sizes, node),
-                     .live_bytes = costs.cuts[position].bytes};
-    for (const ValueId id : node.outputs) cost.live_bytes += sizes.bytes[id];
-    for (const ValueId id : graph.fixed_values_behind(position, position + 1)) {
-      const std::uint64_t bytes = sizes.bytes[id];
-      cost.holdings.push_back(
-          {.weight_bytes = graph[id].origin == Graph::Origin::weight ? bytes : 0,
-           .constant_bytes = constant_bytes[id],
-           .first_from = std::exchange(first_from[id], position + 1)});
-      if (graph[id].dense != nullptr &&
-          external_range(*graph[id].dense).value_or(ExternalRange()).stride > 0) {
-        cost.ends_step = true;
-        cost.load_bytes = std::max(cost.load_bytes, 3 * bytes);  // Read, serialised and parsed.
-      }
-      // These are expanded to fp32 for each run.
-      if (is_dequantised(graph, id)) cost.live_bytes += bytes;
-      if (sizes.types[id].element == DataType::fp16 && repacks_weights(*node.proto))
-        cost.live_bytes += 2 * bytes;
-      if (repacks_weights(*node.proto)) cost.load_bytes = std::max(cost.load_bytes, bytes);
-    }
-    if (const std::uint64_t bytes = inner_weight_bytes(*node.proto); bytes > 0) {
-      cost.holdings.push_back({.weight_bytes = bytes});
-      cost.load_bytes = std::max(cost.load_bytes, bytes);
-    }
-    costs.nodes.push_back(std::move(cost));
+    costs.nodes.push_back(measurer.measure(position, costs.cuts[position].bytes));
   }
   return costs;
 }

@@ -11,8 +11,8 @@ namespace stagepipe {
 struct Costs {
   // A weight, or a constant made from weights, that a node needs. A stage pays for it once.
   struct Holding {
-    std::uint64_t weight_bytes = 0;
-    std::uint64_t constant_bytes = 0;
+    std::uint64_t weight_bytes = 0;  // As stored.
+    std::uint64_t held_bytes = 0;    // In memory, once loaded.
     Position first_from = 0;  // In a stage that begins here or later, no earlier node needs it.
   };
 
@@ -20,6 +20,8 @@ struct Costs {
     std::uint64_t nanoseconds = 0;
     std::uint64_t live_bytes = 0;  // While it runs.
     std::uint64_t load_bytes = 0;  // Needed for a moment, while its weights are repacked.
+    std::uint64_t rewritten_bytes =
+        0;  // Weights that a fusion rewrites; it keeps every version until all are done.
     std::vector<Holding> holdings;
     bool ends_step =
         false;  // Its weight is read in as its step loads, so a step has only one such.

@@ -23,7 +23,7 @@ class Search {
       left.nanoseconds += costs.nodes[position].nanoseconds;
       left.bytes += bytes_per_node;
       for (const Costs::Holding& holding : costs.nodes[position].holdings) {
-        if (holding.first_from == 0) left.bytes += holding.weight_bytes;
+        if (holding.first_from == 0) left.bytes += holding.held_bytes;
       }
     }
   }

@@ -12,7 +12,7 @@
 namespace stagepipe {
 
 // The program, its libraries, MPI, and the margin that a rank keeps outside its pool.
-inline constexpr std::uint64_t base_process_bytes = 72_MiB;
+inline constexpr std::uint64_t base_process_bytes = 64_MiB;
 
 inline constexpr std::uint64_t bytes_per_node = 8_KiB;
 
@@ -22,7 +22,8 @@ struct Tally {
   Position end = begin;
   std::uint64_t nanoseconds = 0;
   std::uint64_t weight_bytes = 0;
-  std::uint64_t constant_bytes = 0;
+  std::uint64_t held_bytes = 0;
+  std::uint64_t rewritten_bytes = 0;
   std::uint64_t live_bytes = 0;
   std::uint64_t load_bytes = 0;
 
@@ -30,12 +31,13 @@ struct Tally {
   void grow(const Costs& costs) {
     const Costs::Node& node = costs.nodes[end++];
     nanoseconds += node.nanoseconds;
+    rewritten_bytes += node.rewritten_bytes;
     live_bytes = std::max(live_bytes, node.live_bytes);
     load_bytes = std::max(load_bytes, node.load_bytes);
     for (const Costs::Holding& holding : node.holdings) {
       if (begin < holding.first_from) continue;
       weight_bytes += holding.weight_bytes;
-      constant_bytes += holding.constant_bytes;
+      held_bytes += holding.held_bytes;
     }
   }
 
@@ -69,13 +71,15 @@ struct Estimate {
                                       rank.threads * bytes_per_thread;
   // Beside the microbatch being computed, two wait and one is being sent.
   const std::uint64_t frame_bytes = 2 * in_bytes + out_bytes + 2 * rank.result_bytes;
-  // Kernels need scratch space, and the pool keeps blocks of other sizes for the next microbatch.
-  const std::uint64_t running_bytes = 2 * tally.live_bytes + frame_bytes;
+  // The pool rounds sizes up by an eighth at most.
+  const std::uint64_t running_bytes = tally.live_bytes * 9 / 8 + frame_bytes;
   // A packed matrix is padded to whole panels.
-  const std::uint64_t held_bytes = (tally.weight_bytes + tally.constant_bytes) * 65 / 64;
+  const std::uint64_t held_bytes = tally.held_bytes * 65 / 64;
   return {.process_bytes = process_bytes,
           .frame_bytes = frame_bytes,
-          .total_bytes = process_bytes + held_bytes + std::max(tally.load_bytes, running_bytes),
+          .total_bytes =
+              process_bytes + std::max(held_bytes + std::max(tally.load_bytes, running_bytes),
+                                       tally.rewritten_bytes * 5 / 2),
           .busy_nanoseconds =
               static_cast<std::uint64_t>(static_cast<double>(tally.nanoseconds) / rank.pace()) +
               (in_bytes + out_bytes) / copied_bytes_per_nanosecond,

@@ -143,9 +143,11 @@ Partition partition(const Graph& graph, const Sizes& sizes,
     plan.set_split_weight_bytes(choices.saved->split_weight_bytes());
   }
   result.warnings = find_warnings(plan, sizes);
-  for (const auto& advice :
-       {advise_fixing_a_flag(graph, costs), advise_fewer_ranks(costs, ranks, cuts)}) {
-    if (advice && ranks.size() > 1) result.warnings.push_back(*advice);
+  if (const auto advice = advise_fixing_a_flag(graph, costs); advice && ranks.size() > 1)
+    result.warnings.push_back(*advice);
+  if (choices.balance == Balance::time) {
+    if (const auto advice = advise_fewer_ranks(costs, ranks, cuts))
+      result.warnings.push_back(*advice);
   }
   return result;
 }

@@ -12,7 +12,8 @@ namespace {
 // Kernels' code, thread stacks and MPI's buffers become resident only when first used.
 constexpr std::uint64_t margin_bytes = 12_MiB;
 
-constexpr std::uint64_t min_idle_bytes = 4_MiB;
+// For kernels' own buffers. The estimate has room for it in what it allows the process.
+constexpr std::uint64_t scratch_bytes = 8_MiB;
 
 }  // namespace
 
@@ -25,8 +26,10 @@ Pool::Options pool_options_for_loading(const proto::Load& load) {
 
 Pool::Options pool_options_for_running(const proto::Load& load, const Pool& pool) {
   const proto::Plan::Stage& stage = load.stage();
-  Pool::Options options{.max_idle_bytes = std::max(
-                            min_idle_bytes, 2 * stage.activation_bytes() + stage.frame_bytes()),
+  const std::uint64_t working_bytes =
+      stage.activation_bytes() * 9 / 8 + stage.frame_bytes() + scratch_bytes;
+  Pool::Options options{.max_idle_bytes = working_bytes,
+                        .target_bytes = pool.stats().in_use_bytes + working_bytes,
                         .poison = std::getenv("STAGEPIPE_POISON_BUFFERS") != nullptr};
   if (stage.budget_bytes() == 0) return options;
 

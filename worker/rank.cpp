@@ -111,16 +111,18 @@ class Rank {
     // Longer than the coordinator waits, so that one message tells of the loss, and not one a rank.
     max_silence_ = std::chrono::duration<double>(2 * load.heartbeat_timeout_seconds());
     join_ring(load.previous_rank(), load.next_rank());
-    stage_.start(std::move(load), out_ ? *out_ : *in_, [this](const std::optional<Error>& error) {
-      proto::Control answer;
-      if (error) {
-        *answer.mutable_failed() = to_proto(*error);
-      } else {
-        set_credit();
-        answer.mutable_loaded();
-      }
-      tell(std::move(answer));
-    });
+    const bool hosts_coordinator = load.coordinator_bytes() > 0;
+    stage_.start(std::move(load), out_ ? *out_ : *in_,
+                 [this, hosts_coordinator](const std::optional<Error>& error) {
+                   proto::Control answer;
+                   if (error) {
+                     *answer.mutable_failed() = to_proto(*error);
+                   } else {
+                     set_credit(hosts_coordinator);
+                     answer.mutable_loaded();
+                   }
+                   tell(std::move(answer));
+                 });
   }
 
   void join_ring(std::uint32_t previous, std::uint32_t next) {
@@ -140,10 +142,11 @@ class Rank {
   }
 
   // Frames may take a share of the pool, and leave the rest to the step. Results have a share of
-  // their own, which only the coordinator holds up, so the ring always drains. They are not
-  // counted, or a few slow clients would stall it.
-  void set_credit() {
-    const Credit::Limits results{.bytes = pool_->room_bytes() / 4};
+  // their own, which only the coordinator holds up, so the ring always drains. Where clients read
+  // them from this pool they are not counted, or a few slow ones would stall it.
+  void set_credit(bool hosts_coordinator) {
+    Credit::Limits results{.bytes = pool_->room_bytes() / 4};
+    if (!hosts_coordinator) results.payloads = 2;
     frame_intake_->credit().set_limits({.payloads = 3, .bytes = pool_->room_bytes() / 2});
     result_intake_->credit().set_limits(results);
     stage_.send_credit().set_limits(out_ ? Credit::Limits{.payloads = 1} : results);

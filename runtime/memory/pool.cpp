@@ -93,6 +93,10 @@ void* Pool::acquire(std::size_t bytes, Limit limit) {
     ++stats_.hits;
   } else {
     trim_idle(room - std::min(room, capacity));
+    const std::size_t needed =
+        std::max(stats_.in_use_bytes + capacity, burst_base_bytes_.value_or(0) + burst_bytes_);
+    if (needed <= options_.target_bytes)
+      trim_idle(options_.target_bytes - stats_.in_use_bytes - capacity);
     block = Block::create(capacity);
     if (block == nullptr) return nullptr;
     ++stats_.misses;

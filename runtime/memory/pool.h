@@ -27,6 +27,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
     std::size_t limit_bytes = unlimited;
     // Past it, the blocks idle for longest are given back. With 0, sizes are not rounded up.
     std::size_t max_idle_bytes = 64_MiB;
+    // Idle blocks are also given back to stay under this, unless a burst needs more than it.
+    std::size_t target_bytes = unlimited;
     // Overwrites released blocks, so that a use after release shows in the answers.
     bool poison = false;
   };

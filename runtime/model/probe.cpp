@@ -7,8 +7,10 @@
 #include <onnxruntime_session_options_config_keys.h>
 
 #include "runtime/model/fold_barriers.h"
+#include "runtime/model/node_writer.h"
 #include "runtime/model/walk.h"
 #include "runtime/ort/environment.h"
+#include "runtime/ort/tensors.h"
 
 namespace stagepipe {
 namespace {
@@ -36,6 +38,20 @@ void forget_declared_shapes(onnx::GraphProto& graph) {
   }
 }
 
+// ONNX Runtime mistypes a Cast from fp16 to fp16 that makes an output. This leaves none.
+void cast_to_fp16_by_way_of_fp32(onnx::GraphProto& graph) {
+  NodeList nodes;
+  for (onnx::NodeProto& node : *graph.mutable_node()) {
+    if (is_standard(node, "Cast") && integer_attribute(node, "to") == onnx::TensorProto::FLOAT16 &&
+        node.input_size() == 1) {
+      node.set_input(
+          0, NodeWriter(graph, nodes, node.name() + "/fp32 ").cast(node.input(0), DataType::fp32));
+    }
+    nodes.Add(std::move(node));
+  }
+  graph.mutable_node()->Swap(&nodes);
+}
+
 onnx::ModelProto probing_model(const Model& model, const ProbeOptions& options) {
   const InputShapes& input_shapes = options.input_shapes;
   onnx::ModelProto proto = model.proto;
@@ -46,6 +62,7 @@ onnx::ModelProto probing_model(const Model& model, const ProbeOptions& options) 
     }
   }
   turn_weights_into_inputs(graph, model, options.keep_defaults);
+  cast_to_fp16_by_way_of_fp32(graph);
   add_fold_barriers(proto);
   forget_declared_shapes(graph);
   return proto;
@@ -72,7 +89,7 @@ ValueTypes infer_fixed_shapes(onnx::ModelProto proto) {
 ValueType from_ort_type(const Ort::TypeInfo& info) {
   if (info.GetONNXType() != ONNX_TYPE_TENSOR) return {};
   const auto tensor = info.GetTensorTypeAndShapeInfo();
-  ValueType type{.element = data_type_from_onnx(tensor.GetElementType())};
+  ValueType type{.element = data_type_from_ort(tensor.GetElementType())};
   if (!tensor.HasShape()) return type;
   std::vector<Dimension>& dimensions = type.dimensions.emplace();
   const std::vector<const char*> names = tensor.GetSymbolicDimensions();

@@ -9,6 +9,13 @@
 namespace stagepipe {
 namespace {
 
+// ONNX Runtime numbers the types as ONNX does, but for these two.
+ONNXTensorElementDataType ort_type_of(DataType type) {
+  if (type == DataType::uint2) return ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT2;
+  if (type == DataType::int2) return ONNX_TENSOR_ELEMENT_DATA_TYPE_INT2;
+  return static_cast<ONNXTensorElementDataType>(type);
+}
+
 Buffer pack_ort_strings(const Ort::Value& tensor, std::size_t count, Pool& pool) {
   std::string content(tensor.GetStringTensorDataLength(), '\0');
   std::vector<std::size_t> offsets(count + 1, content.size());
@@ -25,8 +32,7 @@ Buffer pack_ort_strings(const Ort::Value& tensor, std::size_t count, Pool& pool)
 Ort::Value copy_to_ort(const Value& value) {
   if (value.type == DataType::string) return to_ort(value);
   Ort::Value copy = Ort::Value::CreateTensor(Ort::AllocatorWithDefaultOptions(), value.shape.data(),
-                                             value.shape.size(),
-                                             static_cast<ONNXTensorElementDataType>(value.type));
+                                             value.shape.size(), ort_type_of(value.type));
   std::ranges::copy(value.bytes.span(), static_cast<std::byte*>(copy.GetTensorMutableRawData()));
   return copy;
 }
@@ -64,9 +70,14 @@ void add_parts(Ort::Value value, const std::string& name, NamedValues& parts, Po
 
 }  // namespace
 
+DataType data_type_from_ort(ONNXTensorElementDataType type) {
+  if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT2) return DataType::uint2;
+  return type == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT2 ? DataType::int2 : data_type_from_onnx(type);
+}
+
 Ort::Value to_ort(const Value& value) {
   if (value.type == DataType::parts) return parts_to_ort(unpack_parts("", value));
-  const auto type = static_cast<ONNXTensorElementDataType>(value.type);
+  const auto type = ort_type_of(value.type);
   if (value.type != DataType::string) {
     static const Ort::MemoryInfo cpu =
         Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
@@ -90,7 +101,7 @@ Value from_ort(Ort::Value tensor, std::shared_ptr<const void> allocator, Pool& p
     return pack_parts(parts, pool);
   }
   const Ort::TensorTypeAndShapeInfo info = tensor.GetTensorTypeAndShapeInfo();
-  Value value{.type = data_type_from_onnx(info.GetElementType()), .shape = info.GetShape()};
+  Value value{.type = data_type_from_ort(info.GetElementType()), .shape = info.GetShape()};
   if (value.type == DataType::string) {
     value.bytes = pack_ort_strings(tensor, info.GetElementCount(), pool);
     return value;

@@ -8,6 +8,8 @@
 
 namespace stagepipe {
 
+[[nodiscard]] DataType data_type_from_ort(ONNXTensorElementDataType type);
+
 // Borrows a tensor's bytes, so `value` must outlive the result. Strings and parts are copied.
 // Null for a value of no parts: an optional input that is left out.
 [[nodiscard]] Ort::Value to_ort(const Value& value);

@@ -30,6 +30,15 @@ std::expected<double, std::string> compare_floats(const Value& actual, const Val
   return worst;
 }
 
+// The last byte of 2-bit and 4-bit elements may end in padding, which holds anything.
+bool have_same_bits(const Value& one, const Value& other) {
+  const std::size_t last_bits = element_count(one.shape).value_or(0) * element_bits(one.type) % 8;
+  if (last_bits == 0) return one.bytes.text() == other.bytes.text();
+  const std::size_t whole = one.bytes.size() - 1;
+  return one.bytes.text().substr(0, whole) == other.bytes.text().substr(0, whole) &&
+         ((one.bytes.span()[whole] ^ other.bytes.span()[whole]) << (8 - last_bits)) == std::byte{0};
+}
+
 }  // namespace
 
 std::expected<double, std::string> compare(const Value& actual, const Value& expected) {
@@ -48,7 +57,7 @@ std::expected<double, std::string> compare(const Value& actual, const Value& exp
     case DataType::fp64:
       return compare_floats<double>(actual, expected, 1e-4);
     default:
-      if (actual.bytes.text() == expected.bytes.text()) return 0;
+      if (have_same_bits(actual, expected)) return 0;
       return std::unexpected("its elements differ");
   }
 }

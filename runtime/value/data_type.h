@@ -26,6 +26,8 @@ enum class DataType : std::uint8_t {
   uint32 = 12,
   uint64 = 13,
   bf16 = 16,
+  uint2 = 25,
+  int2 = 26,
   parts = 255,  // Not ONNX's: a sequence, map or optional. See parts.h.
 };
 

@@ -64,13 +64,13 @@ struct Problem {
 
 Costs random_costs(std::mt19937& random) {
   Costs costs;
-  std::vector<Costs::Holding> shared(3, {.weight_bytes = random() % 60_MiB});
+  std::vector<Costs::Holding> shared(3, {.held_bytes = random() % 60_MiB});
   for (Position position = 0, count = random() % 11; position < count; ++position) {
     Costs::Node node{.nanoseconds = random() % 20'000'000,
                      .live_bytes = random() % 20_MiB,
-                     .load_bytes = random() % 60_MiB};
-    node.holdings.push_back(
-        {.weight_bytes = random() % 50_MiB, .constant_bytes = random() % 5_MiB});
+                     .load_bytes = random() % 60_MiB,
+                     .rewritten_bytes = random() % 20_MiB};
+    node.holdings.push_back({.held_bytes = random() % 50_MiB});
     if (const std::size_t which = random() % 6; which < shared.size()) {
       node.holdings.push_back(shared[which]);
       shared[which].first_from = position + 1;

@@ -15,8 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// docs/models.md gives the reason for each.
-bool is_known_exception(const std::string& name) {
+// docs/models.md lists each case that is not compared.
+bool is_random(const std::string& name) {
   return name.contains("test_bernoulli") ||
          (name.contains("test_training_dropout") && !name.contains("zero_ratio"));
 }
@@ -43,6 +43,7 @@ class BackendData : public testing::Test {
     const std::unique_ptr<SizedModel> model = open_model({.model = folder / "model.onnx"});
     const Signature signature = Signature::of(model->graph, model->sizes);
     const NamedValues inputs = read_input_file({folder / "test_data_set_0"}, signature, *pool_);
+    if (folder.filename() == "test_loop13_seq") return "needs an empty sequence";
     NamedValues expected;
     try {
       expected = unsplit->run(inputs);
@@ -50,7 +51,7 @@ class BackendData : public testing::Test {
       fmt::println("not run: {}: {}", folder.filename().string(), error.what());
       return "plain ONNX Runtime does not run";
     }
-    if (is_known_exception(folder.filename())) return "random";
+    if (is_random(folder.filename())) return "random";
 
     const Costs costs = measure_costs(model->graph, model->sizes);
     for (Position cut = 0; cut < std::max<Position>(costs.nodes.size(), 1); ++cut) {

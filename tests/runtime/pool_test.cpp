@@ -55,6 +55,13 @@ TEST(Pool, KeepsMoreIdleOnlyDuringABurst) {
   EXPECT_EQ(pool->stats().idle_bytes, 0);
 }
 
+TEST(Pool, StaysUnderItsTargetWhileItCan) {
+  const auto pool = make_pool({.target_bytes = 5_MiB});
+  for (const std::size_t bytes : {1_MiB, 2_MiB, 3_MiB}) std::ignore = pool->allocate(bytes);
+  EXPECT_EQ(pool->stats().idle_bytes, 5_MiB);
+  EXPECT_TRUE(pool->try_allocate(6_MiB));
+}
+
 TEST(Pool, PoisonsReleasedBlocksAndOutlivesItsOwner) {
   auto pool = make_pool({.poison = true});
   pool->allocate(64).span()[5] = std::byte{0};

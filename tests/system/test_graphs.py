@@ -118,7 +118,7 @@ def test_a_weight_is_split_over_ranks(path, kind, tmp_path):
             for outside in (50_001, -50_002):
                 assert infer_or_error(server, {"i": np.array([outside])}).status() == "400"
             for rank in server.ranks():
-                assert rank["weight_bytes"] < 30 * MIB
+                assert rank["weight_bytes"] < 0.9 * weights["w"].nbytes
                 assert rank["peak_rss_bytes"] <= rank["estimated_bytes"]
 
 
