@@ -32,7 +32,7 @@ double parse_link(const std::string& text) {
   }
   if (trim(text).ends_with("B/s") && parse_bytes(rate) > 0)
     return static_cast<double>(parse_bytes(rate));
-  fail(ErrorKind::invalid, "{} is not clearly a rate; write it like \"10Gbit\" or \"125MB/s\"",
+  fail(ErrorKind::invalid, R"({} is not clearly a rate; write it like "10Gbit" or "125MB/s")",
        quote(text));
 }
 

@@ -68,7 +68,7 @@ void download(Transfer transfer, const fs::path& blob, std::uint64_t bytes, cons
   transfer.take = [&](long status, std::string_view piece) {
     if (status == 200 && std::exchange(transfer.from_byte, 0) > 0)
       fs::resize_file(partial, done = 0);  // It ignored the range.
-    if (!out.write(piece.data(), std::ssize(piece)).flush()) {
+    if (!(out << piece).flush()) {
       const std::string reason = errno_text();
       fail(ErrorKind::failed, "cannot write {}: {}; set HF_HOME to a folder with room",
            quote(partial.string()), reason);
@@ -78,7 +78,8 @@ void download(Transfer transfer, const fs::path& blob, std::uint64_t bytes, cons
     spdlog::info("downloading {}: {} of {}", name, format_bytes(done), format_bytes(bytes));
     next_progress = std::chrono::steady_clock::now() + 2s;
   };
-  for (int fruitless = 0; done < bytes;) {
+  int fruitless = 0;
+  while (done < bytes) {
     const std::uint64_t before = transfer.from_byte = done;
     const Transfer::Answer answer = transfer.perform(stop);
     fruitless = done > before ? 0 : fruitless + 1;

@@ -21,8 +21,7 @@ class StepWriter {
   proto::Step write(Position begin, Position end, std::set<std::string>& locations) && {
     model_ = start_model(graph_, begin, end);
     const auto nodes = std::span(graph_.nodes()).subspan(begin, end - begin);
-    std::set<ValueId> read;
-    for (const Graph::Node& node : nodes) read.insert_range(node.reads);
+    const std::set<ValueId> read = values_read(nodes);
     for (const ValueId id : liveness_.live_at(begin)) {
       if (read.contains(id)) add_input(id);
       if (!liveness_.is_live(id, end)) step_.add_releases(std::to_underlying(id));

@@ -25,7 +25,25 @@ onnx::ValueInfoProto declare(const Graph& graph, const Sizes& sizes, const Value
   return info;
 }
 
+void list_outputs(const Graph& graph, onnx::ModelProto& first) {
+  for (std::size_t index = 0; index < graph.outputs().size(); ++index) {
+    onnx::StringStringEntryProto& entry = *first.add_metadata_props();
+    entry.set_key(fmt::format("stagepipe.output.{}", index));
+    entry.set_value(graph.outputs()[index].name);
+  }
+}
+
+void declare_result(const Graph& graph, ValueId id, onnx::GraphProto& part) {
+  if (graph[id].declared != nullptr) *part.add_value_info() = *graph[id].declared;
+}
+
 }  // namespace
+
+std::set<ValueId> values_read(std::span<const Graph::Node> nodes) {
+  std::set<ValueId> read;
+  for (const Graph::Node& node : nodes) read.insert_range(node.reads);
+  return read;
+}
 
 onnx::ModelProto start_model(const Graph& graph, Position begin, Position end) {
   const onnx::ModelProto& whole = graph.model().proto;
@@ -75,8 +93,7 @@ std::vector<onnx::ModelProto> standalone_stages(const Graph& graph, const Sizes&
           graph[id].origin == Graph::Origin::input || liveness.is_live(id, graph.nodes().size());
       return declare(graph, sizes, probed, id, is_models_own);
     };
-    std::set<ValueId> read;
-    for (const Graph::Node& node : nodes) read.insert_range(node.reads);
+    const std::set<ValueId> read = values_read(nodes);
     for (const ValueId id : liveness.live_at(begin)) {
       if (graph[id].is_fixed()) continue;
       if (stage == 0 || nodes.empty() || read.contains(id)) *part.add_input() = port(id);
@@ -90,16 +107,12 @@ std::vector<onnx::ModelProto> standalone_stages(const Graph& graph, const Sizes&
       for (const ValueId id : node.outputs) {
         if (liveness.is_live(id, end))
           *part.add_output() = port(id);
-        else if (graph[id].declared != nullptr)
-          *part.add_value_info() = *graph[id].declared;
+        else
+          declare_result(graph, id, part);
       }
     }
   }
-  for (std::size_t index = 0; index < graph.outputs().size(); ++index) {
-    onnx::StringStringEntryProto& entry = *stages.front().add_metadata_props();
-    entry.set_key(fmt::format("stagepipe.output.{}", index));
-    entry.set_value(graph.outputs()[index].name);
-  }
+  list_outputs(graph, stages.front());
   return stages;
 }
 

@@ -1,11 +1,15 @@
 #pragma once
 
+#include <set>
+#include <span>
 #include <vector>
 
 #include "runtime/graph/liveness.h"
 #include "runtime/graph/sizes.h"
 
 namespace stagepipe {
+
+[[nodiscard]] std::set<ValueId> values_read(std::span<const Graph::Node> nodes);
 
 // The start of a model for the nodes from `begin` to `end`: the whole one's opsets, and the weights
 // and constants that those nodes need. It has no other nodes yet, nor inputs or outputs.

@@ -9,6 +9,17 @@
 
 namespace stagepipe {
 
+namespace {
+
+void start_from(const onnx::ModelProto& first, onnx::GraphProto& joined) {
+  *joined.mutable_input() = first.graph().input();
+  for (const auto& entry : first.metadata_props()) {
+    if (entry.key().starts_with("stagepipe.output.")) joined.add_output()->set_name(entry.value());
+  }
+}
+
+}  // namespace
+
 std::string bundle_stage_name(std::size_t rank) { return fmt::format("stage_{}.onnx", rank); }
 
 Model read_bundle(const std::filesystem::path& folder, std::size_t stage_count) {
@@ -31,13 +42,7 @@ Model read_bundle(const std::filesystem::path& folder, std::size_t stage_count) 
     whole.files.merge(stage.files);
     whole.proto = std::move(stage.proto);
     const onnx::GraphProto& graph = whole.proto.graph();
-    if (rank == 0) {
-      *joined.mutable_input() = graph.input();
-      for (const auto& entry : whole.proto.metadata_props()) {
-        if (entry.key().starts_with("stagepipe.output."))
-          joined.add_output()->set_name(entry.value());
-      }
-    }
+    if (rank == 0) start_from(whole.proto, joined);
     for (const onnx::ValueInfoProto& input : graph.input()) {
       if (rank > 0 && std::ranges::contains(weight_names(graph), input.name()))
         *joined.add_input() = input;

@@ -121,9 +121,8 @@ std::vector<onnx::TensorProto> fix_inputs(onnx::GraphProto& graph, const FixedIn
     const auto input = std::ranges::find(graph.input(), name, &onnx::ValueInfoProto::name);
     if (input == graph.input().end())
       fail(ErrorKind::invalid, "--fix-input: there is no input {}", quote(name));
-    google::protobuf::erase_if(*graph.mutable_initializer(), [&](const onnx::TensorProto& weight) {
-      return weight.name() == name;
-    });
+    const auto stored = std::ranges::find(graph.initializer(), name, &onnx::TensorProto::name);
+    if (stored != graph.initializer().end()) graph.mutable_initializer()->erase(stored);
     *graph.add_initializer() = constants.emplace_back(make_constant(*input, number));
     graph.mutable_input()->erase(input);
   }

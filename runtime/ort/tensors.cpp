@@ -9,13 +9,6 @@
 namespace stagepipe {
 namespace {
 
-// ONNX Runtime numbers the types as ONNX does, but for these two.
-ONNXTensorElementDataType ort_type_of(DataType type) {
-  if (type == DataType::uint2) return ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT2;
-  if (type == DataType::int2) return ONNX_TENSOR_ELEMENT_DATA_TYPE_INT2;
-  return static_cast<ONNXTensorElementDataType>(type);
-}
-
 Buffer pack_ort_strings(const Ort::Value& tensor, std::size_t count, Pool& pool) {
   std::string content(tensor.GetStringTensorDataLength(), '\0');
   std::vector<std::size_t> offsets(count + 1, content.size());
@@ -32,13 +25,14 @@ Buffer pack_ort_strings(const Ort::Value& tensor, std::size_t count, Pool& pool)
 Ort::Value copy_to_ort(const Value& value) {
   if (value.type == DataType::string) return to_ort(value);
   Ort::Value copy = Ort::Value::CreateTensor(Ort::AllocatorWithDefaultOptions(), value.shape.data(),
-                                             value.shape.size(), ort_type_of(value.type));
+                                             value.shape.size(),
+                                             static_cast<ONNXTensorElementDataType>(value.type));
   std::ranges::copy(value.bytes.span(), static_cast<std::byte*>(copy.GetTensorMutableRawData()));
   return copy;
 }
 
 Ort::Value parts_to_ort(const NamedValues& parts) {
-  if (parts.empty()) return Ort::Value(nullptr);
+  if (parts.empty()) return {nullptr};
   const bool is_map = std::ranges::contains(parts, "/keys", &NamedValue::name);
   std::vector<Ort::Value> tensors;
   for (std::size_t i = 0; i < std::max<std::size_t>(parts.size(), is_map ? 2 : 1); ++i) {
@@ -77,7 +71,7 @@ DataType data_type_from_ort(ONNXTensorElementDataType type) {
 
 Ort::Value to_ort(const Value& value) {
   if (value.type == DataType::parts) return parts_to_ort(unpack_parts("", value));
-  const auto type = ort_type_of(value.type);
+  const auto type = static_cast<ONNXTensorElementDataType>(value.type);
   if (value.type != DataType::string) {
     static const Ort::MemoryInfo cpu =
         Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);

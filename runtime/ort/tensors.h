@@ -8,6 +8,7 @@
 
 namespace stagepipe {
 
+// ONNX Runtime takes types by ONNX's numbers, but reports the 2-bit ones by numbers of its own.
 [[nodiscard]] DataType data_type_from_ort(ONNXTensorElementDataType type);
 
 // Borrows a tensor's bytes, so `value` must outlive the result. Strings and parts are copied.

@@ -78,10 +78,10 @@ NamedValues UnsplitModel::run(NamedValues inputs) {
     for (std::size_t i = 0; i < names.size(); ++i) {
       // An input that is also an output comes back as it went in, with its bytes only borrowed.
       const auto input = std::ranges::find(inputs, names[i], &NamedValue::name);
-      outputs.append_range(
-          unpack_parts(names[i], input != inputs.end()
-                                     ? input->value
-                                     : from_ort(std::move(results[i]), nullptr, *state_->pool)));
+      Value value =
+          from_ort(std::exchange(results[i], Ort::Value(nullptr)), nullptr, *state_->pool);
+      if (input != inputs.end()) value = input->value;
+      outputs.append_range(unpack_parts(names[i], value));
     }
     return outputs;
   } catch (const Ort::Exception& exception) {

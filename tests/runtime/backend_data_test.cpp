@@ -48,6 +48,7 @@ class BackendData : public testing::Test {
     try {
       expected = unsplit->run(inputs);
     } catch (const Error& error) {
+      EXPECT_THAT(error.what(), testing::Not(testing::ContainsRegex("data type|tensor type")));
       fmt::println("not run: {}: {}", folder.filename().string(), error.what());
       return "plain ONNX Runtime does not run";
     }

@@ -168,7 +168,7 @@ def bad_model(kind, path):
     "kind", ["No such file", "truncated", "not an ONNX model", "Teleport", "does not fit"]
 )
 def test_a_bad_model_ends_the_job_with_one_message(path, plain, kind):
-    arguments = ["serve", bad_model(kind, path), "--listen", ":0", "--memory", "120MiB"]
+    arguments = ["serve", bad_model(kind, path), "--listen", ":0", "--memory", "85MiB"]
     result = stagepipe(*arguments, ranks=3, plain=plain, status=3 if kind == "does not fit" else 2)
     assert kind in the_error(result)
     assert "model.onnx" in the_error(result)
