@@ -12,7 +12,7 @@ async def install(prefix: Path, environment_file: Path) -> None:
     environment = yaml.safe_load(environment_file.read_text())
     records = await rattler.solve(
         [channel for channel in environment["channels"] if channel != "nodefaults"],
-        environment["dependencies"],
+        [rattler.MatchSpec(spec, strict=False) for spec in environment["dependencies"]],
         virtual_packages=rattler.VirtualPackage.detect(),
     )
     await rattler.install(records, prefix, show_progress=False)
