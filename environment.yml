@@ -6,25 +6,26 @@ channels:
 dependencies:
   # Build
   - cxx-compiler
+  - gxx=15
   - cmake>=3.28
   - ninja
   - ccache
-  # Libraries
+  # Libraries. Left free, the solver may trade one for a release that is years old.
   - openmpi=5.0
   - onnxruntime-cpp=1.24.2=*cpu*
   - libonnx=1.22
   - libprotobuf
-  - libboost-devel
-  - fmt
-  - spdlog
-  - gtest
-  - gmock
-  - cli11
-  - simdjson
+  - libboost-devel=1.91
+  - fmt=12.1
+  - spdlog=1.17
+  - gtest=1.17
+  - gmock=1.17
+  - cli11=2
+  - simdjson=4
   - libzip
   - libcurl
   - openssl
-  - tomlplusplus
+  - tomlplusplus=3
   # Quickstart, tests and benchmarks
   - graphviz
   - python=3.12

@@ -50,7 +50,11 @@ bool MpiChannel::advance() {
     receiver_->on_close();
     receiver_.reset();
   }
-  while (advance_incoming()) moved = true;
+  // No further than one round of chunks, or a huge payload would hold up the heartbeats.
+  while (advance_incoming()) {
+    moved = true;
+    if (receiving_) break;
+  }
   return moved;
 }
 
