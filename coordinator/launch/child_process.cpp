@@ -3,7 +3,6 @@
 #include <csignal>
 #include <thread>
 
-#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -21,14 +20,14 @@ void append_pointers(const std::vector<std::string>& strings, std::vector<char*>
 }
 
 // Between fork and exec, only async-signal-safe calls are allowed.
-[[noreturn]] void become(char* const* command, char* const* environment, pid_t parent) {
+[[noreturn]] void become(char* const* command, char* const* environment, int input, pid_t parent) {
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   sigset_t only_terminal_output;  // Writing to the terminal from another group must not stop it.
   sigemptyset(&only_terminal_output);
   sigaddset(&only_terminal_output, SIGTTOU);
   sigprocmask(SIG_SETMASK, &only_terminal_output, nullptr);
-  dup2(open("/dev/null", O_RDONLY), STDIN_FILENO);
+  dup2(input, STDIN_FILENO);
   dup2(STDERR_FILENO, STDOUT_FILENO);
   close_range(STDERR_FILENO + 1, ~0U, 0);
   if (getppid() == parent) execve(command[0], command, environment);
@@ -38,7 +37,7 @@ void append_pointers(const std::vector<std::string>& strings, std::vector<char*>
 }  // namespace
 
 ChildProcess::ChildProcess(const std::vector<std::string>& command,
-                           const std::vector<std::string>& environment) {
+                           const std::vector<std::string>& environment, const Descriptor& input) {
   std::vector<std::string> variables;
   for (char** entry = environ; *entry != nullptr; ++entry) variables.emplace_back(*entry);
   for (const std::string& entry : environment) {
@@ -52,7 +51,7 @@ ChildProcess::ChildProcess(const std::vector<std::string>& command,
 
   const pid_t parent = getpid();
   pid_ = fork();
-  if (pid_ == 0) become(command_pointers.data(), variable_pointers.data(), parent);
+  if (pid_ == 0) become(command_pointers.data(), variable_pointers.data(), input.get(), parent);
   if (pid_ < 0) fail(ErrorKind::failed, "cannot start {}: {}", command.front(), errno_text());
 }
 

@@ -7,16 +7,18 @@
 
 #include <sys/types.h>
 
+#include "runtime/system/descriptor.h"
+
 namespace stagepipe {
 
-// A process in a group of its own, so that a terminal's Ctrl-C does not reach it. It has no input,
-// its output goes to our stderr, and it gets SIGTERM if the thread that started it ends.
+// A process in a group of its own, so that a terminal's Ctrl-C does not reach it. Its output goes
+// to our stderr, and it gets SIGTERM if the thread that started it ends.
 class ChildProcess {
  public:
   // `command` starts with an absolute path. `environment` adds NAME=VALUE entries, unless this
   // process's own environment sets the name.
-  ChildProcess(const std::vector<std::string>& command,
-               const std::vector<std::string>& environment);
+  ChildProcess(const std::vector<std::string>& command, const std::vector<std::string>& environment,
+               const Descriptor& input);
   ~ChildProcess() { terminate(); }
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;

@@ -31,16 +31,6 @@ std::string find_mpirun() {
   fail(ErrorKind::failed, "cannot find mpirun; put Open MPI's bin folder on PATH");
 }
 
-// In memory if possible, since it will back MPI's shared memory.
-fs::path make_scratch_folder() {
-  for (const char* parent : {"/dev/shm", static_cast<const char*>(std::getenv("TMPDIR")), "/tmp"}) {
-    if (parent == nullptr) continue;
-    std::string folder = std::string(parent) + "/stagepipe-XXXXXX";
-    if (mkdtemp(folder.data()) != nullptr) return folder;
-  }
-  fail(ErrorKind::failed, "cannot make a temporary folder: {}; set TMPDIR", errno_text());
-}
-
 // Given as variables, so that a user's own setting of any of them wins.
 std::vector<std::string> mpi_settings(const fs::path& scratch, bool one_host) {
   std::vector<std::string> settings{"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
@@ -58,7 +48,7 @@ std::vector<std::string> mpi_settings(const fs::path& scratch, bool one_host) {
 
 Uplink LaunchedJob::connect(const std::stop_token& stop) {
   const LocalListener listener;
-  scratch_ = make_scratch_folder();
+  const ScratchFolder& scratch = scratch_.emplace();
   std::vector<std::string> command{
       find_mpirun(),     "-n",        std::to_string(options_.rank_count),
       "--oversubscribe", "--bind-to", "none",
@@ -69,8 +59,8 @@ Uplink LaunchedJob::connect(const std::stop_token& stop) {
   command.insert(command.end(),
                  {fs::read_symlink("/proc/self/exe").string(), "rank", listener.name()});
   spdlog::info("starting {}", count_of(options_.rank_count, "rank"));
-  ChildProcess& mpirun =
-      mpirun_.emplace(command, mpi_settings(scratch_, options_.hostfile.empty()));
+  ChildProcess& mpirun = mpirun_.emplace(
+      command, mpi_settings(scratch.path(), options_.hostfile.empty()), scratch.lifeline());
 
   const auto deadline = std::chrono::steady_clock::now() + start_timeout;
   const auto accept = [&] {
@@ -96,8 +86,7 @@ Uplink LaunchedJob::connect(const std::stop_token& stop) {
 void LaunchedJob::end(Ending ending) {
   if (mpirun_ && connected_ && ending == Ending::orderly) mpirun_->wait_for(5s);
   mpirun_.reset();
-  std::error_code ignored;
-  if (!scratch_.empty()) fs::remove_all(std::exchange(scratch_, {}), ignored);
+  scratch_.reset();
 }
 
 }  // namespace stagepipe

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "coordinator/launch/child_process.h"
+#include "coordinator/launch/scratch_folder.h"
 #include "coordinator/pipeline/job.h"
 
 namespace stagepipe {
@@ -26,7 +27,7 @@ class LaunchedJob final : public Job {
 
  private:
   Options options_;
-  std::filesystem::path scratch_;  // For MPI's own files, which it leaves behind when killed.
+  std::optional<ScratchFolder> scratch_;
   std::optional<ChildProcess> mpirun_;
   bool connected_ = false;
 };

@@ -146,10 +146,12 @@ def test_a_long_step_is_not_taken_for_a_frozen_rank(expander):
 def test_killing_the_coordinator_leaves_no_rank(expander):
     with Server(expander, *cuts("big"), ranks=2) as server:
         start_slow_request(server, FOREVER).close()
-        scratch = server.family[1].environ()["OMPI_MCA_btl_sm_backing_directory"]
+        settings = psutil.Process(server.ranks()[0]["pid"]).environ()
+        scratch = Path(settings["OMPI_MCA_btl_sm_backing_directory"])
+        assert any(scratch.iterdir())
         server.process.kill()
         assert_all_ended(server.family)
-        Path(scratch).rmdir()  # Nothing was left to remove it, but it is empty.
+        assert not scratch.exists()
 
 
 def bad_model(kind, path):

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "coordinator/launch/child_process.h"
+#include "runtime/system/descriptor.h"
+
+namespace stagepipe {
+
+// A folder for MPI's own files, which it leaves behind when killed. A process of its own removes it
+// once every copy of `lifeline` is closed, so it also goes if this process is killed.
+class ScratchFolder {
+ public:
+  ScratchFolder();
+  ~ScratchFolder();
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+
+  // Nothing can be read from it. Give it to the child that uses the folder, as its input.
+  [[nodiscard]] const Descriptor& lifeline() const { return lifeline_; }
+
+ private:
+  std::filesystem::path path_;
+  Descriptor lifeline_;
+  std::optional<ChildProcess> sweeper_;
+};
+
+}  // namespace stagepipe
