@@ -9,6 +9,8 @@ from typing import Any
 import torch
 import transformers
 
+from export_decoders import DECODERS
+
 TOKENS = {0: "batch", 1: "sequence"}
 IMAGE = {0: "batch", 2: "height", 3: "width"}
 
@@ -110,6 +112,7 @@ EXPORTS = {
         {"pixel_values": (PIXELS, IMAGE)},
         ["logits", "pred_boxes"],
     ),
+    **DECODERS,
 }
 
 
