@@ -8,6 +8,11 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+set(CMAKE_INSTALL_LIBDIR lib)
+set(CMAKE_INSTALL_RPATH $ORIGIN/../lib)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI 3.1 REQUIRED COMPONENTS CXX)
@@ -42,17 +47,18 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-con
                     -Wno-missing-field-initializers)
 add_compile_definitions(STAGEPIPE_VERSION="${PROJECT_VERSION}")
 include_directories(${PROJECT_SOURCE_DIR})
+add_link_options(LINKER:--build-id)  # Ranks of different builds refuse each other.
 
 # Parsing these again for each file would be half of the build's time.
 set(precompiled_headers <algorithm> <chrono> <filesystem> <functional> <mutex> <ranges> <thread>
                         <fmt/format.h> <onnx/onnx_pb.h>)
 
 # Makes the calling folder's sources into the library stagepipe_<folder>.
-function(add_folder_library)
+function(add_folder_library kind)
   get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
   list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
-  add_library(stagepipe_${folder} STATIC ${sources})
+  add_library(stagepipe_${folder} ${kind} ${sources})
   target_link_libraries(stagepipe_${folder} ${ARGN})
   target_precompile_headers(stagepipe_${folder} PRIVATE ${precompiled_headers})
 endfunction()
@@ -62,6 +68,14 @@ add_subdirectory(partitioner)
 add_subdirectory(worker)
 add_subdirectory(coordinator)
 add_subdirectory(cli)
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(stagepipe-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(TARGETS stagepipe)
+install(TARGETS stagepipe_runtime EXPORT stagepipe FILE_SET HEADERS)
+install(EXPORT stagepipe NAMESPACE stagepipe:: FILE stagepipe-config.cmake
+        DESTINATION lib/cmake/stagepipe)
+install(FILES ${PROJECT_BINARY_DIR}/stagepipe-config-version.cmake DESTINATION lib/cmake/stagepipe)
+
 if(STAGEPIPE_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -26,6 +26,7 @@ dependencies:
   - libcurl
   - openssl
   - tomlplusplus=3
+  - zlib
   # Quickstart, tests and benchmarks
   - graphviz
   - python=3.12

@@ -1,6 +1,6 @@
-add_folder_library(
+add_folder_library(STATIC
   PUBLIC stagepipe_coordinator stagepipe_worker
-  PRIVATE CLI11::CLI11 CURL::libcurl imported::zip OpenSSL::Crypto simdjson::simdjson spdlog::spdlog
+  PRIVATE CLI11::CLI11 CURL::libcurl imported::zip simdjson::simdjson spdlog::spdlog
           tomlplusplus::tomlplusplus)
 add_executable(stagepipe main.cpp)
 target_link_libraries(stagepipe PRIVATE stagepipe_cli spdlog::spdlog)

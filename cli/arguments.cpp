@@ -40,16 +40,11 @@ void add_address(CLI::App& app, const std::string& name, Address& address,
       [&](const std::string& text) { address = Address::parse(text); }, help);
 }
 
-void add_plan_options(CLI::App& app, ModelSource& source, PlanChoices& plan) {
+void add_model_options(CLI::App& app, ModelSource& source, PlanChoices& plan) {
   app.add_option("MODEL", source.model,
                  "An ONNX file, a bundle from `split`, or hf://OWNER/REPO[/FILE]")
       ->required()
       ->type_name("");
-  add_text(
-      app, "--memory", "SIZE[,SIZE...]",
-      [&](const std::string& text) { plan.resources.budget_bytes = parse_budgets(text); },
-      "Budget for a rank's whole process: one for all, or one each; 0 only relays. Default: its "
-      "share of the host");
   add_text(
       app, "--dim", "NAME=N", [&](const std::string& text) { add_dimensions(text, plan.sizes); },
       "The size to plan for in a named input dimension");
@@ -57,6 +52,19 @@ void add_plan_options(CLI::App& app, ModelSource& source, PlanChoices& plan) {
       app, "--shape", "INPUT=1x3x224x224",
       [&](const std::string& text) { add_shape(text, plan.sizes); },
       "The shape to plan for in an input");
+  add_text(
+      app, "--op-library", "FILE",
+      [&](const std::string& text) { source.op_libraries.emplace_back(text); },
+      "Load an operator plug-in, or a custom-operator library for ONNX Runtime");
+}
+
+void add_plan_options(CLI::App& app, ModelSource& source, PlanChoices& plan) {
+  add_model_options(app, source, plan);
+  add_text(
+      app, "--memory", "SIZE[,SIZE...]",
+      [&](const std::string& text) { plan.resources.budget_bytes = parse_budgets(text); },
+      "Budget for a rank's whole process: one for all, or one each; 0 only relays. Default: its "
+      "share of the host");
   add_text(
       app, "--balance", "time|memory",
       [&](const std::string& text) {
@@ -104,6 +112,14 @@ void add_pipeline_options(CLI::App& app, ModelSource& source, Pipeline::Options&
           format_bytes(options.max_queued_bytes));
 }
 
+void define(CLI::App& app, InspectCommand& command) {
+  app.description("Show what a model is, without loading its weights.");
+  app.footer("Example: stagepipe inspect bert.onnx --dim sequence=256");
+  add_model_options(app, command.source, command.plan);
+  CLI::Option* json = app.add_flag("--json", command.json, "Print it as JSON");
+  app.add_flag("--dot", command.dot, "Print its graph for Graphviz")->excludes(json);
+}
+
 void define(CLI::App& app, PlanCommand& command) {
   app.description("Show where a model would be cut, and why. Starts no rank.");
   app.footer("Example: stagepipe plan bert.onnx --ranks 4 --memory 512MiB --dim sequence=256");
@@ -141,10 +157,19 @@ void define(CLI::App& app, RunCommand& command) {
   app.add_flag("--verify", command.verify,
                "Then check the answers against the unsplit model, which must fit on this host");
   app.add_option("--report", command.report, "Save the memory report as JSON")->type_name("FILE");
+  add_text(
+      app, "--profile", "[FILE]",
+      [&](const std::string& text) {
+        command.profile = text;
+        command.pipeline.plan.cuts.one_node_per_step = true;
+      },
+      "Time each node on its own, on one thread; with FILE, also save that as JSON")
+      ->expected(0, 1);
   add_pipeline_options(app, command.source, command.pipeline, command.launch);
   app.parse_complete_callback([&] {
     if (command.inputs.empty() && command.random_count == 0)
       throw CLI::RequiredError("--input or --random");
+    if (command.pipeline.plan.cuts.one_node_per_step) command.pipeline.plan.resources.threads = 1;
   });
 }
 
@@ -195,6 +220,7 @@ std::optional<Command> parse_arguments(int argc, const char* const* argv, std::o
   app.require_subcommand(0, 1);
   app.option_defaults()->take_last();
   std::optional<Command> chosen;
+  add_command<InspectCommand>(app, "inspect", chosen);
   add_command<PlanCommand>(app, "plan", chosen);
   add_command<SplitCommand>(app, "split", chosen);
   add_command<RunCommand>(app, "run", chosen);
@@ -204,7 +230,8 @@ std::optional<Command> parse_arguments(int argc, const char* const* argv, std::o
   add_command<RankCommand>(app, "rank", chosen);
   try {
     app.parse(argc, argv);
-    if (!chosen) throw CLI::RequiredError("A command (plan, split, run, serve, report or stop)");
+    if (!chosen)
+      throw CLI::RequiredError("A command (inspect, plan, split, run, serve, report or stop)");
   } catch (const CLI::Success& success) {
     app.exit(success, out);
     return std::nullopt;

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "runtime/graph/liveness.h"
+#include "runtime/text/dot_label.h"
 #include "runtime/text/printable.h"
 #include "runtime/text/words.h"
 
@@ -13,25 +14,10 @@ namespace {
 
 constexpr std::size_t max_boxes = 10;
 
-std::string label(const std::vector<std::string>& lines) {
-  constexpr std::size_t max_line_bytes = 64;
-  std::string text;
-  for (const std::string& line : lines) {
-    const bool is_long = line.size() > max_line_bytes;
-    for (const char letter :
-         printable(is_long ? "..." + line.substr(line.size() - max_line_bytes) : line)) {
-      if (letter == '"' || letter == '\\') text += '\\';
-      text += letter == '&' ? "&amp;" : std::string(1, letter);
-    }
-    text += "\\n";
-  }
-  return "label=\"" + text + '"';
-}
-
 std::string describe_nodes(std::span<const Graph::Node> nodes) {
-  if (nodes.empty()) return label({"only relays"});
+  if (nodes.empty()) return dot_label({"only relays"});
   if (nodes.size() == 1)
-    return label({nodes.front().proto->op_type(), nodes.front().proto->name()});
+    return dot_label({nodes.front().proto->op_type(), nodes.front().proto->name()});
   std::map<std::string, int> counts;
   for (const Graph::Node& node : nodes) ++counts[node.proto->op_type()];
   std::multimap<int, std::string, std::greater<>> commonest;
@@ -40,7 +26,7 @@ std::string describe_nodes(std::span<const Graph::Node> nodes) {
   for (const auto& [count, op_type] : commonest)
     parts.push_back(fmt::format("{} {}", count, op_type));
   parts.resize(std::min<std::size_t>(parts.size(), 3));
-  return label(
+  return dot_label(
       {fmt::format("{} nodes: {}", nodes.size(), list(parts)), "to " + nodes.back().proto->name()});
 }
 
@@ -56,7 +42,7 @@ std::string describe_cut(const SizedModel& model, const Liveness& liveness, Posi
     if (lines.size() <= max_names) lines.push_back(model.graph[id].name);
   }
   lines.front() = fmt::format("{} in {}", format_bytes(bytes), count_of(live.size(), "value"));
-  return label(lines);
+  return dot_label(lines);
 }
 
 // Returns the number of boxes, which are named s<rank>_<number>.
@@ -66,9 +52,9 @@ std::size_t draw_stage(const Graph& graph, const proto::Plan::Stage& stage, Posi
       std::max<std::size_t>((stage.node_count() + max_boxes - 1) / max_boxes, 1);
   const std::size_t boxes = std::max<std::size_t>((stage.node_count() + per_box - 1) / per_box, 1);
   dot += fmt::format("  subgraph cluster_{} {{\n    {};\n", stage.rank(),
-                     label({fmt::format("rank {}: {}, {} of weights", stage.rank(),
-                                        count_of(stage.node_count(), "node"),
-                                        format_bytes(stage.weight_bytes()))}));
+                     dot_label({fmt::format("rank {}: {}, {} of weights", stage.rank(),
+                                            count_of(stage.node_count(), "node"),
+                                            format_bytes(stage.weight_bytes()))}));
   for (std::size_t box = 0; box < boxes; ++box) {
     const auto nodes =
         std::span(graph.nodes())

@@ -54,6 +54,7 @@ void follow(const proto::Plan& plan, PlanChoices& choices) {
 
 std::optional<std::uint32_t> resolve(const ModelSource& source, PlanChoices& choices,
                                      const std::stop_token& stop) {
+  choices.operators = load_operators(source.op_libraries);
   if (!source.cluster.empty()) choices.resources.cluster = read_cluster_file(source.cluster);
   if (!source.plan.empty()) follow(read_plan(source.plan), choices);
   choices.model = lowercase(source.model).starts_with(hub_scheme)
@@ -63,6 +64,7 @@ std::optional<std::uint32_t> resolve(const ModelSource& source, PlanChoices& cho
     if (!source.plan.empty())
       fail(ErrorKind::invalid, "a bundle has its own plan; leave out --plan");
     follow(read_plan(choices.model / bundle_plan_name), choices);
+    choices.bundle_stage_count = choices.cuts.saved.value_or(proto::Plan()).stages_size();
   }
   if (!source.cluster.empty()) return static_cast<std::uint32_t>(choices.resources.cluster.size());
   return choices.cuts.saved.transform(

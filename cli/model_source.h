@@ -14,6 +14,7 @@ struct ModelSource {
   std::string model;  // A file, a bundle's folder, or an hf:// address.
   std::filesystem::path plan;
   std::filesystem::path cluster;
+  std::vector<std::filesystem::path> op_libraries;
 };
 
 // Completes `choices`, in which the user's options win over the files' settings. Returns the number

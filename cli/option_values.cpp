@@ -14,7 +14,7 @@ std::vector<std::uint64_t> parse_budgets(std::string_view text) {
   return budgets;
 }
 
-void add_dimensions(std::string_view text, SizeChoices& choices) {
+void add_dimensions(std::string_view text, InputSizes& choices) {
   for (const std::string_view setting : split(text, ',')) {
     const std::size_t equals = setting.rfind('=');
     const auto size = parse_number<std::int64_t>(trim(setting.substr(equals + 1)));
@@ -25,7 +25,7 @@ void add_dimensions(std::string_view text, SizeChoices& choices) {
   }
 }
 
-void add_shape(std::string_view text, SizeChoices& choices) {
+void add_shape(std::string_view text, InputSizes& choices) {
   const std::size_t equals = text.rfind('=');
   std::string sizes = lowercase(trim(text.substr(equals + 1)));
   std::erase_if(sizes, [](char letter) { return std::string_view("[]()").contains(letter); });

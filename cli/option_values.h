@@ -13,10 +13,10 @@ namespace stagepipe {
 [[nodiscard]] std::vector<std::uint64_t> parse_budgets(std::string_view text);
 
 // "batch=4", or several with commas.
-void add_dimensions(std::string_view text, SizeChoices& choices);
+void add_dimensions(std::string_view text, InputSizes& choices);
 
 // "image=1x3x224x224" or "image=[1, 3, 224, 224]"; "scale=" is a scalar.
-void add_shape(std::string_view text, SizeChoices& choices);
+void add_shape(std::string_view text, InputSizes& choices);
 
 // "use_cache=false" or "steps=4".
 void add_fixed_input(std::string_view text, FixedInputs& fixed);

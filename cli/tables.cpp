@@ -1,11 +1,13 @@
 #include "cli/tables.h"
 
 #include <algorithm>
+#include <ranges>
 #include <vector>
 
 #include <fmt/format.h>
 
 #include "proto/plan.pb.h"
+#include "proto/profile.pb.h"
 #include "proto/report.pb.h"
 #include "runtime/text/printable.h"
 #include "runtime/text/words.h"
@@ -89,6 +91,34 @@ std::string format_report(const proto::Report& report) {
          fmt::format("{} on {}", rank.pid(), printable(rank.host()))});
   }
   return align(rows);
+}
+
+std::string format_profile(const proto::Profile& profile) {
+  constexpr std::size_t max_nodes = 20;
+  double total = 1e-12;
+
+  for (const proto::Profile::Node& node : profile.nodes()) total += node.seconds();
+  const auto share = [&](double seconds) { return fmt::format("{:.1f}%", 100 * seconds / total); };
+
+  std::vector slowest(profile.nodes().begin(), profile.nodes().end());
+  std::ranges::stable_sort(slowest, std::greater(), &proto::Profile::Node::seconds);
+  std::vector<Row> nodes{{"rank", "share", "each run", "operator", "output", "node"}};
+  for (const proto::Profile::Node& node : slowest | std::views::take(max_nodes)) {
+    const std::uint64_t runs = std::max<std::uint64_t>(node.runs(), 1);
+    nodes.push_back({std::to_string(node.rank()), share(node.seconds()),
+                     format_seconds(node.seconds() / static_cast<double>(runs)), node.op_type(),
+                     node.outputs().empty() ? "-"
+                                            : format_shape({node.outputs(0).shape().begin(),
+                                                            node.outputs(0).shape().end()}),
+                     node.name()});
+  }
+  std::vector<Row> operators{{"nodes", "share", "in all", "operator"}};
+  for (const proto::Profile::Operator& each : profile.operators()) {
+    operators.push_back({std::to_string(each.node_count()), share(each.seconds()),
+                         format_seconds(each.seconds()), each.op_type()});
+  }
+  return fmt::format("The slowest {} of {}:\n{}\n{}", nodes.size() - 1,
+                     count_of(slowest.size(), "node"), align(nodes), align(operators));
 }
 
 }  // namespace stagepipe

@@ -6,6 +6,7 @@ namespace stagepipe {
 
 namespace proto {
 class Plan;
+class Profile;
 class Report;
 }  // namespace proto
 
@@ -13,5 +14,8 @@ class Report;
 
 // Each rank's estimate beside what was measured.
 [[nodiscard]] std::string format_report(const proto::Report& report);
+
+// The slowest nodes, and every operator.
+[[nodiscard]] std::string format_profile(const proto::Profile& profile);
 
 }  // namespace stagepipe

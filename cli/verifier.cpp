@@ -4,14 +4,23 @@
 
 #include <spdlog/spdlog.h>
 
-#include "runtime/model/bundle.h"
 #include "runtime/model/tensor_proto.h"
+#include "runtime/session/first_difference.h"
 #include "runtime/session/unsplit_model.h"
 #include "runtime/text/printable.h"
 #include "runtime/value/compare.h"
 
 namespace stagepipe {
 namespace {
+
+Error explained(const Error& error, const PlanChoices& plan, const NamedValues& inputs) {
+  try {
+    return {error.kind(), fmt::format("{}\n  {}", error.what(),
+                                      find_first_difference(plan.model, plan.operators, inputs))};
+  } catch (const Error&) {
+    return error;
+  }
+}
 
 double largest_difference(const NamedValues& actual, const NamedValues& expected) {
   double largest = 0;
@@ -35,29 +44,32 @@ Verifier::Verdict Verifier::verify(const PlanChoices& plan, const Batch& batch,
   Verdict verdict;
   if (kept_.empty()) return verdict;
   spdlog::info("checking the answers against the unsplit model");
-  const bool is_bundle = plan.cuts.saved && std::filesystem::is_directory(plan.model);
-  UnsplitModel unsplit = is_bundle
-                             ? UnsplitModel(read_bundle(plan.model, plan.cuts.saved->stages_size()))
+  const bool is_bundle = plan.bundle_stage_count > 0;
+  UnsplitModel unsplit = is_bundle || !plan.operators->libraries().empty()
+                             ? UnsplitModel(read_whole_model(plan))
                              : UnsplitModel(plan.model);
   const auto pool = std::make_shared<Pool>();
   NamedValues fixed;
   if (!is_bundle && !plan.fixed_inputs.empty()) {
-    for (const onnx::TensorProto& input : read_model(plan.model, plan.fixed_inputs).fixed_inputs)
+    for (const onnx::TensorProto& input :
+         prepare_model(read_whole_model(plan), plan.fixed_inputs).fixed_inputs)
       fixed.push_back({input.name(), value_of(input, *pool)});
   }
+  bool has_explained = false;
   auto last_progress = std::chrono::steady_clock::now();
   for (const auto& [index, ticket] : kept_) {
     if (stop.stop_requested())
       fail(ErrorKind::failed, "interrupted before all answers were checked");
+    NamedValues inputs;
     try {
-      NamedValues inputs = batch.read(index, *pool);
+      inputs = batch.read(index, *pool);
       inputs.append_range(fixed);
-      const double difference =
-          largest_difference(spool_.get(ticket, *pool), unsplit.run(std::move(inputs)));
+      const double difference = largest_difference(spool_.get(ticket, *pool), unsplit.run(inputs));
       verdict.largest_difference = std::max(verdict.largest_difference, difference);
       ++verdict.matching;
     } catch (const Error& error) {
-      batch.failed(index, error);
+      const bool explains = !is_bundle && !std::exchange(has_explained, true);
+      batch.failed(index, explains ? explained(error, plan, inputs) : error);
     }
     if (std::chrono::steady_clock::now() - last_progress > std::chrono::seconds(2)) {
       spdlog::info("{} of {} match so far", verdict.matching, kept_.size());

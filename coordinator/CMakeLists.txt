@@ -1,4 +1,4 @@
-add_folder_library(
+add_folder_library(STATIC
   PUBLIC stagepipe_partitioner
   PRIVATE Boost::headers simdjson::simdjson spdlog::spdlog)
 target_compile_definitions(stagepipe_coordinator PRIVATE STAGEPIPE_MPIEXEC="${MPIEXEC_EXECUTABLE}")

@@ -1,1 +1,1 @@
-add_folder_library(PUBLIC stagepipe_runtime)
+add_folder_library(STATIC PUBLIC stagepipe_runtime)

@@ -5,32 +5,12 @@
 
 #include "partitioner/operator_time.h"
 #include "runtime/graph/liveness.h"
+#include "runtime/graph/steps.h"
 #include "runtime/model/external_data.h"
 #include "runtime/model/walk.h"
 
 namespace stagepipe {
 namespace {
-
-// Values that must stay between the nodes that make and read them.
-PerValue<std::uint64_t> find_tied_values(const Graph& graph, const Sizes& sizes,
-                                         bool needs_known_ranks) {
-  PerValue<std::uint64_t> tied(graph);
-  PerValue<std::uint8_t> is_output(graph);
-  for (const Graph::Output& output : graph.outputs()) is_output[output.id] = 1;
-  for (const Graph::Node& node : graph.nodes()) {
-    for (const ValueId id : node.reads) {
-      if (graph[id].origin != Graph::Origin::computed) continue;
-      const bool is_quantised =
-          node.proto->op_type() == "QuantizeLinear" ||
-          graph.nodes()[graph[id].producer].proto->op_type() == "DequantizeLinear";
-      const ValueType& type = sizes.types[id];
-      if (!type.is_tensor() || (needs_known_ranks && !type.dimensions) ||
-          (is_quantised && is_output[id] == 0))
-        tied[id] = 1;
-    }
-  }
-  return tied;
-}
 
 // Fusions join a cheap node to the one that feeds it: a bias, an activation, a norm's parts.
 bool parts_fusion(const Graph& graph, Position position) {
@@ -64,16 +44,15 @@ bool parts_fusion(const Graph& graph, Position position) {
 std::vector<Costs::Cut> measure_cuts(const Graph& graph, const Sizes& sizes,
                                      bool needs_known_ranks) {
   const Liveness liveness(graph);
-  const PerValue<std::uint64_t> tied = find_tied_values(graph, sizes, needs_known_ranks);
-  const auto tied_counts = liveness.sum_at_positions([&](ValueId id) { return tied[id]; });
+  const std::vector<bool> allowed = possible_bounds(graph, sizes, needs_known_ranks);
   std::vector<Costs::Cut> cuts;
   for (const std::uint64_t bytes : liveness.sum_at_positions(
            [&](ValueId id) { return graph[id].is_fixed() ? 0 : sizes.bytes[id]; })) {
-    cuts.push_back({.allowed = tied_counts[cuts.size()] == 0,
+    cuts.push_back({.allowed = allowed[cuts.size()],
                     .bytes = bytes,
                     .parts_fusion = parts_fusion(graph, cuts.size())});
   }
-  cuts.back().allowed = true;
+
   return cuts;
 }
 

@@ -39,8 +39,7 @@ struct Costs {
       cuts;  // One for each position. The first holds the inputs, the last the outputs.
 };
 
-// A cut is not allowed where a value that is not a tensor would have to travel, nor between a
-// quantised operator and its DequantizeLinear or QuantizeLinear, where it would change the answer.
+// A cut is allowed wherever a step may end.
 [[nodiscard]] Costs measure_costs(const Graph& graph, const Sizes& sizes,
                                   bool needs_known_ranks = false);
 

@@ -94,6 +94,18 @@ Cuts choose_cuts(const Graph& graph, const Sizes& sizes, const Costs& costs,
   return will_do ? *clean : *best;
 }
 
+// Steps share nothing, not even a weight.
+void pay_for_a_step_at_each_node(Costs& costs) {
+  constexpr std::uint64_t bytes_per_step = 128_KiB;
+  for (Costs::Node& node : costs.nodes) {
+    node.ends_step = true;
+    node.holdings.push_back({.held_bytes = bytes_per_step});
+    for (Costs::Holding& holding : node.holdings) {
+      if (holding.weight_bytes == 0) holding.first_from = 0;
+    }
+  }
+}
+
 StepBounds choose_steps(const Costs& costs, const Tally& stage) {
   StepBounds bounds{stage.begin};
   for (Position end = stage.begin + 1; end < stage.end; ++end) {
@@ -112,6 +124,7 @@ std::string format_fingerprint(std::uint64_t fingerprint) {
 Partition partition(const Graph& graph, const Sizes& sizes,
                     const std::vector<Resources>& given_ranks, const CutChoices& choices) {
   Costs costs = measure_costs(graph, sizes, choices.needs_known_ranks);
+  if (choices.one_node_per_step) pay_for_a_step_at_each_node(costs);
   std::vector<Resources> ranks = given_ranks;
   if (ranks.size() > 1) ranks.front().result_bytes = costs.cuts.back().bytes;
   if (!choices.cut_after.empty()) allow_only_cuts_after(choices.cut_after, graph, ranks, costs);

@@ -19,6 +19,7 @@ struct CutChoices {
   std::vector<std::string> cut_after;  // Node names. If there are any, these are the cuts.
   std::optional<proto::Plan> saved;    // Likewise.
   bool needs_known_ranks = false;      // Of the values at each cut, as ONNX's checker does.
+  bool one_node_per_step = false;
 };
 
 struct Partition {

@@ -1,4 +1,6 @@
-add_library(stagepipe_proto STATIC control.proto frame.proto plan.proto program.proto report.proto)
+file(GLOB messages CONFIGURE_DEPENDS *.proto)
+add_library(stagepipe_proto OBJECT ${messages})
+set_target_properties(stagepipe_proto PROPERTIES POSITION_INDEPENDENT_CODE ON)
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 protobuf_generate(TARGET stagepipe_proto IMPORT_DIRS ${PROJECT_SOURCE_DIR}

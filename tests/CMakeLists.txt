@@ -2,7 +2,7 @@ find_package(GTest CONFIG REQUIRED)
 
 file(GLOB unit_sources CONFIGURE_DEPENDS cli/*.cpp coordinator/*.cpp partitioner/*.cpp runtime/*.cpp)
 add_executable(unit_tests ${unit_sources})
-target_link_libraries(unit_tests PRIVATE stagepipe_cli GTest::gmock_main)
+target_link_libraries(unit_tests PRIVATE stagepipe_cli ONNX::onnx GTest::gmock_main)
 target_precompile_headers(unit_tests PRIVATE ${precompiled_headers} <gmock/gmock.h>)
 file(GLOB onnx_test_data ${PROJECT_SOURCE_DIR}/.toolchain/lib/python3.??/site-packages/onnx/backend/test/data)
 set_source_files_properties(runtime/backend_data_test.cpp PROPERTIES
@@ -18,5 +18,17 @@ set(open_mpi_settings
     PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe PRTE_MCA_plm_ssh_agent=false)
 set_tests_properties(links PROPERTIES TIMEOUT 120 ENVIRONMENT "${open_mpi_settings}")
 
+add_library(test_ops MODULE plugins/test_ops.cpp)
+target_link_libraries(test_ops PRIVATE stagepipe_runtime)
+add_library(ort_ops MODULE plugins/ort_ops.cpp)
+target_link_libraries(ort_ops PRIVATE imported::onnxruntime)
+
+# The system tests build the examples as a user would. This target only shows them to clang-tidy.
+add_library(examples OBJECT EXCLUDE_FROM_ALL ../examples/embed/embed.cpp ../examples/custom_op/clamp_norm.cpp)
+target_link_libraries(examples PRIVATE stagepipe_runtime)
+
+add_executable(session_bench ../bench/session.cpp)
+target_link_libraries(session_bench PRIVATE stagepipe_runtime imported::onnxruntime)
+
 # CMake puts programs in bin/, which is for what users run.
-set_target_properties(unit_tests link_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+set_target_properties(unit_tests link_tests session_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -7,6 +7,7 @@
 #include "runtime/link/intake.h"
 #include "runtime/system/host.h"
 #include "runtime/system/process_memory.h"
+#include "worker/reports.h"
 #include "worker/stage.h"
 
 namespace stagepipe {
@@ -86,6 +87,10 @@ class Rank {
     } else if (order.has_ask_report()) {
       proto::Control answer;
       *answer.mutable_report() = report();
+      tell(std::move(answer));
+    } else if (order.has_ask_profile()) {
+      proto::Control answer;
+      *answer.mutable_profile() = describe_profile(rank_, stage_.profile());
       tell(std::move(answer));
     }
   }

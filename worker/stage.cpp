@@ -19,36 +19,42 @@ void Stage::start(proto::Load load, Link& out, OnLoaded on_loaded) {
   budget_bytes_ = load.stage().budget_bytes();
   thread_ = std::jthread([this, &out, load = std::move(load),
                           on_loaded = std::move(on_loaded)](const std::stop_token& stop) mutable {
-    std::unique_ptr<Session> session;
+    std::shared_ptr<ProgramRunner> runner;
     try {
-      session = load_session(std::move(load), stop);
+      runner = load_runner(std::move(load), stop);
     } catch (const std::exception& exception) {
       on_loaded(to_error(exception));
       return;
     }
+    {
+      const std::scoped_lock lock(step_mutex_);
+      runner_ = runner;
+    }
     on_loaded(std::nullopt);
-    serve(*session, out, stop);
+    serve(*runner, out, stop);
   });
 }
 
-std::unique_ptr<Session> Stage::load_session(proto::Load load, const std::stop_token& stop) {
+std::unique_ptr<ProgramRunner> Stage::load_runner(proto::Load load, const std::stop_token& stop) {
   map_large_allocations();
   pool_->configure(pool_options_for_loading(load));
-  auto session = std::make_unique<Session>(
+  auto runner = std::make_unique<ProgramRunner>(
       load.program(), pool_,
-      Session::Options{.threads = static_cast<int>(load.stage().threads()), .stop = stop});
+      ProgramRunner::Options{.threads = static_cast<int>(load.stage().threads()),
+                             .stop = stop,
+                             .profiling = load.profiling()});
   load.mutable_program()->mutable_steps()->DeleteSubrange(0, load.program().steps_size());
   trim_heap();
   pool_->configure(pool_options_for_running(load, *pool_));
-  return session;
+  return runner;
 }
 
-void Stage::serve(Session& session, Link& out, const std::stop_token& stop) {
+void Stage::serve(ProgramRunner& runner, Link& out, const std::stop_token& stop) {
   while (std::optional<Message> message = inbox_.pop()) {
     if (stop.stop_requested()) return;
     Frame frame = decode_frame(*std::move(message), name_);
     on_computing_(true);
-    if (!frame.error) compute(session, frame, stop);
+    if (!frame.error) compute(runner, frame, stop);
     on_computing_(false);
     Message result = encode(frame);
     frame.values.clear();
@@ -58,14 +64,14 @@ void Stage::serve(Session& session, Link& out, const std::stop_token& stop) {
   }
 }
 
-void Stage::compute(Session& session, Frame& frame, const std::stop_token& stop) {
+void Stage::compute(ProgramRunner& runner, Frame& frame, const std::stop_token& stop) {
   std::unique_lock lock(step_mutex_);
   RunningStep& step = step_.emplace(RunningStep{.stop = std::stop_source(), .start = Clock::now()});
   lock.unlock();
   try {
     const std::stop_callback stop_with_stage(stop, [&] { step.stop.request_stop(); });
     values_.extend(std::exchange(frame.values, {}));
-    session.run(values_, step.stop.get_token());
+    runner.run(values_, step.stop.get_token());
     frame.values = values_.remove_all();
   } catch (const std::exception& exception) {
     values_.remove_all();
@@ -97,6 +103,11 @@ void Stage::stop_runaway_step() {
     return;
   }
   step_->stop.request_stop();
+}
+
+std::vector<NodeProfile> Stage::profile() const {
+  const std::scoped_lock lock(step_mutex_);
+  return runner_ ? runner_->profile() : std::vector<NodeProfile>();
 }
 
 void Stage::stop() {

@@ -10,7 +10,7 @@
 #include "proto/control.pb.h"
 #include "runtime/link/credit.h"
 #include "runtime/link/frame.h"
-#include "runtime/session/session.h"
+#include "runtime/session/program_runner.h"
 #include "runtime/system/queue.h"
 
 namespace stagepipe {
@@ -43,15 +43,18 @@ class Stage {
   // Abandons whatever is loading, running or waiting, and waits for the thread.
   void stop();
 
+  // Empty unless the stage is loaded, with profiling on.
+  [[nodiscard]] std::vector<NodeProfile> profile() const;
+
   // Only its byte counts may be read.
   [[nodiscard]] const ValueMap& values() const { return values_; }
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  std::unique_ptr<Session> load_session(proto::Load load, const std::stop_token& stop);
-  void serve(Session& session, Link& out, const std::stop_token& stop);
-  void compute(Session& session, Frame& frame, const std::stop_token& stop);
+  std::unique_ptr<ProgramRunner> load_runner(proto::Load load, const std::stop_token& stop);
+  void serve(ProgramRunner& runner, Link& out, const std::stop_token& stop);
+  void compute(ProgramRunner& runner, Frame& frame, const std::stop_token& stop);
 
   std::string name_;
   std::shared_ptr<Pool> pool_;
@@ -67,7 +70,8 @@ class Stage {
     Clock::time_point start;
     std::optional<Error> why_stopped;
   };
-  std::mutex step_mutex_;
+  mutable std::mutex step_mutex_;  // For the next two.
+  std::shared_ptr<ProgramRunner> runner_;
   std::optional<RunningStep> step_;
 
   std::jthread thread_;

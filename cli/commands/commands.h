@@ -20,6 +20,13 @@ struct LaunchChoices {
   std::filesystem::path hostfile;
 };
 
+struct InspectCommand {
+  ModelSource source;
+  PlanChoices plan;
+  bool json = false;
+  bool dot = false;
+};
+
 struct PlanCommand {
   ModelSource source;
   PlanChoices plan;
@@ -45,6 +52,7 @@ struct RunCommand {
   std::filesystem::path output_folder;
   bool verify = false;
   std::filesystem::path report;
+  std::filesystem::path profile;
 };
 
 struct ServeCommand {
@@ -69,9 +77,10 @@ struct RankCommand {
   std::string socket;
 };
 
-using Command = std::variant<PlanCommand, SplitCommand, RunCommand, ServeCommand, ReportCommand,
-                             StopCommand, RankCommand>;
+using Command = std::variant<InspectCommand, PlanCommand, SplitCommand, RunCommand, ServeCommand,
+                             ReportCommand, StopCommand, RankCommand>;
 
+int execute(InspectCommand command);
 int execute(const PlanCommand& command);
 int execute(const SplitCommand& command);
 int execute(RunCommand command);

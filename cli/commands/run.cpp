@@ -27,12 +27,16 @@ class Run {
   explicit Run(const RunCommand& command)
       : command_(command), files_(find_input_files(command.inputs)) {
     if (!command.output_folder.empty()) check_output_names();
-    if (!command.report.empty()) check_replaceable_by_json(command.report);
+    for (const fs::path& file : {command.report, command.profile}) {
+      if (!file.empty()) check_replaceable_by_json(file);
+    }
     if (command.verify) verifier_.emplace();
   }
 
   int execute(Job& job, Interrupts& interrupts) {
-    const std::unique_ptr<AtomicFile> report_file = prepare_files();
+    prepare_output_folder();
+    const auto report_file = prepare_file(command_.report);
+    const auto profile_file = prepare_file(command_.profile);
     Pipeline pipeline(job, command_.pipeline, [] {});
     pipeline.start(interrupts.drain());
     const Batch batch = make_batch(pipeline);
@@ -45,7 +49,11 @@ class Run {
     fmt::println("{} of {} done in {:.2f} s, {:.1f} a second", done,
                  count_of(batch.count, "request"), took.count(),
                  static_cast<double>(done) / took.count());
-    if (!pipeline.loss()) show_report(pipeline.report(), report_file.get());
+    if (!pipeline.loss()) {
+      show(pipeline.report(), format_report, report_file.get());
+      if (command_.pipeline.plan.cuts.one_node_per_step)
+        show(pipeline.profile(), format_profile, profile_file.get());
+    }
     const std::optional<Error> refusal = pipeline.why_not_ready();
     pipeline.stop();
 
@@ -90,7 +98,11 @@ class Run {
   }
 
   // So that a place that cannot be written is found before the work is done, and not after.
-  [[nodiscard]] std::unique_ptr<AtomicFile> prepare_files() const {
+  [[nodiscard]] static std::unique_ptr<AtomicFile> prepare_file(const fs::path& path) {
+    return path.empty() ? nullptr : std::make_unique<AtomicFile>(path);
+  }
+
+  void prepare_output_folder() const {
     if (!command_.output_folder.empty()) {
       std::error_code error;
       fs::create_directories(command_.output_folder, error);
@@ -99,7 +111,6 @@ class Run {
              error.message());
       const AtomicFile trial(output_path(0));
     }
-    return command_.report.empty() ? nullptr : std::make_unique<AtomicFile>(command_.report);
   }
 
   Batch make_batch(const Pipeline& pipeline) {
@@ -121,8 +132,9 @@ class Run {
             .failed = failed};
   }
 
-  static void show_report(const proto::Report& report, AtomicFile* file) {
-    fmt::print("\n{}\n", format_report(report));
+  template <class Report>
+  static void show(const Report& report, std::string (*format)(const Report&), AtomicFile* file) {
+    fmt::print("\n{}\n", format(report));
     std::fflush(stdout);
     if (file == nullptr) return;
     file->write(to_json(report));

@@ -14,7 +14,7 @@ namespace {
 int serve(const ServeCommand& command, Job& job, Interrupts& interrupts) {
   // A bundle has its model's name.
   const PlanChoices& plan = command.pipeline.plan;
-  const bool is_bundle = plan.cuts.saved && command.source.plan.empty();
+  const bool is_bundle = plan.cuts.saved && plan.bundle_stage_count > 0;
   const std::filesystem::path file =
       is_bundle ? std::filesystem::path(plan.cuts.saved->model()) : plan.model;
   const std::string name = command.name.empty() ? printable(file.stem().string()) : command.name;

@@ -1,18 +1,16 @@
 #include "cli/hub/download.h"
 
-#include <array>
 #include <chrono>
 #include <fstream>
 #include <thread>
 
 #include <fcntl.h>
-#include <fmt/ranges.h>
-#include <openssl/evp.h>
 #include <spdlog/spdlog.h>
 #include <sys/file.h>
 
 #include "runtime/error.h"
-#include "runtime/system/watched_file.h"
+#include "runtime/system/descriptor.h"
+#include "runtime/system/sha256.h"
 #include "runtime/text/byte_size.h"
 #include "runtime/text/printable.h"
 
@@ -23,20 +21,6 @@ namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
 constexpr int max_fruitless_tries = 3;
-
-std::string sha256_of(const fs::path& path) {
-  const WatchedFile file(path);
-  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context(EVP_MD_CTX_new(),
-                                                                        EVP_MD_CTX_free);
-  EVP_DigestInit(context.get(), EVP_sha256());
-  for (std::uint64_t offset = 0; offset < file.size(); offset += 1_MiB) {
-    const std::string piece = file.read(offset, 1_MiB);
-    EVP_DigestUpdate(context.get(), piece.data(), piece.size());
-  }
-  std::array<unsigned char, 32> digest{};
-  EVP_DigestFinal(context.get(), digest.data(), nullptr);
-  return fmt::format("{:02x}", fmt::join(digest, ""));
-}
 
 // The file that Hugging Face's own client locks for this blob.
 Descriptor lock(const fs::path& blob, const std::stop_token& stop) {
@@ -91,7 +75,7 @@ void download(Transfer transfer, const fs::path& blob, std::uint64_t bytes, cons
     std::this_thread::sleep_for(fruitless * 500ms);
   }
   const std::string hash = blob.filename().string();
-  if (done != bytes || (hash.size() == 64 && sha256_of(partial) != hash)) {
+  if (done != bytes || (hash.size() == 64 && Sha256::of_file(partial) != hash)) {
     fs::remove(partial);
     fail(ErrorKind::failed, "{} arrived damaged; run the command again", name);
   }

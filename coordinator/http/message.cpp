@@ -14,6 +14,7 @@ unsigned status_for(ErrorKind kind) {
   switch (kind) {
     case ErrorKind::invalid:
     case ErrorKind::node_failed:
+    case ErrorKind::no_sequence:
       return 400;
     case ErrorKind::not_found:
       return 404;

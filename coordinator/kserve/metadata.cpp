@@ -1,7 +1,5 @@
 #include "coordinator/kserve/metadata.h"
 
-#include <array>
-
 #include "coordinator/kserve/infer_reply.h"
 #include "runtime/text/json.h"
 #include "runtime/text/printable.h"
@@ -16,11 +14,6 @@ std::string sizes_of(const ValueType& type) {
     shape.push_back(dimension.size);
   }
   return format_shape(shape);
-}
-
-std::string_view datatype_of(const ValueType& type) {
-  constexpr std::array kinds{"", "SEQUENCE", "MAP", "OPTIONAL"};
-  return type.is_tensor() ? name_of(type.element) : kinds.at(std::to_underlying(type.kind));
 }
 
 std::string metadata_fields(const ValueType& type) {

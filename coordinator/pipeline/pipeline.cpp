@@ -76,6 +76,7 @@ std::vector<proto::Load> Pipeline::make_plan(std::unique_ptr<SizedModel> model,
     *load.mutable_program() = std::move(program);
     load.set_previous_rank((rank + count - 1) % count);
     load.set_next_rank((rank + 1) % count);
+    load.set_profiling(options_.plan.cuts.one_node_per_step);
     load.set_step_timeout_seconds(options_.step_timeout_seconds);
     load.set_heartbeat_timeout_seconds(options_.heartbeat_timeout_seconds);
   }
@@ -116,6 +117,8 @@ proto::Report Pipeline::report() {
   if (!ranks) throw stopping_error();
   return ranks->report();
 }
+
+proto::Profile Pipeline::profile() { return ranks_->profile(); }
 
 void Pipeline::submit(NumberedValues inputs, Dispatcher::OnResult on_result) {
   std::unique_lock lock(mutex_);

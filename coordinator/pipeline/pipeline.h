@@ -41,6 +41,7 @@ class Pipeline {
   [[nodiscard]] const Signature& signature() const;
   [[nodiscard]] const proto::Plan& plan() const;
   [[nodiscard]] proto::Report report();  // Blocks while the ranks answer.
+  [[nodiscard]] proto::Profile profile();
 
   // Where requests' bytes belong. Its limit is the queue's.
   [[nodiscard]] Pool& request_pool() const { return *request_pool_; }

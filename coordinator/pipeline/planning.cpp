@@ -4,7 +4,6 @@
 
 #include "runtime/model/bundle.h"
 #include "runtime/model/split_weights.h"
-#include "runtime/system/watched_file.h"
 #include "runtime/text/printable.h"
 
 namespace stagepipe {
@@ -33,18 +32,24 @@ std::uint64_t smallest_worth_splitting(const SizedModel& model, std::size_t rank
 
 }  // namespace
 
+Model read_whole_model(const PlanChoices& choices) {
+  if (choices.bundle_stage_count > 0)
+    return read_bundle(choices.model, choices.bundle_stage_count, choices.operators);
+  Model stored = read_stored_model(choices.model);
+  stored.operators = choices.operators;
+  return stored;
+}
+
 std::unique_ptr<SizedModel> open_model(const PlanChoices& choices) {
   const std::optional<proto::Plan>& saved = choices.cuts.saved;
-  if (saved && std::filesystem::is_directory(choices.model)) {
-    return std::make_unique<SizedModel>(read_bundle(choices.model, saved->stages_size()),
-                                        choices.sizes);
-  }
-  if (saved &&
-      saved->model_fingerprint() != format_fingerprint(WatchedFile(choices.model).fingerprint())) {
+  Model model = read_whole_model(choices);
+  if (choices.bundle_stage_count > 0)
+    return std::make_unique<SizedModel>(std::move(model), choices.sizes);
+  if (saved && saved->model_fingerprint() != format_fingerprint(model.fingerprint)) {
     fail(ErrorKind::invalid, "the plan was made for another model ({}), not for {}; plan again",
          quote(saved->model()), quote(choices.model.string()));
   }
-  Model model = read_model(choices.model, choices.fixed_inputs);
+  model = prepare_model(std::move(model), choices.fixed_inputs);
   if (saved && saved->split_weight_bytes() > 0) split_weights(model, saved->split_weight_bytes());
   return std::make_unique<SizedModel>(std::move(model), choices.sizes);
 }

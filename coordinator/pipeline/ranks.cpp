@@ -64,24 +64,48 @@ void Ranks::load(std::vector<proto::Load> loads, const std::stop_token& stop) {
 }
 
 proto::Report Ranks::report() {
-  const std::scoped_lock one_round(report_mutex_);
+  proto::Control question;
+  question.mutable_ask_report();
+  proto::Report report;
+  for (const proto::Control& answer : ask_all(question)) *report.add_ranks() = answer.report();
+  return report;
+}
+
+proto::Profile Ranks::profile() {
+  proto::Control question;
+  question.mutable_ask_profile();
+  proto::Profile profile;
+  for (const proto::Control& answer : ask_all(question)) profile.MergeFrom(answer.profile());
+  std::map<std::string, proto::Profile::Operator> operators;
+  for (const proto::Profile::Node& node : profile.nodes()) {
+    proto::Profile::Operator& total = operators[node.op_type()];
+    total.set_op_type(node.op_type());
+    total.set_node_count(total.node_count() + 1);
+    total.set_seconds(total.seconds() + node.seconds());
+  }
+  for (const auto& [op_type, total] : operators) *profile.add_operators() = total;
+  std::ranges::stable_sort(*profile.mutable_operators(), std::greater(),
+                           &proto::Profile::Operator::seconds);
+  return profile;
+}
+
+std::vector<proto::Control> Ranks::ask_all(proto::Control question) {
+  const std::scoped_lock one_round(question_mutex_);
   std::unique_lock lock(mutex_);
   for (auto& [number, rank] : ranks_) {
-    rank.report.reset();
-    proto::Control order;
-    order.set_rank(number);
-    order.mutable_ask_report();
-    control_->send(encode(order));
+    rank.answer.reset();
+    question.set_rank(number);
+    control_->send(encode(question));
   }
-  const auto has_answered = [](const Rank& rank) { return rank.report.has_value(); };
+  const auto has_answered = [](const Rank& rank) { return rank.answer.has_value(); };
   changed_.wait(lock, [&] {
     return failure_ || std::ranges::all_of(ranks_ | std::views::values, has_answered);
   });
   throw_if_ended({});
-  proto::Report report;
+  std::vector<proto::Control> answers;
   for (const auto& [number, rank] : ranks_)
-    *report.add_ranks() = rank.report.value_or(proto::RankReport());
-  return report;
+    answers.push_back(rank.answer.value_or(proto::Control()));
+  return answers;
 }
 
 void Ranks::receive(proto::Control message) {
@@ -94,7 +118,7 @@ void Ranks::receive(proto::Control message) {
     rank_count_ = message.hello().rank_count();
   }
   if (message.has_loaded()) rank.loaded = true;
-  if (message.has_report()) rank.report = std::move(*message.mutable_report());
+  if (message.has_report() || message.has_profile()) rank.answer = message;
   if (message.has_failed() && !failure_)
     failure_ = from_proto(message.failed()).at(name_of(message.rank()));
   changed_.notify_all();

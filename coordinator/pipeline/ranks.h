@@ -38,15 +38,17 @@ class Ranks {
   void load(std::vector<proto::Load> loads, const std::stop_token& stop);
 
   [[nodiscard]] proto::Report report();
+  [[nodiscard]] proto::Profile profile();
 
  private:
   struct Rank {
     proto::Host host;
     std::chrono::duration<double> silence{};
     bool loaded = false;
-    std::optional<proto::RankReport> report;
+    std::optional<proto::Control> answer;
   };
 
+  std::vector<proto::Control> ask_all(proto::Control question);
   void receive(proto::Control message);
   void watch_heartbeats(const std::stop_token& stop);
   void lose(const Error& error);
@@ -54,7 +56,7 @@ class Ranks {
   [[nodiscard]] std::string name_of(std::uint32_t rank) const;
 
   std::chrono::duration<double> heartbeat_timeout_;
-  std::mutex report_mutex_;  // One round of reports at a time.
+  std::mutex question_mutex_;  // One round of questions at a time.
   std::mutex mutex_;
   std::condition_variable_any changed_;
   OnLost on_lost_;

@@ -35,11 +35,22 @@ class StepWriter {
       if (range) locations.insert(range->location);
       if (range && range->stride > 0) step_.set_has_strided_weights(true);
     }
-    step_.set_model(model_.SerializeAsString());
+    step_.set_model(serialize_for_ort(std::move(model_), graph_.model()));
+    label(nodes);
     return std::move(step_);
   }
 
  private:
+  // A quantised group goes by its operator's name.
+  void label(std::span<const Graph::Node> nodes) {
+    const auto main = std::ranges::find_if(nodes, [](const Graph::Node& node) {
+      return !node.proto->op_type().ends_with("uantizeLinear");
+    });
+    const onnx::NodeProto& node = *(main != nodes.end() ? *main : nodes.front()).proto;
+    step_.set_node(node.name());
+    step_.set_op_type(node.op_type());
+  }
+
   // ONNX Runtime computes fp16 nodes in fp32, and does not round between them. Rounding at a cut
   // could overflow where the whole model does not, so such a value travels as fp32.
   [[nodiscard]] bool travels_wide(ValueId id) const {
@@ -114,6 +125,11 @@ std::vector<proto::Program> extract_programs(const Graph& graph,
   for (const StepBounds& bounds : stages) {
     proto::Program& program = programs.emplace_back();
     program.set_folder(model.folder.string());
+    for (const OperatorSet::Library& library : model.operators->libraries()) {
+      proto::OperatorLibrary& entry = *program.add_libraries();
+      entry.set_path(library.path.string());
+      entry.set_sha256(library.sha256);
+    }
     std::set<std::string> locations;
     for (std::size_t step = 1; step < bounds.size(); ++step) {
       if (bounds[step - 1] == bounds[step]) continue;

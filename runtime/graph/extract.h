@@ -4,12 +4,9 @@
 
 #include "proto/program.pb.h"
 #include "runtime/graph/graph.h"
+#include "runtime/graph/steps.h"
 
 namespace stagepipe {
-
-// The positions that bound a stage's steps: where it starts, then where each step ends.
-// A stage with no steps only relays.
-using StepBounds = std::vector<Position>;
 
 // A program for each stage. A step's graph has its nodes and only the weights that they need; its
 // inputs are the live values that it reads, and its outputs those it makes that stay live.

@@ -1,7 +1,9 @@
 #include "runtime/graph/input_shapes.h"
 
 #include <set>
+#include <unordered_set>
 
+#include "runtime/model/walk.h"
 #include "runtime/text/printable.h"
 #include "runtime/text/words.h"
 
@@ -17,12 +19,11 @@ std::int64_t default_size(const std::string& dimension, std::size_t axis, std::s
   return rank == 4 || name.contains("height") || name.contains("width") ? 224 : 128;
 }
 
-void check_names(const Graph& graph, const SizeChoices& choices) {
+void check_names(const std::vector<ValueInfo>& declared, const InputSizes& choices) {
   std::set<std::string> inputs;
   std::set<std::string> dimensions;
-  for (const ValueId id : graph.inputs()) {
-    inputs.insert(graph[id].name);
-    const ValueType type = from_onnx(graph[id].declared->type());
+  for (const auto& [name, type] : declared) {
+    inputs.insert(name);
     for (const Dimension& dimension : type.dimensions.value_or(std::vector<Dimension>())) {
       if (!dimension.name.empty()) dimensions.insert(dimension.name);
     }
@@ -42,14 +43,28 @@ void check_names(const Graph& graph, const SizeChoices& choices) {
 
 }  // namespace
 
-InputShapes choose_input_shapes(const Graph& graph, const SizeChoices& choices) {
-  check_names(graph, choices);
+std::vector<ValueInfo> declared_inputs(const onnx::GraphProto& graph) {
+  const auto weights = weight_names(graph) | std::ranges::to<std::unordered_set>();
+  std::vector<ValueInfo> inputs;
+  for (const onnx::ValueInfoProto& input : graph.input()) {
+    if (!weights.contains(input.name())) inputs.push_back({input.name(), from_onnx(input.type())});
+  }
+  return inputs;
+}
+
+InputShapes choose_input_shapes(const Graph& graph, const InputSizes& choices) {
+  return choose_input_shapes(declared_inputs(graph.model().proto.graph()), choices);
+}
+
+InputShapes choose_input_shapes(const std::vector<ValueInfo>& inputs, const InputSizes& choices,
+                                Defaults defaults) {
+  check_names(inputs, choices);
   InputShapes shapes = choices.shapes;
   std::map<std::string, std::int64_t> named = choices.dimensions;
 
   // A chosen shape also settles its named dimensions for the other inputs.
   for (const auto& [name, shape] : choices.shapes) {
-    const ValueType type = from_onnx(graph[graph.id_of(name)].declared->type());
+    const ValueType& type = std::ranges::find(inputs, name, &ValueInfo::name)->type;
     if (!type.allows(shape)) {
       fail(ErrorKind::invalid, "input {} has shape {}, so it cannot be {}", quote(name),
            type.format_dimensions(), format_shape(shape));
@@ -58,10 +73,13 @@ InputShapes choose_input_shapes(const Graph& graph, const SizeChoices& choices) 
       named.try_emplace((*type.dimensions)[axis].name, shape[axis]);
     }
   }
-  for (const ValueId id : graph.inputs()) {
-    const ValueType type = from_onnx(graph[id].declared->type());
-    if (!type.dimensions || shapes.contains(graph[id].name)) continue;
-    Shape& shape = shapes[graph[id].name];
+  for (const auto& [input, type] : inputs) {
+    if (!type.dimensions || shapes.contains(input)) continue;
+    const auto is_settled = [&](const Dimension& each) {
+      return each.size >= 0 || (!each.name.empty() && named.contains(each.name));
+    };
+    if (defaults == Defaults::none && !std::ranges::all_of(*type.dimensions, is_settled)) continue;
+    Shape& shape = shapes[input];
     for (const auto& [size, name] : *type.dimensions) {
       const std::int64_t fallback = default_size(name, shape.size(), type.dimensions->size());
       if (size >= 0) {

@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "runtime/operators/marks.h"
+
 namespace stagepipe {
 namespace {
 
@@ -112,6 +114,7 @@ std::vector<onnx::ModelProto> standalone_stages(const Graph& graph, const Sizes&
       }
     }
   }
+  std::ranges::for_each(stages, unmark_nodes);
   list_outputs(graph, stages.front());
   return stages;
 }

@@ -11,6 +11,7 @@
 
 #include "runtime/memory/buffer.h"
 #include "runtime/text/byte_size.h"
+#include "stagepipe/pool_stats.h"
 
 namespace stagepipe {
 
@@ -33,14 +34,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
     bool poison = false;
   };
 
-  struct Stats {
-    std::size_t in_use_bytes = 0;
-    std::size_t idle_bytes = 0;
-    std::size_t peak_bytes = 0;  // The most ever in use.
-    std::uint64_t hits = 0;
-    std::uint64_t misses = 0;
-    double fragmentation = 0;  // The share of held bytes that is idle or lost to rounding.
-  };
+  using Stats = PoolStats;
 
   // While one lives, the pool may keep as many idle bytes as the burst has had in use at once.
   // A run that is larger than planned then pays for fresh pages once, and not at every node.

@@ -5,6 +5,7 @@
 
 #include "runtime/model/sort.h"
 #include "runtime/model/walk.h"
+#include "runtime/operators/marks.h"
 #include "runtime/text/printable.h"
 
 namespace stagepipe {
@@ -22,8 +23,9 @@ void start_from(const onnx::ModelProto& first, onnx::GraphProto& joined) {
 
 std::string bundle_stage_name(std::size_t rank) { return fmt::format("stage_{}.onnx", rank); }
 
-Model read_bundle(const std::filesystem::path& folder, std::size_t stage_count) {
-  Model whole{.path = folder};
+Model read_bundle(const std::filesystem::path& folder, std::size_t stage_count,
+                  Operators operators) {
+  Model whole{.path = folder, .operators = std::move(operators)};
   onnx::GraphProto joined;
   // Weights, and the nodes that make constants of them, are in every stage that needs them.
   std::unordered_set<std::string> seen;
@@ -70,6 +72,7 @@ Model read_bundle(const std::filesystem::path& folder, std::size_t stage_count) 
   } catch (const Error& error) {
     throw error.at(fmt::format("the stages in {} do not belong together", quote(folder.string())));
   }
+  mark_nodes(whole.proto, *whole.operators);
   return whole;
 }
 

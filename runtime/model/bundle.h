@@ -15,6 +15,7 @@ inline constexpr const char* bundle_plan_name = "plan.json";
 [[nodiscard]] std::string bundle_stage_name(std::size_t rank);
 
 // Joins the stages into one model again, whose weights lie in the bundle. Throws `invalid`.
-[[nodiscard]] Model read_bundle(const std::filesystem::path& folder, std::size_t stage_count);
+[[nodiscard]] Model read_bundle(const std::filesystem::path& folder, std::size_t stage_count,
+                                Operators operators);
 
 }  // namespace stagepipe

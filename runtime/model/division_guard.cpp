@@ -8,12 +8,14 @@
 #include "runtime/model/node_writer.h"
 #include "runtime/model/probe.h"
 #include "runtime/model/walk.h"
+#include "runtime/operators/marks.h"
 #include "runtime/text/printable.h"
 
 namespace stagepipe {
 namespace {
 
 constexpr std::string_view check_prefix = "divisor check of ";
+constexpr const char* guard_infix = "/divisor check ";
 
 // ONNX Runtime renames the nodes of a branch that it inlines; this still shows in the message.
 constexpr std::int64_t failing_index = 0x0D1F'1DE0'0000;
@@ -115,8 +117,8 @@ void guard_graph(onnx::GraphProto& graph, const onnx::GraphProto& typed, const S
       guard_graph(*inner[i], *subgraphs(typed.node(index))[i], scope);
     }
     if (scope.may_trap(node) && is_integer(scope.type_of(node))) {
-      node.set_input(1, write_guard({graph, nodes, node.output(0) + "/divisor check "}, node,
-                                    scope.type_of(node)));
+      node.set_input(
+          1, write_guard({graph, nodes, node.output(0) + guard_infix}, node, scope.type_of(node)));
     }
     nodes.Add(std::move(node));
   }
@@ -164,8 +166,13 @@ void guard_divisions(Model& model) {
       *info.mutable_type() = to_onnx({.element = type.element});
     }
   }
+  unmark_nodes(typed);
   if (in_subgraphs) onnx::shape_inference::InferShapes(typed);
   guard_graph(*model.proto.mutable_graph(), typed.graph(), Scope());
+}
+
+bool is_in_guard(const onnx::NodeProto& node) {
+  return node.output_size() == 1 && node.output(0).contains(guard_infix);
 }
 
 std::optional<std::string> guarded_division(std::string_view node, std::string_view reason) {

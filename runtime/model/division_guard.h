@@ -4,6 +4,10 @@
 #include <string>
 #include <string_view>
 
+namespace onnx {
+class NodeProto;
+}
+
 namespace stagepipe {
 
 struct Model;
@@ -12,6 +16,8 @@ struct Model;
 // with SIGFPE. This puts standard operators in front of each one that could meet those, which
 // leave good divisors as they are and fail as a node otherwise. The graph must be sorted.
 void guard_divisions(Model& model);
+
+[[nodiscard]] bool is_in_guard(const onnx::NodeProto& node);
 
 // If it was a guard that failed at `node` for `reason`, words for the Div or Mod that it guards.
 [[nodiscard]] std::optional<std::string> guarded_division(std::string_view node,

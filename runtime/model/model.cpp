@@ -12,6 +12,8 @@
 #include "runtime/model/sort.h"
 #include "runtime/model/walk.h"
 #include "runtime/model/wire_scan.h"
+#include "runtime/operators/lowering.h"
+#include "runtime/operators/marks.h"
 #include "runtime/text/printable.h"
 
 namespace stagepipe {
@@ -97,7 +99,7 @@ void give_loops_a_node(onnx::GraphProto& graph) {
 }
 
 void prepare(Model& model, const FixedInputs& fixed) {
-  inline_functions(model.proto);
+  apply_operators(model);
   onnx::GraphProto& graph = *model.proto.mutable_graph();
   if (graph.output().empty()) fail(ErrorKind::invalid, "its graph has no outputs");
   model.fixed_inputs = fix_inputs(graph, fixed);
@@ -158,10 +160,28 @@ Model read_stored_model(const std::filesystem::path& path) {
   return model;
 }
 
+Model prepare_model(Model stored, const FixedInputs& fixed) {
+  blaming(stored.path, [&] { prepare(stored, fixed); });
+  return stored;
+}
+
 Model read_model(const std::filesystem::path& path, const FixedInputs& fixed) {
-  Model model = read_stored_model(path);
-  blaming(path, [&] { prepare(model, fixed); });
-  return model;
+  return prepare_model(read_stored_model(path), fixed);
+}
+
+void apply_operators(Model& model) {
+  google::protobuf::erase_if(
+      *model.proto.mutable_functions(), [&](const onnx::FunctionProto& function) {
+        return find_operator(model.proto, *model.operators, function.domain(), function.name()) !=
+               nullptr;
+      });
+  inline_functions(model.proto);
+  mark_nodes(model.proto, *model.operators);
+}
+
+std::string serialize_for_ort(onnx::ModelProto proto, const Model& model) {
+  lower_marked_nodes(proto, *model.operators, model.folder);
+  return proto.SerializeAsString();
 }
 
 std::set<std::string> data_locations(const std::filesystem::path& path) {

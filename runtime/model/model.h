@@ -10,6 +10,7 @@
 #include <onnx/onnx_pb.h>
 
 #include "runtime/model/fixed_inputs.h"
+#include "runtime/operators/operator_set.h"
 
 namespace stagepipe {
 
@@ -26,9 +27,10 @@ struct Model {
 
   // Ready to be cut: local functions are inlined; every node has a name of its own; the graph is
   // sorted and has no dead nodes; constants are initializers, and no initializer is an input;
-  // no output is a weight; integer divisions are guarded.
+  // no output is a weight; integer divisions are guarded; registered operators are marked.
   onnx::ModelProto proto;
 
+  Operators operators = std::make_shared<OperatorSet>();
   std::map<std::string, onnx::ValueInfoProto>
       overridable;                              // Weights that the file lists as inputs.
   std::vector<onnx::TensorProto> fixed_inputs;  // No longer among the inputs.
@@ -42,6 +44,16 @@ struct Model {
 
 // The same, but with the graph as it is stored.
 [[nodiscard]] Model read_stored_model(const std::filesystem::path& path);
+
+// Makes a stored model ready to be cut, with its `operators`.
+[[nodiscard]] Model prepare_model(Model stored, const FixedInputs& fixed = {});
+
+// Inlines the local functions that no registered operator replaces, and marks those operators'
+// nodes.
+void apply_operators(Model& model);
+
+// As ONNX Runtime must get it, with `CustomOps`. `proto` is the model's, or a part of it.
+[[nodiscard]] std::string serialize_for_ort(onnx::ModelProto proto, const Model& model);
 
 // Notes in `model.overridable` which weights were inputs.
 void drop_weights_from_inputs(Model& model);

@@ -9,6 +9,7 @@
 #include "runtime/model/fold_barriers.h"
 #include "runtime/model/node_writer.h"
 #include "runtime/model/walk.h"
+#include "runtime/ort/custom_ops.h"
 #include "runtime/ort/environment.h"
 #include "runtime/ort/tensors.h"
 
@@ -90,13 +91,7 @@ ValueType from_ort_type(const Ort::TypeInfo& info) {
   if (info.GetONNXType() != ONNX_TYPE_TENSOR) return {};
   const auto tensor = info.GetTensorTypeAndShapeInfo();
   ValueType type{.element = data_type_from_ort(tensor.GetElementType())};
-  if (!tensor.HasShape()) return type;
-  std::vector<Dimension>& dimensions = type.dimensions.emplace();
-  const std::vector<const char*> names = tensor.GetSymbolicDimensions();
-  for (const std::int64_t size : tensor.GetShape()) {
-    dimensions.push_back(
-        {.size = std::max<std::int64_t>(size, -1), .name = names[dimensions.size()]});
-  }
+  if (tensor.HasShape()) type.dimensions = dimensions_from_ort(tensor);
   return type;
 }
 
@@ -118,14 +113,16 @@ ValueTypes probe(const Model& model, const std::vector<std::string>& names,
     if (!types.contains(name) && outputs.insert(name).second)
       proto.mutable_graph()->add_output()->set_name(name);
   }
-  const std::string bytes = std::exchange(proto, onnx::ModelProto()).SerializeAsString();
+  const std::string bytes = serialize_for_ort(std::move(proto), model);
   try {
     Ort::Env& environment = ort_environment();
+    CustomOps custom_ops(model.operators);
     Ort::SessionOptions session_options = ort_options(model.folder.string(), 1);
     session_options.SetGraphOptimizationLevel(options.fold_constants ? ORT_ENABLE_BASIC
                                                                      : ORT_DISABLE_ALL);
     session_options.AddConfigEntry(kOrtSessionOptionsConfigDisablePrepacking, "1");
     session_options.DisableCpuMemArena();
+    custom_ops.add_to(session_options);
     const Ort::Session session(environment, bytes.data(), bytes.size(), session_options);
     std::size_t index = 0;
     for (std::string& name : session.GetOutputNames()) {

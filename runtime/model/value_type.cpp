@@ -1,6 +1,7 @@
 #include "runtime/model/value_type.h"
 
 #include <algorithm>
+#include <array>
 
 #include <onnx/onnx_pb.h>
 
@@ -77,6 +78,11 @@ onnx::TypeProto to_onnx(const ValueType& tensor) {
     }
   }
   return type;
+}
+
+std::string_view datatype_of(const ValueType& type) {
+  constexpr std::array kinds{"UNDEFINED", "SEQUENCE", "MAP", "OPTIONAL"};
+  return type.is_tensor() ? name_of(type.element) : kinds.at(std::to_underlying(type.kind));
 }
 
 }  // namespace stagepipe

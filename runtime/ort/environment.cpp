@@ -64,7 +64,8 @@ OrtFailure parse_ort_failure(std::string_view message) {
   constexpr std::string_view running = "Non-zero status code returned while running ";
   if (const std::size_t last = message.rfind(running); last != none) {
     message.remove_prefix(last + running.size());
-    failure.op_type = printable(take_until(message, " node. Name:'"));
+    const std::string_view op_type = take_until(message, " node. Name:'");
+    failure.op_type = printable(op_type.substr(0, op_type.find(':')));  // See lowered_type.
     failure.node = take_until(message, "' Status Message: ");
   }
   for (const std::string_view preamble :

@@ -54,6 +54,12 @@ void PoolAllocator::begin_run() {
   refused_bytes_ = 0;
 }
 
+Buffer PoolAllocator::allocate_buffer(std::size_t bytes) {
+  if (std::optional<Buffer> buffer = pool_->try_allocate(bytes)) return *std::move(buffer);
+  refused_bytes_ = bytes;
+  throw std::bad_alloc();
+}
+
 void* PoolAllocator::allocate(std::size_t bytes) {
   const bool may_refuse = std::this_thread::get_id() == running_thread_;
   void* pointer = pool_->acquire(bytes, may_refuse ? Pool::Limit::enforce : Pool::Limit::ignore);

@@ -25,6 +25,9 @@ class PoolAllocator : private OrtAllocator {
   // exception in one of ONNX Runtime's own threads would end the process.
   void begin_run();
 
+  // As ONNX Runtime would get it, so a refusal is noted and is a std::bad_alloc.
+  [[nodiscard]] Buffer allocate_buffer(std::size_t bytes);
+
   // The size that the pool refused since `begin_run` or `create_session`; 0 if none.
   [[nodiscard]] std::size_t refused_bytes() const { return refused_bytes_; }
 

@@ -9,7 +9,7 @@
 namespace stagepipe {
 namespace {
 
-Buffer pack_ort_strings(const Ort::Value& tensor, std::size_t count, Pool& pool) {
+Buffer pack_ort_strings(Ort::ConstValue tensor, std::size_t count, Pool& pool) {
   std::string content(tensor.GetStringTensorDataLength(), '\0');
   std::vector<std::size_t> offsets(count + 1, content.size());
   if (count > 0)
@@ -23,11 +23,10 @@ Buffer pack_ort_strings(const Ort::Value& tensor, std::size_t count, Pool& pool)
 }
 
 Ort::Value copy_to_ort(const Value& value) {
-  if (value.type == DataType::string) return to_ort(value);
   Ort::Value copy = Ort::Value::CreateTensor(Ort::AllocatorWithDefaultOptions(), value.shape.data(),
                                              value.shape.size(),
                                              static_cast<ONNXTensorElementDataType>(value.type));
-  std::ranges::copy(value.bytes.span(), static_cast<std::byte*>(copy.GetTensorMutableRawData()));
+  copy_to_tensor(value, copy.GetUnowned());
   return copy;
 }
 
@@ -71,21 +70,46 @@ DataType data_type_from_ort(ONNXTensorElementDataType type) {
 
 Ort::Value to_ort(const Value& value) {
   if (value.type == DataType::parts) return parts_to_ort(unpack_parts("", value));
-  const auto type = static_cast<ONNXTensorElementDataType>(value.type);
-  if (value.type != DataType::string) {
-    static const Ort::MemoryInfo cpu =
-        Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
-    return Ort::Value::CreateTensor(cpu, value.bytes.data(), value.bytes.size(), value.shape.data(),
-                                    value.shape.size(), type);
+  if (value.type == DataType::string) return copy_to_ort(value);
+  static const Ort::MemoryInfo cpu =
+      Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
+  return Ort::Value::CreateTensor(cpu, value.bytes.data(), value.bytes.size(), value.shape.data(),
+                                  value.shape.size(),
+                                  static_cast<ONNXTensorElementDataType>(value.type));
+}
+
+std::vector<Dimension> dimensions_from_ort(Ort::ConstTensorTypeAndShapeInfo info) {
+  std::vector<Dimension> dimensions;
+  const std::vector<const char*> names = info.GetSymbolicDimensions();
+  for (const std::int64_t size : info.GetShape()) {
+    dimensions.push_back(
+        {.size = std::max<std::int64_t>(size, -1), .name = names[dimensions.size()]});
   }
-  const Ort::AllocatorWithDefaultOptions allocator;
-  Ort::Value tensor =
-      Ort::Value::CreateTensor(allocator, value.shape.data(), value.shape.size(), type);
+  return dimensions;
+}
+
+Value view_of_tensor(Ort::ConstValue tensor, Pool& pool) {
+  const Ort::TensorTypeAndShapeInfo info = tensor.GetTensorTypeAndShapeInfo();
+  Value value{.type = data_type_from_ort(info.GetElementType()), .shape = info.GetShape()};
+  if (value.type == DataType::string) {
+    value.bytes = pack_ort_strings(tensor, info.GetElementCount(), pool);
+  } else {
+    auto* data = static_cast<std::byte*>(const_cast<void*>(tensor.GetTensorRawData()));
+    value.bytes = Buffer(nullptr, {data, tensor_bytes(value.type, info.GetElementCount())});
+  }
+  return value;
+}
+
+void copy_to_tensor(const Value& value, Ort::UnownedValue tensor) {
+  if (value.type != DataType::string) {
+    auto* data = static_cast<std::byte*>(tensor.GetTensorMutableRawData());
+    if (data != value.bytes.data()) std::ranges::copy(value.bytes.span(), data);
+    return;
+  }
   std::size_t index = 0;
   for (const std::string_view string : unpack_strings(value.bytes)) {
     string.copy(tensor.GetResizedStringTensorElementBuffer(index++, string.size()), string.size());
   }
-  return tensor;
 }
 
 Value from_ort(Ort::Value tensor, std::shared_ptr<const void> allocator, Pool& pool) {
@@ -94,19 +118,14 @@ Value from_ort(Ort::Value tensor, std::shared_ptr<const void> allocator, Pool& p
     add_parts(std::move(tensor), "", parts, pool);
     return pack_parts(parts, pool);
   }
-  const Ort::TensorTypeAndShapeInfo info = tensor.GetTensorTypeAndShapeInfo();
-  Value value{.type = data_type_from_ort(info.GetElementType()), .shape = info.GetShape()};
-  if (value.type == DataType::string) {
-    value.bytes = pack_ort_strings(tensor, info.GetElementCount(), pool);
-    return value;
-  }
+  Value value = view_of_tensor(tensor.GetConst(), pool);
+  if (value.type == DataType::string) return value;
   struct Owner {
     std::shared_ptr<const void> allocator;
     Ort::Value tensor;
   };
-  const std::span bytes(static_cast<std::byte*>(tensor.GetTensorMutableRawData()),
-                        tensor_bytes(value.type, info.GetElementCount()));
-  value.bytes = Buffer(std::make_shared<Owner>(std::move(allocator), std::move(tensor)), bytes);
+  value.bytes =
+      Buffer(std::make_shared<Owner>(std::move(allocator), std::move(tensor)), value.bytes.span());
   return value;
 }
 

@@ -1,147 +1,185 @@
-#include "runtime/session/session.h"
+#include "stagepipe/session.h"
 
-#include <list>
-#include <vector>
+#include <mutex>
 
 #include "proto/program.pb.h"
-#include "runtime/model/division_guard.h"
-#include "runtime/model/external_data.h"
-#include "runtime/ort/environment.h"
-#include "runtime/ort/pool_allocator.h"
-#include "runtime/ort/tensors.h"
-#include "runtime/system/watched_file.h"
-#include "runtime/text/printable.h"
+#include "runtime/graph/drawing.h"
+#include "runtime/graph/extract.h"
+#include "runtime/graph/input_shapes.h"
+#include "runtime/graph/signature.h"
+#include "runtime/graph/steps.h"
+#include "runtime/model/facts.h"
+#include "runtime/session/program_runner.h"
+#include "runtime/system/host.h"
 
 namespace stagepipe {
 namespace {
 
-struct Step {
-  Ort::Session session;
-  proto::Step bindings;  // Without its model.
-};
-
-Error explain_run_failure(const Ort::Exception& exception, std::size_t refused_bytes) {
-  const OrtFailure failure = parse_ort_failure(exception.what());
-  const std::string node = failure.node.empty()
-                               ? std::string("a step")
-                               : fmt::format("node {} ({})", quote(failure.node), failure.op_type);
-  if (refused_bytes > 0) {
-    return {ErrorKind::does_not_fit,
-            fmt::format("{} asked for {}, which the memory budget has no room for; send a smaller "
-                        "request, or raise --memory",
-                        node, format_bytes(refused_bytes))};
-  }
-  if (const auto division = guarded_division(failure.node, failure.reason)) {
-    return {ErrorKind::node_failed,
-            fmt::format("{} failed: integer division by zero, or of the lowest integer by -1",
-                        *division)};
-  }
-  return {ErrorKind::node_failed, fmt::format("{} failed: {}", node, failure.reason)};
+std::vector<std::string> names_of(const std::vector<ValueInfo>& values) {
+  return values | std::views::transform(&ValueInfo::name) | std::ranges::to<std::vector>();
 }
+
+// Between steps, an fp16 value is held as fp32.
+Value narrowed(const Value& value, DataType declared) {
+  if (declared != DataType::fp16 || value.type != DataType::fp32) return value;
+  Value narrow = make_value(declared, value.shape);
+  std::ranges::transform(value.bytes.as<const float>(), narrow.bytes.as<Half>().begin(),
+                         [](float number) { return Half(number); });
+  return narrow;
+}
+
+// A model with its weights loaded.
+struct Loaded {
+  Loaded(Model stored, const std::shared_ptr<Pool>& pool, const SessionOptions& options)
+      : graph(prepare_model(std::move(stored))),
+        sizes(size_values(graph, {})),
+        signature(Signature::of(graph, sizes)),
+        runner(extract_programs(graph,
+                                {options.one_node_per_step ? one_node_per_step(graph, sizes)
+                                                           : StepBounds{0, graph.nodes().size()}})
+                   .front(),
+               pool,
+               {.threads = options.threads,
+                .operators = graph.model().operators,
+                .profiling = options.profiling}) {}
+
+  Graph graph;
+  Sizes sizes;
+  Signature signature;
+  ProgramRunner runner;
+};
 
 }  // namespace
 
-class Session::Steps {
+class Session::State {
  public:
-  Steps(const proto::Program& program, std::shared_ptr<Pool> pool, const Options& options)
-      : allocator_(std::make_shared<PoolAllocator>(std::move(pool))) {
-    for (const proto::WeightFile& file : program.files()) {
-      if (files_.emplace_back(file.path()).fingerprint() != file.fingerprint()) {
-        fail(ErrorKind::invalid,
-             "{} is not the file that was planned for; every host needs the same model there",
-             quote(file.path()));
-      }
-    }
-    for (const proto::Step& step : program.steps()) {
-      Step& loaded = steps_.emplace_back(load(step, program.folder(), options));
-      *loaded.bindings.mutable_inputs() = step.inputs();
-      *loaded.bindings.mutable_outputs() = step.outputs();
-      *loaded.bindings.mutable_releases() = step.releases();
-    }
-    check_files();
-    for (const WatchedFile& file : files_) {
-      if (!file.is_at_path())
-        fail(ErrorKind::model_changed, "the model was replaced while loading");
-    }
+  State(const std::filesystem::path& path, const SessionOptions& chosen)
+      : stored(read_stored_model(path)), options(chosen) {
+    if (options.threads < 0) fail(ErrorKind::invalid, "threads must be 0 or more");
+    options.one_node_per_step = options.one_node_per_step || options.profiling;
+    if (options.threads == 0) options.threads = usable_cores();
+    if (options.one_node_per_step) options.threads = 1;
+    values.set_profiling(true);
   }
 
-  void run(ValueMap& values, const std::stop_token& stop) {
-    const Pool::Burst burst(allocator_->pool());
-    Ort::RunOptions options;
-    options.SetRunLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
-    const std::stop_callback terminate(stop, [&] { options.SetTerminate(); });
-    check_files();
-    allocator_->begin_run();
-    try {
-      for (Step& step : steps_) run(step, values, options);
-    } catch (const Ort::Exception& exception) {
-      check_files();
-      if (stop.stop_requested()) fail(ErrorKind::timed_out, "the step was stopped");
-      throw explain_run_failure(exception, allocator_->refused_bytes());
-    }
-    check_files();
+  [[nodiscard]] Model model() const {
+    Model copy = stored;
+    const std::scoped_lock lock(mutex);
+    copy.operators = operators;
+    return copy;
   }
 
- private:
-  Ort::Session load(const proto::Step& step, const std::string& folder, const Options& options) {
-    Ort::SessionOptions session_options = ort_options(folder, options.threads);
-    const std::stop_callback cancel(options.stop,
-                                    [&] { session_options.SetLoadCancellationFlag(true); });
-    try {
-      if (!step.has_strided_weights())
-        return allocator_->create_session(step.model(), session_options);
-      return allocator_->create_session(with_strided_weights_read(step.model(), folder),
-                                        session_options);
-    } catch (const Ort::Exception& exception) {
-      check_files();
-      if (allocator_->refused_bytes() > 0) {
-        fail(ErrorKind::does_not_fit, "its weights do not fit its memory budget; raise --memory");
-      }
-      fail(ErrorKind::invalid, "ONNX Runtime cannot load the model: {}",
-           parse_ort_failure(exception.what()).reason);
-    }
+  template <class Change>
+  void change_operators(const Change& change) {
+    const std::scoped_lock lock(run_mutex, mutex);
+    auto changed = std::make_shared<OperatorSet>(*operators);
+    change(*changed);
+    operators = std::move(changed);
+    loaded.reset();
   }
 
-  void run(Step& step, ValueMap& values, const Ort::RunOptions& options) {
-    std::vector<const char*> input_names;
-    std::vector<Ort::Value> inputs;
-    for (const proto::Binding& input : step.bindings.inputs()) {
-      const Value* value = values.get(ValueId{input.id()});
-      if (value == nullptr && !input.is_optional())
-        fail(ErrorKind::invalid, "input {} is missing", quote(input.name()));
-      Ort::Value given = value != nullptr ? to_ort(*value) : Ort::Value(nullptr);
-      if (given == nullptr) continue;
-      input_names.push_back(input.name().c_str());
-      inputs.push_back(std::move(given));
-    }
-    std::vector<const char*> output_names;
-    for (const proto::Binding& output : step.bindings.outputs())
-      output_names.push_back(output.name().c_str());
-    std::vector<Ort::Value> outputs =
-        step.session.Run(options, input_names.data(), inputs.data(), inputs.size(),
-                         output_names.data(), output_names.size());
-    auto result = outputs.begin();
-    for (const proto::Binding& output : step.bindings.outputs()) {
-      values.insert(ValueId{output.id()},
-                    from_ort(std::move(*result++), allocator_, allocator_->pool()));
-    }
-    for (const std::uint32_t id : step.bindings.releases()) values.remove(ValueId{id});
+  // Needs `run_mutex` held.
+  Loaded& load() {
+    if (loaded) return *loaded;
+    pool->configure({.max_idle_bytes = 0});
+    auto fresh = std::make_unique<Loaded>(model(), pool, options);
+    if (options.use_pool) pool->configure({.max_idle_bytes = 256_MiB});
+    const std::scoped_lock lock(mutex);
+    return *(loaded = std::move(fresh));
   }
 
-  void check_files() {
-    for (WatchedFile& file : files_) file.check_unchanged();
-  }
-
-  std::shared_ptr<PoolAllocator> allocator_;
-  std::list<WatchedFile> files_;
-  std::list<Step> steps_;
+  const Model stored;
+  SessionOptions options;
+  std::shared_ptr<Pool> pool = std::make_shared<Pool>();
+  std::mutex run_mutex;
+  ValueMap values;
+  mutable std::mutex mutex;  // The two below change only with both held.
+  Operators operators = stored.operators;
+  std::unique_ptr<Loaded> loaded;
 };
 
-Session::Session(const proto::Program& program, std::shared_ptr<Pool> pool, const Options& options)
-    : steps_(std::make_unique<Steps>(program, std::move(pool), options)) {}
-
+Session::Session(const std::filesystem::path& model, const SessionOptions& options)
+    : state_(std::make_unique<State>(model, options)) {}
 Session::~Session() = default;
+Session::Session(Session&& other) noexcept = default;
+Session& Session::operator=(Session&& other) noexcept = default;
 
-void Session::run(ValueMap& values, const std::stop_token& stop) { steps_->run(values, stop); }
+NamedValues Session::run(NamedValues inputs, const Observer& observer) {
+  const std::scoped_lock lock(state_->run_mutex);
+  Loaded& loaded = state_->load();
+  const auto observe = [&](ValueId id, const Value& value) {
+    if (value.type != DataType::parts)
+      observer(loaded.graph[id].name, narrowed(value, loaded.sizes.types[id].element));
+  };
+  try {
+    state_->values.extend(loaded.signature.bind_inputs(std::move(inputs), *state_->pool));
+    loaded.runner.run(state_->values, {}, observer ? observe : ProgramRunner::Observer());
+  } catch (...) {
+    state_->values.remove_all();
+    throw;
+  }
+  return loaded.signature.name_outputs(state_->values.remove_all());
+}
+
+void Session::register_op(Operator added) {
+  state_->change_operators([&](OperatorSet& operators) { operators.add(std::move(added)); });
+}
+
+void Session::load_op_library(const std::filesystem::path& library) {
+  state_->change_operators([&](OperatorSet& operators) { operators.load_library(library); });
+}
+
+std::vector<std::string> Session::input_names() const { return names_of(input_info()); }
+std::vector<std::string> Session::output_names() const { return names_of(output_info()); }
+std::vector<ValueInfo> Session::input_info() const {
+  return declared_inputs(state_->stored.proto.graph());
+}
+
+std::vector<ValueInfo> Session::output_info() const {
+  std::vector<ValueInfo> outputs;
+  for (const onnx::ValueInfoProto& output : state_->stored.proto.graph().output())
+    outputs.push_back({output.name(), from_onnx(output.type())});
+  return outputs;
+}
+
+std::map<std::string, Weight> Session::weights() const { return weights_of(state_->stored); }
+Metadata Session::metadata() const { return metadata_of(state_->stored.proto); }
+ModelInfo Session::model_info() const { return info_of(state_->stored.proto); }
+
+std::optional<MemoryEstimate> Session::estimated_memory_bytes(const InputSizes& sizes) const {
+  const InputShapes shapes = choose_input_shapes(input_info(), sizes, Defaults::none);
+  try {
+    const Graph graph(prepare_model(state_->model()));
+    const Sizes found = size_values(graph, shapes);
+    return found.shapes_refused.empty() ? estimate_value_bytes(graph, found) : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+std::uint64_t Session::peak_value_bytes() const { return state_->values.peak_bytes(); }
+
+std::optional<PoolStats> Session::pool_stats() const {
+  return state_->options.use_pool ? std::optional(state_->pool->stats()) : std::nullopt;
+}
+
+std::optional<std::vector<NodeProfile>> Session::profiling_results() const {
+  if (!state_->options.profiling) return std::nullopt;
+  const std::scoped_lock lock(state_->mutex);
+  return state_->loaded ? state_->loaded->runner.profile() : std::vector<NodeProfile>();
+}
+
+std::string Session::export_dot() const {
+  ValueTypes types;
+  try {
+    const Graph graph(prepare_model(state_->model()));
+    const Sizes sizes = size_values(graph, {});
+    for (const Graph::ValueFacts& value : graph.values())
+      types[value.name] = sizes.types[graph.id_of(value.name)];
+  } catch (const Error&) {
+    types.clear();  // A model that does not load is the one most worth looking at.
+  }
+  return draw_graph(state_->stored.proto.graph(), std::move(types));
+}
 
 }  // namespace stagepipe

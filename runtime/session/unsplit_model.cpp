@@ -4,12 +4,20 @@
 #include <ranges>
 
 #include "runtime/model/model.h"
+#include "runtime/operators/marks.h"
+#include "runtime/ort/custom_ops.h"
 #include "runtime/ort/environment.h"
 #include "runtime/ort/tensors.h"
 #include "runtime/value/parts.h"
 
 namespace stagepipe {
 namespace {
+
+Operators without_replacements(const OperatorSet& operators) {
+  auto added = std::make_shared<OperatorSet>(operators);
+  added->remove_domains({"", "ai.onnx.ml", "com.microsoft"});
+  return added;
+}
 
 [[noreturn]] void fail_unsplit(const Ort::Exception& exception) {
   fail(ErrorKind::failed, "the unsplit model fails in plain ONNX Runtime: {}",
@@ -19,7 +27,8 @@ namespace {
 }  // namespace
 
 struct UnsplitModel::State {
-  Ort::Session session;
+  std::unique_ptr<CustomOps> custom_ops;
+  Ort::Session session{nullptr};
   std::shared_ptr<Pool> pool = std::make_shared<Pool>();
 };
 
@@ -28,23 +37,31 @@ UnsplitModel::UnsplitModel(const std::filesystem::path& path) {
     Ort::Env& environment = ort_environment();
     Ort::SessionOptions options;
     options.SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
-    state_ = std::make_unique<State>(Ort::Session(environment, path.c_str(), options));
+    state_ = std::make_unique<State>(nullptr, Ort::Session(environment, path.c_str(), options));
   } catch (const Ort::Exception& exception) {
     fail_unsplit(exception);
   }
 }
 
-UnsplitModel::UnsplitModel(const Model& joined) {
-  try {
-    Ort::Env& environment = ort_environment();
-    onnx::ModelProto proto = joined.proto;
-    for (const auto& [name, input] : joined.overridable)
-      *proto.mutable_graph()->add_input() = input;
-    const std::string bytes = proto.SerializeAsString();
-    state_ = std::make_unique<State>(Ort::Session(environment, bytes.data(), bytes.size(),
-                                                  ort_options(joined.folder.string(), 0)));
-  } catch (const Ort::Exception& exception) {
-    fail_unsplit(exception);
+UnsplitModel::UnsplitModel(const Model& model) : state_(std::make_unique<State>()) {
+  Ort::Env& environment = ort_environment();
+  for (const Operators& operators : {without_replacements(*model.operators), model.operators}) {
+    Model whole = model;
+    whole.operators = operators;
+    unmark_nodes(whole.proto);
+    if (!operators->all().empty()) apply_operators(whole);
+    for (const auto& [name, input] : whole.overridable)
+      *whole.proto.mutable_graph()->add_input() = input;
+    const std::string bytes = serialize_for_ort(std::move(whole.proto), whole);
+    try {
+      state_->custom_ops = std::make_unique<CustomOps>(operators);
+      Ort::SessionOptions options = ort_options(model.folder.string(), 0);
+      state_->custom_ops->add_to(options);
+      state_->session = Ort::Session(environment, bytes.data(), bytes.size(), options);
+      return;
+    } catch (const Ort::Exception& exception) {
+      if (operators == model.operators) fail_unsplit(exception);
+    }
   }
 }
 

@@ -14,8 +14,11 @@ struct Model;
 class UnsplitModel {
  public:
   explicit UnsplitModel(const std::filesystem::path& path);
-  // For a bundle, which has no whole file: its stages, joined.
-  explicit UnsplitModel(const Model& joined);
+  // For what plain ONNX Runtime cannot open from a file: a bundle's stages, joined; or a stored
+  // model
+  // with operators or outputs added. A built-in operator is replaced only if it does not load
+  // otherwise.
+  explicit UnsplitModel(const Model& model);
   ~UnsplitModel();
   UnsplitModel(const UnsplitModel&) = delete;
   UnsplitModel& operator=(const UnsplitModel&) = delete;

@@ -101,4 +101,11 @@ proto::Host describe_host(const fs::path& root) {
   return host;
 }
 
+int usable_cores() {
+  const proto::Host host = describe_host();
+  const int quota =
+      host.has_cpu_limit() ? static_cast<int>(host.cpu_limit().amount()) : host.cores_size();
+  return std::max(std::min(quota, host.cores_size()), 1);
+}
+
 }  // namespace stagepipe

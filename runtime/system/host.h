@@ -10,4 +10,7 @@ namespace stagepipe {
 // `root` is where /proc and /sys are found.
 [[nodiscard]] proto::Host describe_host(const std::filesystem::path& root = "/");
 
+// The cores of those that this process can keep busy by itself.
+[[nodiscard]] int usable_cores();
+
 }  // namespace stagepipe

@@ -103,6 +103,18 @@ std::string WatchedFile::read(std::uint64_t offset, std::size_t count) const {
   return bytes;
 }
 
+Buffer WatchedFile::map(std::shared_ptr<WatchedFile> file) {
+  const std::size_t size = file->size();
+  void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file->descriptor_.get(), 0);
+  if (start == MAP_FAILED) {
+    const std::string reason = errno_text();
+    fail(ErrorKind::failed, "cannot map {}: {}", quote(file->path_.string()), reason);
+  }
+  std::shared_ptr<void> owner(
+      start, [file = std::move(file)](void* mapped) { munmap(mapped, file->size()); });
+  return {std::move(owner), {static_cast<std::byte*>(start), size}};
+}
+
 std::uint64_t WatchedFile::fingerprint() {
   if (!fingerprint_) fingerprint_ = sample_hash();
   return *fingerprint_;

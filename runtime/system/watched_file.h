@@ -2,12 +2,14 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 
 #include <sys/stat.h>
 
 #include "runtime/system/descriptor.h"
+#include "stagepipe/buffer.h"
 
 namespace stagepipe {
 
@@ -28,6 +30,9 @@ class WatchedFile {
 
   // Up to `count` bytes: fewer at the end of the file.
   [[nodiscard]] std::string read(std::uint64_t offset, std::size_t count) const;
+
+  // All of it, read-only. The result keeps `file` alive.
+  [[nodiscard]] static Buffer map(std::shared_ptr<WatchedFile> file);
 
   // A hash of the size and of 256 evenly spaced pages. It tells models and checkpoints apart on
   // any machine without reading the weights, but is not proof that two files are equal.

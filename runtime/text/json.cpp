@@ -4,6 +4,7 @@
 
 #include "runtime/error.h"
 #include "runtime/text/printable.h"
+#include "runtime/text/utf8.h"
 
 namespace stagepipe {
 
@@ -36,6 +37,10 @@ void from_json(std::string_view json, google::protobuf::Message& message) {
   options.ignore_unknown_fields = true;
   const auto status = google::protobuf::json::JsonStringToMessage(json, &message, options);
   if (!status.ok()) fail(ErrorKind::invalid, "{}", printable(status.message()));
+}
+
+std::string json_text(std::string_view text) {
+  return json_string(is_utf8(text) ? std::string(text) : printable(text));
 }
 
 }  // namespace stagepipe

@@ -6,39 +6,13 @@
 #include <string_view>
 
 #include "runtime/error.h"
+#include "stagepipe/value.h"
 
 namespace stagepipe {
-
-// ONNX's element types, by ONNX's numbers. Those not named here still travel between ranks.
-enum class DataType : std::uint8_t {
-  undefined = 0,
-  fp32 = 1,
-  uint8 = 2,
-  int8 = 3,
-  uint16 = 4,
-  int16 = 5,
-  int32 = 6,
-  int64 = 7,
-  string = 8,
-  boolean = 9,
-  fp16 = 10,
-  fp64 = 11,
-  uint32 = 12,
-  uint64 = 13,
-  bf16 = 16,
-  uint2 = 25,
-  int2 = 26,
-  parts = 255,  // Not ONNX's: a sequence, map or optional. See parts.h.
-};
 
 // `undefined` for a number that ONNX does not define.
 [[nodiscard]] DataType data_type_from_onnx(std::int64_t number);
 
-// 0 for `string` and `undefined`.
-[[nodiscard]] std::size_t element_bits(DataType type);
-
-// KServe's name ("FP32", "BYTES"), or one in that manner for types that KServe lacks.
-[[nodiscard]] std::string_view name_of(DataType type);
 [[nodiscard]] std::optional<DataType> data_type_named(std::string_view name);
 
 [[nodiscard]] bool is_integer(DataType type);

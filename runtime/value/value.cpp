@@ -85,4 +85,30 @@ Buffer copy_into(Pool& pool, std::string_view bytes) {
   return copy;
 }
 
+Value make_value(DataType type, Shape shape) {
+  const std::optional<std::size_t> count = element_count(shape);
+  if (!count || element_bits(type) == 0) {
+    fail(ErrorKind::invalid, "make_value cannot make {} of shape {}", name_of(type),
+         format_shape(shape));
+  }
+  Buffer bytes = std::make_shared<Pool>(Pool::Options{.max_idle_bytes = 0})
+                     ->allocate(tensor_bytes(type, *count));
+  std::ranges::fill(bytes.span(), std::byte{0});
+  return {type, std::move(shape), std::move(bytes)};
+}
+
+Value make_strings(Shape shape, const std::vector<std::string>& strings) {
+  const std::vector<std::string_view> views(strings.begin(), strings.end());
+  Value value{DataType::string, std::move(shape), pack_strings(views, *std::make_shared<Pool>())};
+  check_bytes(value);
+  return value;
+}
+
+std::vector<std::string> strings_of(const Value& value) {
+  if (value.type != DataType::string)
+    fail(ErrorKind::invalid, "{} values are not strings", name_of(value.type));
+  const std::vector<std::string_view> views = unpack_strings(value.bytes);
+  return {views.begin(), views.end()};
+}
+
 }  // namespace stagepipe

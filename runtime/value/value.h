@@ -11,27 +11,12 @@
 #include "runtime/memory/buffer.h"
 #include "runtime/memory/pool.h"
 #include "runtime/value/data_type.h"
+#include "stagepipe/value.h"
 
 namespace stagepipe {
 
 // Names a value of one model, on every rank alike.
 enum class ValueId : std::uint32_t {};
-
-using Shape = std::vector<std::int64_t>;
-
-// A tensor: row-major and little-endian. Each string is a 32-bit length, then that many bytes.
-// Copying a Value shares its bytes.
-struct Value {
-  DataType type = DataType::undefined;
-  Shape shape;
-  Buffer bytes;
-};
-
-struct NamedValue {
-  std::string name;
-  Value value;
-};
-using NamedValues = std::vector<NamedValue>;
 
 struct NumberedValue {
   ValueId id{};

@@ -8,11 +8,11 @@ namespace {
 
 TEST(OptionValues, ShapesAndDimensionsAsPeopleTypeThem) {
   for (const char* text : {"a=b=1x3x8", "a=b=1X3X8", " a=b = [1, 3, 8]", "a=b=(1,3,8)"}) {
-    SizeChoices choices;
+    InputSizes choices;
     add_shape(text, choices);
     EXPECT_EQ(choices.shapes, (InputShapes{{"a=b", {1, 3, 8}}})) << text;
   }
-  SizeChoices choices;
+  InputSizes choices;
   add_dimensions("batch=4, sequence = 16", choices);
   EXPECT_THAT(choices.dimensions,
               testing::ElementsAre(testing::Pair("batch", 4), testing::Pair("sequence", 16)));

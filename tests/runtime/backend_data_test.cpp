@@ -5,7 +5,7 @@
 
 #include "cli/files/input_files.h"
 #include "coordinator/pipeline/planning.h"
-#include "runtime/session/session.h"
+#include "runtime/session/program_runner.h"
 #include "runtime/session/unsplit_model.h"
 #include "runtime/value/compare.h"
 #include "tests/support.h"
@@ -62,7 +62,7 @@ class BackendData : public testing::Test {
       values.extend(signature.bind_inputs(inputs, *pool_));
       for (const proto::Program& program :
            extract_programs(model->graph, {{0, cut}, {cut, costs.nodes.size()}})) {
-        Session(program, pool_, {}).run(values);
+        ProgramRunner(program, pool_, {}).run(values);
       }
       expect_same(signature.name_outputs(values.remove_all()), expected);
       cut_count += cut > 0 ? 1 : 0;

@@ -6,7 +6,7 @@ import onnx
 
 def build(path, text, weights=None, opset=17, **save_options):
     """Saves a model. Each node is named after its first output, so tests can cut after it."""
-    opsets = f'["" : {opset}, "com.microsoft" : 1, "local" : 1]'
+    opsets = f'["" : {opset}, "com.microsoft" : 1, "local" : 1, "example" : 1]'
     model = onnx.parser.parse_model(f"<ir_version: 9, opset_import: {opsets}>\n{text}")
     for node in model.graph.node:
         node.name = node.output[0]

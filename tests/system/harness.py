@@ -12,7 +12,9 @@ import psutil
 import tritonclient.http as triton
 from tritonclient.utils import np_to_triton_dtype
 
-from server import command
+from server import ROOT, command
+
+TEST_OPS = ROOT / "build" / "lib" / "libtest_ops.so"
 
 
 def stagepipe(*arguments, ranks=None, plain=False, status=0, **options):

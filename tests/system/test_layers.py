@@ -26,7 +26,7 @@ def includes(folder, opening):
 @pytest.mark.parametrize("folder", MAY_USE)
 def test_a_folder_includes_only_what_it_may(folder):
     for file, header in includes(folder, '"'):
-        assert header.split("/")[0] in MAY_USE[folder] | {folder}, file
+        assert header.split("/")[0] in MAY_USE[folder] | {folder, "stagepipe"}, file
     for file, header in includes(folder, "<"):
         assert all(folder == home for prefix, home in HOMES.items() if header.startswith(prefix)), (
             file

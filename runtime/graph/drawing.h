@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "runtime/model/model.h"
+#include "runtime/model/probe.h"
+
+namespace stagepipe {
+
+// A stored graph in Graphviz's language. Edges show `types`, or else what the graph declares.
+[[nodiscard]] std::string draw_graph(const onnx::GraphProto& graph, ValueTypes types);
+
+}  // namespace stagepipe
