@@ -1,0 +1,57 @@
+"""A model whose layers mostly sleep, so that many ranks can run it on few cores."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from server import STAGEPIPE
+from steady_load import Floats
+
+OP_LIBRARY = ("--op-library", Path(STAGEPIPE).resolve().parent.parent / "lib" / "libtest_ops.so")
+
+
+def save(path: Path, shape: str, body: list[str], weights: dict[str, Floats]) -> Path:
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 9, opset_import: ["" : 17, "local" : 1]>
+        g (float[{shape}] x) => (float[{shape}] y) {{ {" ".join(body)} }}"""
+    )
+    for node in model.graph.node:
+        node.name = node.output[0]
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(w, n) for n, w in weights.items())
+    onnx.save(model, path)
+    return path
+
+
+def layer_names(layers: int) -> list[str]:
+    return ["x", *(f"h{i}" for i in range(1, layers)), "y"]
+
+
+def without_weights(path: Path, layers: int, seconds: float, shape: str) -> Path:
+    """Each layer takes `seconds`, and passes on floats of `shape`."""
+    names = layer_names(layers)
+    body = [
+        f"{names[i + 1]} = local.Sleep <seconds = {seconds:f}> ({names[i]})" for i in range(layers)
+    ]
+    return save(path, shape, body, {})
+
+
+def with_weights(path: Path) -> list[tuple[Floats, Floats]]:
+    """Saves 8 layers of 1 MiB and 5 ms. Returns inputs, each with its answer from NumPy."""
+    layers, width = 8, 512
+    random = np.random.default_rng(0)
+    names = layer_names(layers)
+    weights = {
+        f"w{i}": random.standard_normal((width, width), np.float32) / np.float32(width**0.5)
+        for i in range(layers)
+    }
+    body = [
+        f"m{i} = MatMul({names[i]}, w{i}) s{i} = local.Sleep <seconds = 0.005> (m{i}) "
+        f"t{i} = Tanh(s{i}) {names[i + 1]} = Add({names[i]}, t{i})"
+        for i in range(layers)
+    ]
+    save(path, f"1, {width}", body, weights)
+    inputs = outputs = random.standard_normal((251, width), np.float32)
+    for weight in weights.values():
+        outputs = outputs + np.tanh(outputs @ weight)
+    return list(zip(inputs[:, None], outputs[:, None], strict=True))
