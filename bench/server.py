@@ -36,7 +36,7 @@ def command(
 
 
 class Server:
-    """Serves `model` as "m" on a free port of this host. It is ready when the call returns."""
+    """Serves `model` as `name` on a free port of this host. It is ready when the call returns."""
 
     def __init__(
         self,
@@ -46,11 +46,12 @@ class Server:
         plain: bool = False,
         environment: dict[str, str] | None = None,
         wrapper: Sequence[str] = (),
+        name: str = "m",
     ) -> None:
         self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115
         self.process = subprocess.Popen(
             command(
-                ["serve", model, "--name", "m", "--listen", "127.0.0.1:0", *options],
+                ["serve", model, "--name", name, "--listen", "127.0.0.1:0", *options],
                 ranks,
                 plain,
                 wrapper,
@@ -63,7 +64,7 @@ class Server:
         )
         assert self.process.stdout is not None
         line = self.process.stdout.readline()
-        if not line.startswith("ready http://"):
+        if not line.startswith("ready http"):
             self.process.wait()
             raise RuntimeError(f"the server did not start:\n{line}{self.log()}")
         self.url = line.split()[1]

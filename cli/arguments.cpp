@@ -1,10 +1,15 @@
 #include "cli/arguments.h"
 
 #include <CLI/CLI.hpp>
+#include <spdlog/spdlog.h>
 
+#include "cli/completion.h"
+#include "cli/logging.h"
 #include "cli/option_values.h"
+#include "runtime/system/build_id.h"
 #include "runtime/text/printable.h"
 #include "runtime/text/words.h"
+#include "worker/mpi_world.h"
 
 namespace stagepipe {
 namespace {
@@ -40,6 +45,40 @@ void add_address(CLI::App& app, const std::string& name, Address& address,
       [&](const std::string& text) { address = Address::parse(text); }, help);
 }
 
+void add_bytes(CLI::App& app, const std::string& name, std::uint64_t& bytes,
+               const std::string& help) {
+  add_text(
+      app, name, "SIZE", [&](const std::string& text) { bytes = parse_bytes(text); },
+      help + ". Default: " + format_bytes(bytes));
+}
+
+void add_seconds(CLI::App& app, const std::string& name, double& seconds, double lowest,
+                 const std::string& help) {
+  add_number(app, name, seconds, lowest, 1e7, fmt::format("{}. Default: {}", help, seconds));
+}
+
+// `choose` gets whether it was the second.
+void add_choice(CLI::App& app, const std::string& name, const std::string& first,
+                const std::string& second, const std::function<void(bool)>& choose,
+                const std::string& help) {
+  add_text(
+      app, name, first + "|" + second,
+      [=](const std::string& text) {
+        const std::string word = lowercase(trim(text));
+        if (word != first && word != second)
+          fail(ErrorKind::invalid, "{} is neither {} nor {}", quote(text), first, second);
+        choose(word == second);
+      },
+      help);
+}
+
+void add_log_format(CLI::App& app) {
+  add_choice(
+      app, "--log-format", "text", "json",
+      [](bool json) { set_log_format(json ? LogFormat::json : LogFormat::text); },
+      "How log lines are written");
+}
+
 void add_model_options(CLI::App& app, ModelSource& source, PlanChoices& plan) {
   app.add_option("MODEL", source.model,
                  "An ONNX file, a bundle from `split`, or hf://OWNER/REPO[/FILE]")
@@ -65,14 +104,9 @@ void add_plan_options(CLI::App& app, ModelSource& source, PlanChoices& plan) {
       [&](const std::string& text) { plan.resources.budget_bytes = parse_budgets(text); },
       "Budget for a rank's whole process: one for all, or one each; 0 only relays. Default: its "
       "share of the host");
-  add_text(
-      app, "--balance", "time|memory",
-      [&](const std::string& text) {
-        const std::string word = lowercase(trim(text));
-        if (word != "time" && word != "memory")
-          fail(ErrorKind::invalid, "{} is neither time nor memory", quote(text));
-        plan.cuts.balance = word == "time" ? Balance::time : Balance::memory;
-      },
+  add_choice(
+      app, "--balance", "time", "memory",
+      [&](bool memory) { plan.cuts.balance = memory ? Balance::memory : Balance::time; },
       "Among the cuts that fit, the fastest pipeline (default) or the smallest largest stage");
   add_text(
       app, "--cut-after", "NODE",
@@ -88,28 +122,87 @@ void add_plan_options(CLI::App& app, ModelSource& source, PlanChoices& plan) {
       "Give a flag one value for good, so that the branch it chooses can be cut");
   add_number(app, "--threads", plan.resources.threads, 1U, max_threads,
              "Compute threads per rank. Default: its share of the cores");
+  add_number(app, "--max-batch", plan.max_batch, 1U, 1'000'000U,
+             "Merge waiting requests, and cut large ones, into microbatches of up to N rows");
 }
 
-void add_pipeline_options(CLI::App& app, ModelSource& source, Pipeline::Options& options,
-                          LaunchChoices& launch) {
+void add_replicas(CLI::App& app, PlanChoices& plan) {
+  add_text(
+      app, "--replicas", "K|auto",
+      [&](const std::string& text) {
+        plan.cuts.replicas = lowercase(trim(text)) == "auto" ? CutChoices::automatic
+                                                             : parse_in_range(text, 1U, max_ranks);
+      },
+      "Run K pipelines over the ranks, or as many as is fastest. Default: 1");
+}
+
+void add_state_options(CLI::App& app, StateChoices& state) {
+  add_text(
+      app, "--state", "INPUT=OUTPUT",
+      [&](const std::string& text) { state.pairs.push_back(parse_state_pair(text)); },
+      "Keep OUTPUT on its rank as the sequence's next INPUT");
+  add_number(app, "--max-sequences", state.max_sequences, 0U, 1'000'000U,
+             "Sequences with state on each replica; 0 turns generation off. Default: 16, or more "
+             "if their state is small");
+  add_number(app, "--max-context", state.max_context, 2U, 10'000'000U,
+             "How long a sequence's state may grow. Default: 1024");
+}
+
+void add_cache_folder(CLI::App& app, DeployOptions& options) {
+  app.add_option(
+         "--cache-dir", options.cache_folder,
+         "Where a host that lacks the model keeps its weights. Default: ~/.cache/stagepipe/weights")
+      ->type_name("DIR");
+}
+
+void add_hostfile(CLI::App& app, std::filesystem::path& hostfile) {
+  app.add_option("--hostfile", hostfile,
+                 "The hosts, as lines of `NAME slots=N`, with this one first")
+      ->type_name("FILE");
+}
+
+void add_pipeline_options(CLI::App& app, ModelSource& source, Pipeline::Options& options) {
+  add_plan_options(app, source, options.plan);
+  add_replicas(app, options.plan);
+  app.add_flag_callback(
+      "--calibrate", [&] { options.calibrate = std::max(options.calibrate, Calibrate::once); },
+      "Plan from times measured on the ranks and their links, or cached from an earlier start");
+  app.add_flag_callback(
+      "--recalibrate", [&] { options.calibrate = Calibrate::again; },
+      "The same, but measure afresh");
+  add_seconds(app, "--step-timeout", options.step_timeout_seconds, 0,
+              "Stop a step that runs longer, and fail its request; 0 never does");
+  add_seconds(app, "--heartbeat-timeout", options.heartbeat_timeout_seconds, 1,
+              "A rank that is silent for longer is lost");
+  add_seconds(app, "--start-timeout", options.start_timeout_seconds, 0.1,
+              "For the ranks to fetch and load their weights");
+  add_bytes(app, "--max-queued-bytes", options.max_queued_bytes,
+            "Memory for requests that have no answer yet");
+  add_cache_folder(app, options);
+  add_bytes(app, "--cache-size", options.cache_bytes, "The cap on that cache");
+  add_log_format(app);
+}
+
+void add_job_options(CLI::App& app, LaunchChoices& launch, std::filesystem::path& trace) {
   add_number(app, "--ranks", launch.rank_count, 1U, max_ranks,
              "Start this many ranks. Default: those of the mpirun around it, or one");
-  app.add_option("--hostfile", launch.hostfile,
-                 "Where to start them, in mpirun's format, with this host first")
+  add_hostfile(app, launch.hostfile);
+  app.add_option("--trace", trace,
+                 "At the end, save the latest microbatches' timeline for Perfetto")
       ->type_name("FILE");
-  add_plan_options(app, source, options.plan);
-  add_number(
-      app, "--step-timeout", options.step_timeout_seconds, 0.0, 1e7,
-      fmt::format("Stop a step that runs longer, and fail its request; 0 never does. Default: {}",
-                  options.step_timeout_seconds));
-  add_number(app, "--heartbeat-timeout", options.heartbeat_timeout_seconds, 1.0, 1e7,
-             fmt::format("End the job if a rank is silent for longer. Default: {}",
-                         options.heartbeat_timeout_seconds));
-  add_text(
-      app, "--max-queued-bytes", "SIZE",
-      [&](const std::string& text) { options.max_queued_bytes = parse_bytes(text); },
-      "Memory for requests that have no answer yet. Default: " +
-          format_bytes(options.max_queued_bytes));
+}
+
+void add_api_key_file(CLI::App& app, std::filesystem::path& file) {
+  app.add_option("--api-key-file", file,
+                 "A file that holds the server's key. Default: $STAGEPIPE_API_KEY")
+      ->type_name("FILE");
+}
+
+void add_server(CLI::App& app, ServerClient& server) {
+  add_address(app, "--url", server.address, "The server. Default: " + server.address.url());
+  add_api_key_file(app, server.api_key_file);
+  app.add_option("--tls-ca", server.tls_ca, "A certificate to trust for an https:// server")
+      ->type_name("FILE");
 }
 
 void define(CLI::App& app, InspectCommand& command) {
@@ -125,6 +218,9 @@ void define(CLI::App& app, PlanCommand& command) {
   app.footer("Example: stagepipe plan bert.onnx --ranks 4 --memory 512MiB --dim sequence=256");
   add_number(app, "--ranks", command.rank_count, 1U, max_ranks, "How many ranks. Default: 1");
   add_plan_options(app, command.source, command.plan);
+  add_replicas(app, command.plan);
+  add_state_options(app, command.plan.state);
+  command.plan.state.may_generate = true;
   CLI::Option* json = app.add_flag("--json", command.json, "Print the plan as JSON");
   app.add_flag("--dot", command.dot, "Print it as a drawing for Graphviz")->excludes(json);
   app.add_option("-o,--output", command.output, "Also save it as JSON")->type_name("FILE");
@@ -136,6 +232,8 @@ void define(CLI::App& app, SplitCommand& command) {
       "Example: stagepipe split bert.onnx --ranks 4 -o bert-in-4 && stagepipe serve bert-in-4");
   add_number(app, "--ranks", command.rank_count, 1U, max_ranks, "How many ranks. Default: 1");
   add_plan_options(app, command.source, command.plan);
+  add_state_options(app, command.plan.state);
+  command.plan.state.may_generate = true;
   app.add_option("-o,--output", command.output, "The bundle's folder")
       ->type_name("DIR")
       ->required();
@@ -152,8 +250,12 @@ void define(CLI::App& app, RunCommand& command) {
   add_number(app, "--random", command.random_count, std::size_t{1}, std::size_t{1'000'000'000},
              "Instead, this many random requests of the planned sizes")
       ->excludes(input);
-  app.add_option("--output", command.output_folder, "Write each answer to DIR/<stem>.npz")
-      ->type_name("DIR");
+  CLI::Option* output =
+      app.add_option("--output", command.output_folder, "Write each answer to DIR/<stem>.npz")
+          ->type_name("DIR");
+  app.add_flag("--resume", command.resume, "Skip the inputs whose answers are there already")
+      ->needs(input)
+      ->needs(output);
   app.add_flag("--verify", command.verify,
                "Then check the answers against the unsplit model, which must fit on this host");
   app.add_option("--report", command.report, "Save the memory report as JSON")->type_name("FILE");
@@ -165,7 +267,9 @@ void define(CLI::App& app, RunCommand& command) {
       },
       "Time each node on its own, on one thread; with FILE, also save that as JSON")
       ->expected(0, 1);
-  add_pipeline_options(app, command.source, command.pipeline, command.launch);
+  add_job_options(app, command.launch, command.trace);
+  add_pipeline_options(app, command.source, command.pipeline);
+  add_state_options(app, command.pipeline.plan.state);
   app.parse_complete_callback([&] {
     if (command.inputs.empty() && command.random_count == 0)
       throw CLI::RequiredError("--input or --random");
@@ -176,32 +280,107 @@ void define(CLI::App& app, RunCommand& command) {
 void define(CLI::App& app, ServeCommand& command) {
   app.description("Serve a model over HTTP, with the KServe v2 protocol.");
   app.footer("Example: stagepipe serve bert.onnx --ranks 2 --listen 127.0.0.1:8000");
-  app.add_option("--name", command.name, "The model's name in routes. Default: the file's stem")
+  HttpOptions& http = command.service.http;
+  app.add_option("--name", command.service.model_name,
+                 "The model's name in routes. Default: the file's stem")
       ->type_name("NAME");
-  add_address(app, "--listen", command.listen, "Port 0 picks a free one. Default: 127.0.0.1:8000");
-  add_pipeline_options(app, command.source, command.pipeline, command.launch);
+  add_address(app, "--listen", http.address, "Port 0 picks a free one. Default: 127.0.0.1:8000");
+  add_job_options(app, command.launch, command.trace);
+  add_pipeline_options(app, command.source, command.pipeline);
+  add_state_options(app, command.pipeline.plan.state);
+  command.pipeline.plan.state.may_generate = true;
+  add_seconds(app, "--sequence-timeout", command.pipeline.sequence_timeout_seconds, 0.01,
+              "A sequence that is idle for longer expires");
+  add_api_key_file(app, command.api_key_file);
+  app.add_flag("--allow-unauthenticated", command.allow_unauthenticated,
+               "Listen beyond loopback without a key");
+  add_text(
+      app, "--allow-host", "NAME",
+      [&](const std::string& text) { command.service.access.allowed_hosts.push_back(text); },
+      "A further DNS name that a server without a key goes by, or *");
+  app.add_option("--tls-cert", http.tls_certificate, "Speak TLS, with this PEM certificate chain")
+      ->type_name("FILE");
+  app.add_option("--tls-key", http.tls_key, "And this PEM key")->type_name("FILE");
+  add_bytes(app, "--max-body-bytes", http.max_body_bytes, "The largest request, uncompressed");
+  add_number(app, "--max-connections", http.max_connections, 1UZ, 1'000'000UZ,
+             fmt::format("More get 503. Default: {}", http.max_connections));
+  add_seconds(app, "--client-timeout", http.client_timeout_seconds, 0.1,
+              "For a request's header, and for each 64 KiB of its body");
   add_number(app, "--max-queued", command.pipeline.max_queued_requests, std::size_t{1},
              std::size_t{1'000'000},
              fmt::format("Requests that may wait; more get 503. Default: {}",
                          command.pipeline.max_queued_requests));
 }
 
+void define(CLI::App& app, BenchCommand& command) {
+  app.description("Measure how a model scales with the number of ranks.");
+  app.footer("Example: stagepipe bench bert.onnx --ranks 1,2,4 --hostfile hosts --svg scaling.svg");
+  add_text(
+      app, "--ranks", "N[,N...]",
+      [&](const std::string& text) { command.rank_counts = parse_rank_counts(text); },
+      "The numbers of ranks to try. Default: 1,2");
+  add_hostfile(app, command.hostfile);
+  add_seconds(app, "--seconds", command.seconds, 0.01,
+              "How long to measure each, after warming up");
+  add_number(app, "--repeats", command.repeats, 1U, 1000U,
+             fmt::format("In this many parts. Default: {}", command.repeats));
+  add_number(app, "--clients", command.clients, 1UZ, 4096UZ,
+             "Requests in flight. Default: enough to keep the pipeline full");
+  app.add_flag("--json", command.json, "Print the results as JSON");
+  app.add_option("--svg", command.svg, "Also save a plot")->type_name("FILE");
+  add_pipeline_options(app, command.source, command.pipeline);
+}
+
+void define(CLI::App& app, DoctorCommand& command) {
+  app.description("Check that the hosts can run ranks, before a long start.");
+  app.footer("Example: stagepipe doctor --hostfile hosts");
+  add_hostfile(app, command.launch.hostfile);
+  add_number(app, "--ranks", command.launch.rank_count, 1U, max_ranks,
+             "How many ranks. Default: one for each slot");
+  add_cache_folder(app, command.deploy);
+}
+
 void define(CLI::App& app, ReportCommand& command) {
   app.description("Show a running server's memory, rank by rank.");
   app.footer("Example: stagepipe report --url http://127.0.0.1:8000");
-  add_address(app, "--url", command.server, "The server. Default: " + command.server.url());
+  add_server(app, command.server);
   app.add_flag("--json", command.json, "Print the report as JSON");
 }
 
 void define(CLI::App& app, StopCommand& command) {
   app.description("Let a running server answer what it has taken, then end it.");
   app.footer("Example: stagepipe stop --url http://127.0.0.1:8000");
-  add_address(app, "--url", command.server, "The server. Default: " + command.server.url());
+  add_server(app, command.server);
 }
 
 void define(CLI::App& app, RankCommand& command) {
   app.group("");  // Hidden.
   app.add_option("SOCKET", command.socket)->required();
+  app.add_option("SCRATCH", command.scratch);
+  add_log_format(app);
+  add_text(
+      app, "--log-level", "N",
+      [](const std::string& text) {
+        spdlog::set_level(static_cast<spdlog::level::level_enum>(parse_in_range(text, 0, 6)));
+      },
+      "");
+}
+
+std::string describe_version() {
+  return fmt::format("stagepipe {} (build {}), with {} and ONNX Runtime {}", STAGEPIPE_VERSION,
+                     build_id(), mpi_version(), onnxruntime_version());
+}
+
+std::string describe_completion(const CLI::App& app) {
+  std::map<std::string, std::vector<std::string>> options;
+  for (const CLI::App* command :
+       app.get_subcommands([](const CLI::App* each) { return !each->get_group().empty(); })) {
+    for (const CLI::Option* option : command->get_options()) {
+      for (const std::string& name : option->get_lnames())
+        options[command->get_name()].push_back("--" + name);
+    }
+  }
+  return completion_script(options);
 }
 
 template <class Kind>
@@ -216,7 +395,8 @@ void add_command(CLI::App& app, const std::string& name, std::optional<Command>&
 
 std::optional<Command> parse_arguments(int argc, const char* const* argv, std::ostream& out) {
   CLI::App app("Runs an ONNX model as a pipeline over MPI ranks.", "stagepipe");
-  app.set_version_flag("--version", "stagepipe " STAGEPIPE_VERSION);
+  app.set_version_flag("--version", describe_version);
+  app.footer("Example: stagepipe serve bert.onnx --ranks 2");
   app.require_subcommand(0, 1);
   app.option_defaults()->take_last();
   std::optional<Command> chosen;
@@ -225,13 +405,19 @@ std::optional<Command> parse_arguments(int argc, const char* const* argv, std::o
   add_command<SplitCommand>(app, "split", chosen);
   add_command<RunCommand>(app, "run", chosen);
   add_command<ServeCommand>(app, "serve", chosen);
+  add_command<BenchCommand>(app, "bench", chosen);
+  add_command<DoctorCommand>(app, "doctor", chosen);
   add_command<ReportCommand>(app, "report", chosen);
   add_command<StopCommand>(app, "stop", chosen);
   add_command<RankCommand>(app, "rank", chosen);
+  const CLI::App* completion =
+      app.add_subcommand("completion", "Print a completion script for bash and zsh.")
+          ->footer("Example: source <(stagepipe completion)");
   try {
     app.parse(argc, argv);
-    if (!chosen)
-      throw CLI::RequiredError("A command (inspect, plan, split, run, serve, report or stop)");
+    if (completion->parsed()) out << describe_completion(app);
+    if (!chosen && !completion->parsed())
+      throw CLI::RequiredError("A command, such as plan, run or serve,");
   } catch (const CLI::Success& success) {
     app.exit(success, out);
     return std::nullopt;

@@ -17,8 +17,8 @@ class BatchRun {
   std::size_t run(const std::stop_token& drain, const std::stop_token& give_up) {
     Clock::time_point next_progress = Clock::now() + 2s;
     while (true) {
-      while (started_ < batch_.count && in_flight() < pipeline_.window() + 2 &&
-             !drain.stop_requested() && !pipeline_.why_not_ready() && start_next()) {
+      while (started_ < batch_.count && in_flight() < pipeline_.capacity() &&
+             !drain.stop_requested() && !pipeline_.why_refused() && start_next()) {
       }
       if (in_flight() == 0) return started_;
       if (const auto answer = answers_->pop_until(Clock::now() + 100ms))
@@ -38,11 +38,14 @@ class BatchRun {
   bool start_next() {
     const std::size_t index = started_;
     try {
-      pipeline_.submit(pipeline_.signature().bind_inputs(
-                           batch_.read(index, pipeline_.request_pool()), pipeline_.request_pool()),
-                       [answers = answers_, index](Dispatcher::Result result) {
-                         answers->push({index, std::move(result)});
-                       });
+      Pool& pool = pipeline_.request_pool();
+      pipeline_.submit(
+          {.inputs = pipeline_.signature().bind_inputs(batch_.read(index, pool), pool),
+           .label = std::to_string(index)},
+          {.id = CorrelationId(1), .start = index == 0, .end = index + 1 == batch_.count},
+          [answers = answers_, index](Result result) {
+            answers->push({index, std::move(result)});
+          });
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::does_not_fit) {
         finish(index, std::unexpected(error));
@@ -59,17 +62,17 @@ class BatchRun {
     return true;
   }
 
-  void finish(std::size_t index, const Dispatcher::Result& result) {
+  void finish(std::size_t index, const Result& result) {
     ++finished_;
     try {
       if (!result) throw Error(result.error());
-      batch_.take(index, pipeline_.signature().name_outputs(*result));
+      batch_.take(index, pipeline_.signature().name_outputs(result->outputs));
     } catch (const Error& error) {
       batch_.failed(index, error);
     }
   }
 
-  using Answers = Queue<std::pair<std::size_t, Dispatcher::Result>>;
+  using Answers = Queue<std::pair<std::size_t, Result>>;
 
   Pipeline& pipeline_;
   const Batch& batch_;

@@ -86,6 +86,7 @@ std::string draw_plan(const SizedModel& model, const Partition& partition) {
   std::string previous = "request";
   std::string tail;
   for (const proto::Plan::Stage& stage : partition.plan.stages()) {
+    if (stage.replica() != 0) continue;  // The others are copies.
     const Position begin = partition.stages[stage.rank()].front();
     const std::size_t boxes = draw_stage(model.graph, stage, begin, dot);
     dot += fmt::format("  {0} -> s{1}_0 [penwidth=2, minlen=2, {2}lhead=cluster_{1}, {3}];\n",

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "coordinator/pipeline/planning.h"
+#include "coordinator/planning/planning.h"
 
 namespace stagepipe {
 

@@ -3,11 +3,11 @@
 #include <csignal>
 
 #include <sys/prctl.h>
-#include <unistd.h>
 
+#include "cli/files/hostfile.h"
 #include "cli/hosted_job.h"
+#include "cli/logging.h"
 #include "coordinator/launch/launched_job.h"
-#include "runtime/text/printable.h"
 #include "worker/rank.h"
 
 namespace stagepipe {
@@ -15,6 +15,14 @@ namespace stagepipe {
 std::unique_ptr<MpiWorld> join_mpi_job() {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   return std::make_unique<MpiWorld>();
+}
+
+LaunchedJob::Options launch_options(std::uint32_t rank_count,
+                                    const std::filesystem::path& hostfile) {
+  return {.rank_count = rank_count,
+          .hosts = read_hostfile(hostfile),
+          .is_open_mpi = mpi_version().starts_with("Open MPI"),
+          .rank_arguments = log_arguments()};
 }
 
 int with_ranks(const LaunchChoices& choices, const ModelSource& source, PlanChoices& plan,
@@ -36,12 +44,7 @@ int with_ranks(const LaunchChoices& choices, const ModelSource& source, PlanChoi
     fail(ErrorKind::invalid, "--hostfile needs --ranks");
   if (to_start) {
     check_choices(plan.resources, *to_start);
-    if (!choices.hostfile.empty() && access(choices.hostfile.c_str(), R_OK) != 0) {
-      const std::string reason = errno_text();
-      fail(ErrorKind::invalid, "cannot read hostfile {}: {}", quote(choices.hostfile.string()),
-           reason);
-    }
-    LaunchedJob job({.rank_count = *to_start, .hostfile = choices.hostfile});
+    LaunchedJob job(launch_options(*to_start, choices.hostfile));
     return coordinate(job, interrupts);
   }
 

@@ -5,12 +5,16 @@
 
 #include "cli/commands/commands.h"
 #include "cli/interrupts.h"
+#include "coordinator/launch/launched_job.h"
 #include "worker/mpi_world.h"
 
 namespace stagepipe {
 
 // Starts MPI in a process that a launcher started, and ties its life to that launcher's.
 [[nodiscard]] std::unique_ptr<MpiWorld> join_mpi_job();
+
+[[nodiscard]] LaunchedJob::Options launch_options(std::uint32_t rank_count,
+                                                  const std::filesystem::path& hostfile);
 
 // The two ways to start, behind one call. `coordinate` runs in exactly one process and gives the
 // exit status; under plain mpirun, the other processes are ranks until it is done, and give 0.

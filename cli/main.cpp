@@ -3,22 +3,15 @@
 #include <iostream>
 #include <sstream>
 
-#include <spdlog/cfg/env.h>
-#include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
 #include "cli/arguments.h"
 #include "cli/exit_status.h"
+#include "cli/logging.h"
 #include "worker/mpi_world.h"
 
 namespace stagepipe {
 namespace {
-
-void start_logging() {
-  spdlog::set_default_logger(spdlog::stderr_color_mt("stagepipe"));
-  spdlog::set_pattern("%^%l%$: %v");
-  spdlog::cfg::load_env_levels("STAGEPIPE_LOG");
-}
 
 bool runs_on_every_rank(const Command& command) {
   return std::holds_alternative<RunCommand>(command) ||
@@ -59,7 +52,8 @@ int main(int argc, char** argv) {
   } catch (const std::exception& exception) {
     const stagepipe::Error error = stagepipe::to_error(exception);
     std::fflush(stdout);
-    std::fprintf(stderr, "error: %s\n", error.what());
+    spdlog::set_level(spdlog::level::err);
+    spdlog::error("{}", error.what());
     return stagepipe::exit_status(error.kind());
   }
 }

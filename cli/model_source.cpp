@@ -67,8 +67,9 @@ std::optional<std::uint32_t> resolve(const ModelSource& source, PlanChoices& cho
     choices.bundle_stage_count = choices.cuts.saved.value_or(proto::Plan()).stages_size();
   }
   if (!source.cluster.empty()) return static_cast<std::uint32_t>(choices.resources.cluster.size());
-  return choices.cuts.saved.transform(
-      [](const proto::Plan& plan) -> std::uint32_t { return plan.stages_size(); });
+  return choices.cuts.saved.transform([&](const proto::Plan& plan) -> std::uint32_t {
+    return plan.stages_size() * (has_replicas(plan) ? 1 : std::max(choices.cuts.replicas, 1U));
+  });
 }
 
 }  // namespace stagepipe

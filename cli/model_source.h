@@ -5,7 +5,7 @@
 #include <stop_token>
 #include <string>
 
-#include "coordinator/pipeline/planning.h"
+#include "coordinator/planning/planning.h"
 
 namespace stagepipe {
 

@@ -1,7 +1,9 @@
 #include "cli/option_values.h"
 
 #include <algorithm>
+#include <set>
 
+#include "partitioner/resources.h"
 #include "runtime/text/printable.h"
 #include "runtime/text/words.h"
 
@@ -48,6 +50,20 @@ void add_fixed_input(std::string_view text, FixedInputs& fixed) {
     fail(ErrorKind::invalid, "{} is not INPUT=VALUE; write it like use_cache_branch=false",
          quote(text));
   fixed[std::string(trim(text.substr(0, equals)))] = *number;
+}
+
+std::vector<std::uint32_t> parse_rank_counts(std::string_view text) {
+  std::set<std::uint32_t> counts{parse_in_range(text.substr(0, text.find(',')), 1U, max_ranks)};
+  for (const std::string_view count : split(text, ','))
+    counts.insert(parse_in_range(count, 1U, max_ranks));
+  return {counts.begin(), counts.end()};
+}
+
+StateNames parse_state_pair(std::string_view text) {
+  const std::vector<std::string_view> names = split(text, '=');
+  if (names.size() != 2)
+    fail(ErrorKind::invalid, "{} is not INPUT=OUTPUT; write it like h=h_next", quote(text));
+  return {std::string(trim(names[0])), std::string(trim(names[1]))};
 }
 
 }  // namespace stagepipe

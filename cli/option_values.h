@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/graph/input_shapes.h"
+#include "runtime/graph/state.h"
 
 // The text of options, as people type it. Each throws `invalid`, showing the right form.
 namespace stagepipe {
@@ -20,5 +21,11 @@ void add_shape(std::string_view text, InputSizes& choices);
 
 // "use_cache=false" or "steps=4".
 void add_fixed_input(std::string_view text, FixedInputs& fixed);
+
+// "1,2,4".
+[[nodiscard]] std::vector<std::uint32_t> parse_rank_counts(std::string_view text);
+
+// "h=h_next".
+[[nodiscard]] StateNames parse_state_pair(std::string_view text);
 
 }  // namespace stagepipe

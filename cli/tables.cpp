@@ -6,6 +6,7 @@
 
 #include <fmt/format.h>
 
+#include "cli/columns.h"
 #include "proto/plan.pb.h"
 #include "proto/profile.pb.h"
 #include "proto/report.pb.h"
@@ -16,30 +17,12 @@
 namespace stagepipe {
 namespace {
 
-using Row = std::vector<std::string>;
-
-// Every column but the last holds numbers, and is aligned to the right.
-std::string align(const std::vector<Row>& rows) {
-  std::vector<std::size_t> widths(rows.front().size() - 1);
-  for (const Row& row : rows) {
-    for (std::size_t column = 0; column < widths.size(); ++column) {
-      widths[column] = std::max(widths[column], row[column].size());
-    }
-  }
-  std::string text;
-  for (const Row& row : rows) {
-    for (std::size_t column = 0; column < widths.size(); ++column) {
-      text += fmt::format("{:>{}}  ", row[column], widths[column]);
-    }
-    text += row.back() + "\n";
-  }
-  return text;
-}
-
-std::string format_seconds(double seconds) {
-  if (seconds >= 1) return fmt::format("{:.1f} s", seconds);
-  return seconds >= 1e-3 ? fmt::format("{:.1f} ms", seconds * 1e3)
-                         : fmt::format("{:.0f} us", seconds * 1e6);
+std::string describe_end(const proto::Plan& plan, const proto::Plan::Stage& stage) {
+  if (stage.replica() < 0) return "(idle)";
+  const bool has_replicas = std::ranges::any_of(
+      plan.stages(), [](const proto::Plan::Stage& each) { return each.replica() > 0; });
+  return (stage.node_count() > 0 ? stage.last_node() : "(only relays)") +
+         (has_replicas ? fmt::format(" (replica {})", stage.replica()) : "");
 }
 
 std::string format_budget(std::uint64_t bytes) { return bytes == 0 ? "-" : format_bytes(bytes); }
@@ -49,10 +32,18 @@ std::string format_budget(std::uint64_t bytes) { return bytes == 0 ? "-" : forma
 std::string format_plan(const proto::Plan& plan) {
   std::string text = fmt::format("{} on {}, balanced by {}\n", plan.model(),
                                  count_of(plan.stages_size(), "rank"), plan.balance());
-  for (const proto::Plan::Input& input : plan.inputs()) {
+  constexpr int max_inputs = 6;
+  for (const proto::Plan::Input& input : plan.inputs() | std::views::take(max_inputs)) {
     text += fmt::format("  planned for {} {}\n", input.name(),
                         format_shape({input.shape().begin(), input.shape().end()}));
   }
+  if (plan.inputs_size() > max_inputs)
+    text += fmt::format("  and {} more\n", plan.inputs_size() - max_inputs);
+  std::uint64_t state_bytes = 0;
+  for (const proto::Plan::Stage& stage : plan.stages()) state_bytes += stage.state_bytes();
+  if (state_bytes > 0)
+    text += fmt::format("  the estimates hold {} for the state of sequences\n",
+                        format_bytes(state_bytes));
   std::vector<Row> rows{{"rank", "nodes", "weights", "activations", "estimate", "budget", "sends",
                          "time", "ends after"}};
 
@@ -62,7 +53,7 @@ std::string format_plan(const proto::Plan& plan) {
                     format_bytes(stage.estimated_bytes()), format_budget(stage.budget_bytes()),
                     format_bytes(stage.send_bytes()),
                     format_seconds(std::max(stage.estimated_seconds(), stage.send_seconds())),
-                    stage.node_count() > 0 ? stage.last_node() : "(only relays)"});
+                    describe_end(plan, stage)});
   }
   if (plan.split_weight_bytes() > 0)
     text += fmt::format("  matrices and tables of {} or more are split into blocks\n",

@@ -4,6 +4,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "coordinator/planning/planning.h"
 #include "runtime/model/tensor_proto.h"
 #include "runtime/session/first_difference.h"
 #include "runtime/session/unsplit_model.h"

@@ -32,6 +32,14 @@ std::optional<std::string> advise_fixing_a_flag(const Graph& graph, const Costs&
   return std::nullopt;
 }
 
+std::optional<std::string> advise_less_state(const Costs& costs) {
+  const Tally all = Tally::over(costs, 0, costs.nodes.size());
+  if (all.state_bytes <= all.held_bytes / 10) return std::nullopt;
+  return fmt::format(
+      "the state of sequences takes {} in all; --max-sequences and --max-context lower that",
+      format_bytes(all.state_bytes));
+}
+
 std::optional<std::string> advise_fewer_ranks(const Costs& costs,
                                               const std::vector<Resources>& ranks,
                                               const Cuts& cuts) {

@@ -13,6 +13,9 @@ namespace stagepipe {
 [[nodiscard]] std::optional<std::string> advise_fixing_a_flag(const Graph& graph,
                                                               const Costs& costs);
 
+// If sequences' state is a good part of the memory.
+[[nodiscard]] std::optional<std::string> advise_less_state(const Costs& costs);
+
 // If frames take so long that leaving ranks out would raise the throughput.
 [[nodiscard]] std::optional<std::string> advise_fewer_ranks(const Costs& costs,
                                                             const std::vector<Resources>& ranks,

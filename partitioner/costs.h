@@ -14,6 +14,7 @@ struct Costs {
     std::uint64_t weight_bytes = 0;  // As stored.
     std::uint64_t held_bytes = 0;    // In memory, once loaded.
     Position first_from = 0;  // In a stage that begins here or later, no earlier node needs it.
+    std::uint64_t state_bytes = 0;  // The part of `held_bytes` that is sequences' state.
   };
 
   struct Node {
@@ -32,6 +33,7 @@ struct Costs {
     std::uint64_t bytes = 0;  // Of a frame.
     bool parts_fusion =
         false;  // ONNX Runtime might have made one kernel of the nodes on either side.
+    bool is_last_resort = false;  // Taken only if nothing else fits.
   };
 
   std::vector<Node> nodes;

@@ -23,6 +23,7 @@ struct Tally {
   std::uint64_t nanoseconds = 0;
   std::uint64_t weight_bytes = 0;
   std::uint64_t held_bytes = 0;
+  std::uint64_t state_bytes = 0;
   std::uint64_t rewritten_bytes = 0;
   std::uint64_t live_bytes = 0;
   std::uint64_t load_bytes = 0;
@@ -38,6 +39,7 @@ struct Tally {
       if (begin < holding.first_from) continue;
       weight_bytes += holding.weight_bytes;
       held_bytes += holding.held_bytes;
+      state_bytes += holding.state_bytes;
     }
   }
 

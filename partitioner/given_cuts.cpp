@@ -23,8 +23,8 @@ Position position_after(const Graph& graph, const Costs& costs, const std::strin
   }
   if (!costs.cuts[position].allowed) {
     fail(ErrorKind::invalid,
-         "--cut-after: a cut after {} would split a quantised operator, or carry a value that is "
-         "not a tensor; name another node",
+         "--cut-after: a cut after {} would split a quantised operator, or carry a sequence's "
+         "state or a value that is not a tensor; name another node",
          quote(name));
   }
   return position;

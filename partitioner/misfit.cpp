@@ -75,6 +75,7 @@ Error explain_misfit(const Graph& graph, const Sizes& sizes, const Costs& costs,
                       describe_largest_value(graph, sizes), mebibytes,
                       rank_count ? fmt::format(", or on {} such ranks", *rank_count) : "",
                       advise_fixing_a_flag(graph, costs)
+                          .or_else([&] { return advise_less_state(costs); })
                           .transform([](const std::string& advice) { return "\n  " + advice; })
                           .value_or(""))};
 }

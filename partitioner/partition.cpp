@@ -5,8 +5,7 @@
 #include "partitioner/advice.h"
 #include "partitioner/estimate.h"
 #include "partitioner/given_cuts.h"
-#include "partitioner/misfit.h"
-#include "partitioner/roles.h"
+#include "partitioner/rings.h"
 #include "runtime/text/printable.h"
 #include "runtime/text/words.h"
 
@@ -29,6 +28,7 @@ proto::Plan::Stage describe_stage(const Graph& graph, const Costs& costs, const 
   stage.set_estimated_seconds(static_cast<double>(estimate.busy_nanoseconds) / 1e9);
   stage.set_send_seconds(static_cast<double>(estimate.send_nanoseconds) / 1e9);
   stage.set_threads(rank.threads);
+  stage.set_state_bytes(tally.state_bytes);
   if (tally.end > tally.begin) {
     stage.set_first_node(printable(graph.nodes()[tally.begin].proto->name()));
     stage.set_last_node(printable(graph.nodes()[tally.end - 1].proto->name()));
@@ -56,7 +56,7 @@ proto::Plan describe_model(const Graph& graph, const Sizes& sizes, Balance balan
 std::vector<std::string> find_warnings(const proto::Plan& plan, const Sizes& sizes) {
   std::vector<std::string> warnings;
   const auto is_spare = [](const proto::Plan::Stage& stage) {
-    return stage.node_count() == 0 && stage.budget_bytes() > 0;
+    return stage.node_count() == 0 && stage.budget_bytes() > 0 && stage.replica() >= 0;
   };
   if (const auto spare = std::ranges::count_if(plan.stages(), is_spare); spare > 0) {
     warnings.push_back(fmt::format("{} of {} will only relay: there is no other cut that fits",
@@ -75,28 +75,9 @@ std::vector<std::string> find_warnings(const proto::Plan& plan, const Sizes& siz
   return warnings;
 }
 
-// The best cuts that part no fusion, unless others are clearly better.
-Cuts choose_cuts(const Graph& graph, const Sizes& sizes, const Costs& costs,
-                 const std::vector<Resources>& ranks, const CutChoices& choices) {
-  std::vector<Role> roles = all_working(costs, ranks);
-  if (choices.cut_after.empty() && !fits(costs, ranks, roles)) roles = any_working(ranks);
-  const std::optional<Cuts> best = best_cuts(costs, ranks, roles, choices.balance);
-  if (!best) throw explain_misfit(graph, sizes, costs, ranks, roles);
-  if (std::ranges::none_of(*best, [&](Position cut) { return costs.cuts[cut].parts_fusion; }))
-    return *best;
-
-  Costs fused = costs;
-  for (Costs::Cut& cut : fused.cuts) cut.allowed = cut.allowed && !cut.parts_fusion;
-  const std::optional<Cuts> clean = best_cuts(fused, ranks, roles, choices.balance);
-  const bool will_do =
-      clean && !is_clearly_better(bottleneck_of(costs, ranks, *best),
-                                  bottleneck_of(costs, ranks, *clean), choices.balance);
-  return will_do ? *clean : *best;
-}
-
 // Steps share nothing, not even a weight.
 void pay_for_a_step_at_each_node(Costs& costs) {
-  constexpr std::uint64_t bytes_per_step = 128_KiB;
+  constexpr std::uint64_t bytes_per_step = 48_KiB;
   for (Costs::Node& node : costs.nodes) {
     node.ends_step = true;
     node.holdings.push_back({.held_bytes = bytes_per_step});
@@ -115,41 +96,75 @@ StepBounds choose_steps(const Costs& costs, const Tally& stage) {
   return bounds;
 }
 
+void add_stage(const Graph& graph, const Costs& costs, const Tally& tally, const Resources& rank,
+               int replica, Partition& result) {
+  proto::Plan::Stage& stage = *result.plan.add_stages() = describe_stage(graph, costs, tally, rank);
+  stage.set_rank(static_cast<std::uint32_t>(result.stages.size()));
+  stage.set_replica(replica);
+  if (replica >= 0 && stage.budget_bytes() > 0 && stage.estimated_bytes() > stage.budget_bytes()) {
+    fail(ErrorKind::does_not_fit,
+         "the plan's stage {} needs {}, and that rank has {}; raise --memory, or plan again",
+         stage.rank(), format_bytes(stage.estimated_bytes()), format_bytes(stage.budget_bytes()));
+  }
+  if (replica == 0)
+    result.plan.set_latency_seconds(result.plan.latency_seconds() + stage.estimated_seconds() +
+                                    stage.send_seconds());
+  if (stage.budget_bytes() > 0)
+    result.bottleneck.bytes = std::max(result.bottleneck.bytes, stage.estimated_bytes());
+  result.stages.push_back(choose_steps(costs, tally));
+}
+
+void add_stages(const Graph& graph, const Costs& costs, const std::vector<Resources>& ranks,
+                const std::vector<Ring>& rings, Partition& result) {
+  const auto idle_until = [&](std::size_t end) {
+    while (result.stages.size() < end)
+      add_stage(graph, costs, Tally(), ranks[result.stages.size()], -1, result);
+  };
+  double rate = 0;
+  double fed_rate = 0;
+  for (const auto& [replica, ring] : std::views::enumerate(rings)) {
+    idle_until(ring.first_rank);
+    for (std::size_t stage = 0; stage < ring.ranks.size(); ++stage) {
+      add_stage(graph, costs, Tally::over(costs, ring.cuts[stage], ring.cuts[stage + 1]),
+                ring.ranks[stage], static_cast<int>(replica), result);
+    }
+    (ring.first_rank == 0 ? rate : fed_rate) += requests_per_second(costs, ring);
+  }
+  idle_until(ranks.size());
+  // The other replicas get their inputs over rank 0's link.
+  if (const double link = ranks.front().link_bytes_per_second; link > 0) {
+    fed_rate = std::min(fed_rate, link / static_cast<double>(costs.cuts.front().bytes + 1));
+  }
+  result.plan.set_requests_per_second(rate + fed_rate);
+  result.bottleneck.nanoseconds = static_cast<std::uint64_t>(1e9 / (rate + fed_rate));
+}
+
 }  // namespace
 
 std::string format_fingerprint(std::uint64_t fingerprint) {
   return fmt::format("{:016x}", fingerprint);
 }
 
-Partition partition(const Graph& graph, const Sizes& sizes,
+bool has_replicas(const proto::Plan& plan) {
+  return std::ranges::any_of(plan.stages(),
+                             [](const proto::Plan::Stage& stage) { return stage.replica() != 0; });
+}
+
+Partition partition(const Graph& graph, const Sizes& sizes, Costs costs,
                     const std::vector<Resources>& given_ranks, const CutChoices& choices) {
-  Costs costs = measure_costs(graph, sizes, choices.needs_known_ranks);
   if (choices.one_node_per_step) pay_for_a_step_at_each_node(costs);
   std::vector<Resources> ranks = given_ranks;
   if (ranks.size() > 1) ranks.front().result_bytes = costs.cuts.back().bytes;
+  // With replicas, rank 0 takes in every microbatch of the window at once, lest one ring hold up
+  // another.
+  if (choices.replicas != 1 || (choices.saved && has_replicas(*choices.saved)))
+    ranks.front().reserved_bytes += 4 * ranks.size() * costs.cuts.front().bytes;
   if (!choices.cut_after.empty()) allow_only_cuts_after(choices.cut_after, graph, ranks, costs);
-  const Cuts cuts = choices.saved ? cuts_of_saved_plan(*choices.saved, graph, costs, ranks)
-                                  : choose_cuts(graph, sizes, costs, ranks, choices);
+  const std::vector<Ring> rings = choose_rings(graph, sizes, costs, ranks, choices);
 
-  Partition result{.plan = describe_model(graph, sizes, choices.balance),
-                   .bottleneck = bottleneck_of(costs, ranks, cuts)};
+  Partition result{.plan = describe_model(graph, sizes, choices.balance)};
+  add_stages(graph, costs, ranks, rings, result);
   proto::Plan& plan = result.plan;
-  for (std::uint32_t rank = 0; rank < ranks.size(); ++rank) {
-    const Tally tally = Tally::over(costs, cuts[rank], cuts[rank + 1]);
-    proto::Plan::Stage& stage = *plan.add_stages() =
-        describe_stage(graph, costs, tally, ranks[rank]);
-    stage.set_rank(rank);
-    if (stage.budget_bytes() > 0 && stage.estimated_bytes() > stage.budget_bytes()) {
-      fail(ErrorKind::does_not_fit,
-           "the plan's stage {} needs {}, and that rank has {}; raise --memory, or plan again",
-           rank, format_bytes(stage.estimated_bytes()), format_bytes(stage.budget_bytes()));
-    }
-    plan.set_latency_seconds(plan.latency_seconds() + stage.estimated_seconds() +
-                             stage.send_seconds());
-    result.stages.push_back(choose_steps(costs, tally));
-  }
-  plan.set_requests_per_second(
-      1e9 / static_cast<double>(std::max<std::uint64_t>(result.bottleneck.nanoseconds, 1)));
   if (choices.saved) {
     plan.set_model(choices.saved->model());
     plan.set_model_fingerprint(choices.saved->model_fingerprint());
@@ -158,8 +173,8 @@ Partition partition(const Graph& graph, const Sizes& sizes,
   result.warnings = find_warnings(plan, sizes);
   if (const auto advice = advise_fixing_a_flag(graph, costs); advice && ranks.size() > 1)
     result.warnings.push_back(*advice);
-  if (choices.balance == Balance::time) {
-    if (const auto advice = advise_fewer_ranks(costs, ranks, cuts))
+  if (choices.balance == Balance::time && !has_replicas(plan)) {
+    if (const auto advice = advise_fewer_ranks(costs, ranks, rings.front().cuts))
       result.warnings.push_back(*advice);
   }
   return result;

@@ -14,23 +14,29 @@ inline constexpr std::uint32_t plan_format_version = 1;
 
 [[nodiscard]] std::string format_fingerprint(std::uint64_t fingerprint);
 
+// Whether its stages are anything but one ring.
+[[nodiscard]] bool has_replicas(const proto::Plan& plan);
+
 struct CutChoices {
   Balance balance = Balance::time;
   std::vector<std::string> cut_after;  // Node names. If there are any, these are the cuts.
   std::optional<proto::Plan> saved;    // Likewise.
   bool needs_known_ranks = false;      // Of the values at each cut, as ONNX's checker does.
   bool one_node_per_step = false;
+
+  static constexpr std::uint32_t automatic = 0;
+  std::uint32_t replicas = 1;
 };
 
 struct Partition {
   proto::Plan plan;
   std::vector<StepBounds> stages;  // One for each rank.
-  Bottleneck bottleneck;
+  Bottleneck bottleneck;  // Its time is that between two answers, of all replicas together.
   std::vector<std::string> warnings;
 };
 
 // Throws `does_not_fit`, or `invalid` for a cut that cannot be made.
-[[nodiscard]] Partition partition(const Graph& graph, const Sizes& sizes,
+[[nodiscard]] Partition partition(const Graph& graph, const Sizes& sizes, Costs costs,
                                   const std::vector<Resources>& ranks, const CutChoices& choices);
 
 }  // namespace stagepipe

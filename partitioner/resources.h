@@ -23,6 +23,7 @@ struct Resources {
   double link_bytes_per_second = 0;  // To the next rank. 0: it is on the same host.
 
   [[nodiscard]] double pace() const { return threads * speed; }
+  auto operator<=>(const Resources&) const = default;
 };
 
 // What a cluster file says of one rank.

@@ -1,6 +1,7 @@
 #include "runtime/correlation_id.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 #include <ostream>
@@ -52,6 +53,11 @@ CorrelationId CorrelationId::load(std::span<const std::byte> source) {
     }
   }
   fail(ErrorKind::invalid, "these {} bytes are not a saved correlation ID", source.size());
+}
+
+std::string CorrelationId::saved() const {
+  std::array<std::byte, max_saved_bytes> bytes{};
+  return {reinterpret_cast<const char*>(bytes.data()), save(bytes)};
 }
 
 std::string CorrelationId::to_string() const {

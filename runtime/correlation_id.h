@@ -35,6 +35,12 @@ class CorrelationId {
   // Reads what `save` wrote, and ignores what follows. Throws `invalid` for other bytes.
   [[nodiscard]] static CorrelationId load(std::span<const std::byte> source);
 
+  // The same, as a message holds them.
+  [[nodiscard]] std::string saved() const;
+  [[nodiscard]] static CorrelationId from_saved(std::string_view bytes) {
+    return load(std::as_bytes(std::span(bytes)));
+  }
+
   // A number as digits; a string in quotes.
   [[nodiscard]] std::string to_string() const;
 

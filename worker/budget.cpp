@@ -27,13 +27,14 @@ Pool::Options pool_options_for_loading(const proto::Load& load) {
 Pool::Options pool_options_for_running(const proto::Load& load, const Pool& pool) {
   const proto::Plan::Stage& stage = load.stage();
   const std::uint64_t working_bytes =
-      stage.activation_bytes() * 9 / 8 + stage.frame_bytes() + scratch_bytes;
+      stage.activation_bytes() * 9 / 8 + stage.frame_bytes() + stage.state_bytes() + scratch_bytes;
   Pool::Options options{.max_idle_bytes = working_bytes,
                         .target_bytes = pool.stats().in_use_bytes + working_bytes,
                         .poison = std::getenv("STAGEPIPE_POISON_BUFFERS") != nullptr};
   if (stage.budget_bytes() == 0) return options;
 
-  std::vector<std::string> files;
+  std::vector<std::string> files(load.program().cached_files().begin(),
+                                 load.program().cached_files().end());
   for (const proto::WeightFile& file : load.program().files()) files.push_back(file.path());
   const std::uint64_t taken =
       resident_bytes() + untouched_bytes(files) + margin_bytes + load.coordinator_bytes();

@@ -99,6 +99,7 @@ bool MpiChannel::advance_outgoing() {
 bool MpiChannel::advance_incoming() {
   if (receiving_) {
     if (!receiving_->advance()) return false;
+    chunk_arrived_ = true;
     if (receiving_->is_done()) {
       receiving_.reset();
       deliver();

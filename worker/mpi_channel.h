@@ -5,6 +5,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "runtime/link/envelope.h"
 #include "runtime/link/link.h"
@@ -25,6 +26,7 @@ class MpiChannel {
       : notices_(notices), payloads_(payloads) {}
 
   [[nodiscard]] int number() const { return payloads_.tag; }
+  [[nodiscard]] int peer() const { return payloads_.peer; }
 
   // For any thread: see Link. After `detach`, no callback runs.
   void start(Link::Receiver receiver);
@@ -35,6 +37,7 @@ class MpiChannel {
   // For the polling thread only.
   void take_notice(Notice notice, MPI_Message& message, int bytes);
   bool advance();  // Whether anything happened.
+  bool take_chunk_arrived() { return std::exchange(chunk_arrived_, false); }
   [[nodiscard]] bool is_transferring() const;
   [[nodiscard]] bool is_finished() const;
 
@@ -71,6 +74,7 @@ class MpiChannel {
   std::optional<MpiTransfer> receiving_;
   Message incoming_;
   bool received_close_ = false;
+  bool chunk_arrived_ = false;
 };
 
 }  // namespace stagepipe

@@ -90,6 +90,7 @@ class MpiWorld::Poller {
   [[nodiscard]] int size() const { return size_; }
   void abandon() { abandoned_ = true; }
   void set_computing(bool computing) { computing_ = computing; }
+  bool has_heard_from(std::uint32_t peer) { return heard_[peer].exchange(false); }
 
   std::unique_ptr<Link> connect(int peer, int number) {
     return std::make_unique<MpiLink>(channel(peer, number), bell_);
@@ -113,6 +114,7 @@ class MpiWorld::Poller {
     MPI_Comm_size(MPI_COMM_WORLD, &size_);
     MPI_Comm_dup(MPI_COMM_WORLD, &notices_);
     MPI_Comm_dup(MPI_COMM_WORLD, &payloads_);
+    heard_ = std::vector<std::atomic<bool>>(size_);
     started_.count_down();
 
     poll_until([&] { return stop.stop_requested(); });
@@ -157,6 +159,7 @@ class MpiWorld::Poller {
     }
     for (MpiChannel* each : polled_) {
       if (!each->advance()) continue;
+      if (each->take_chunk_arrived()) heard_[each->peer()] = true;
       moved = true;
       if (each->number() != std::to_underlying(Channel::control)) last_frame_moved_ = Clock::now();
     }
@@ -169,6 +172,7 @@ class MpiWorld::Poller {
     MPI_Status status{};
     MPI_Improbe(MPI_ANY_SOURCE, MPI_ANY_TAG, notices_, &found, &message, &status);
     if (found == 0) return false;
+    heard_[status.MPI_SOURCE] = true;
     int bytes = 0;
     MPI_Get_count(&status, MPI_BYTE, &bytes);
     const auto notice = static_cast<MpiChannel::Notice>(status.MPI_TAG % MpiChannel::notice_kinds);
@@ -188,6 +192,7 @@ class MpiWorld::Poller {
   std::vector<MpiChannel*> unpolled_;
   std::vector<MpiChannel*> polled_;
   Clock::time_point last_frame_moved_ = Clock::now();
+  std::vector<std::atomic<bool>> heard_;
   Bell bell_;
   std::atomic<bool> abandoned_ = false;
   std::atomic<bool> computing_ = false;
@@ -202,10 +207,20 @@ MpiWorld::~MpiWorld() = default;
 std::uint32_t MpiWorld::rank() const { return poller_->rank(); }
 std::uint32_t MpiWorld::size() const { return poller_->size(); }
 void MpiWorld::set_computing(bool computing) { poller_->set_computing(computing); }
+bool MpiWorld::has_heard_from(std::uint32_t peer) { return poller_->has_heard_from(peer); }
 void MpiWorld::abandon() { poller_->abandon(); }
 
 std::unique_ptr<Link> MpiWorld::connect(std::uint32_t peer, Channel channel) {
   return poller_->connect(static_cast<int>(peer), std::to_underlying(channel));
+}
+
+std::string mpi_version() {
+  std::string text(MPI_MAX_LIBRARY_VERSION_STRING, '\0');
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  text.resize(text.find_first_of(std::string_view(",\n\0", 3)));
+  std::erase(text, '\t');
+  return text;
 }
 
 }  // namespace stagepipe

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "runtime/link/link.h"
 #include "runtime/text/byte_size.h"
@@ -20,10 +21,10 @@ struct LaunchedAs {
 // At most one per process, ever.
 class MpiWorld {
  public:
-  static constexpr std::size_t chunk_bytes = 4_MiB;
+  static constexpr std::size_t chunk_bytes = 1_MiB;
 
   // Two ranks may have one link of each kind between them.
-  enum class Channel : std::uint8_t { control, frames, results };
+  enum class Channel : std::uint8_t { control, frames, results, weights, probe, probe_home };
 
   MpiWorld();
 
@@ -39,6 +40,9 @@ class MpiWorld {
   // `peer` gets the other end by the same call.
   [[nodiscard]] std::unique_ptr<Link> connect(std::uint32_t peer, Channel channel);
 
+  // Whether anything has come from `peer` since the last such call, be it one chunk of a payload.
+  [[nodiscard]] bool has_heard_from(std::uint32_t peer);
+
   // While this rank computes, no frame is awaited urgently, so polls come less often.
   void set_computing(bool computing);
 
@@ -50,5 +54,8 @@ class MpiWorld {
   class Poller;
   std::unique_ptr<Poller> poller_;
 };
+
+// Such as "Open MPI v5.0.8". MPI need not have been started.
+[[nodiscard]] std::string mpi_version();
 
 }  // namespace stagepipe

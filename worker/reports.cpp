@@ -1,6 +1,11 @@
 #include "worker/reports.h"
 
+#include <unistd.h>
+
+#include "runtime/error.h"
+#include "runtime/system/process_memory.h"
 #include "runtime/text/printable.h"
+#include "worker/weights/weight_cache.h"
 
 namespace stagepipe {
 
@@ -17,6 +22,40 @@ proto::Profile describe_profile(std::uint32_t rank, const std::vector<NodeProfil
       entry.add_outputs()->mutable_shape()->Assign(shape.begin(), shape.end());
   }
   return profile;
+}
+
+proto::RankReport describe_memory(const proto::Host& host, const proto::Plan::Stage& planned,
+                                  const Pool& pool) {
+  proto::RankReport report;
+  report.set_host(host.name());
+  report.set_pid(getpid());
+  report.set_budget_bytes(planned.budget_bytes());
+  report.set_estimated_bytes(planned.estimated_bytes());
+  report.set_weight_bytes(planned.weight_bytes());
+  report.set_rss_bytes(resident_bytes());
+  report.set_peak_rss_bytes(std::max(peak_resident_bytes(), report.rss_bytes()));
+  const Pool::Stats stats = pool.stats();
+  proto::RankReport::Pool& counters = *report.mutable_pool();
+  counters.set_in_use_bytes(stats.in_use_bytes);
+  counters.set_idle_bytes(stats.idle_bytes);
+  counters.set_peak_bytes(stats.peak_bytes);
+  counters.set_hits(stats.hits);
+  counters.set_misses(stats.misses);
+  counters.set_fragmentation(stats.fragmentation);
+  return report;
+}
+
+proto::Measurement describe_cache(const proto::Setup& setup) {
+  proto::Measurement measurement;
+  try {
+    WeightCache cache(setup.cache_folder(), setup.cache_bytes());
+    WeightCache::Draft(cache, "").append("x");
+    measurement.set_cache_folder(printable(cache.folder().string()));
+    measurement.set_cache_free_bytes(std::filesystem::space(cache.folder()).available);
+  } catch (const std::exception& exception) {
+    measurement.set_cache_error(to_error(exception).what());
+  }
+  return measurement;
 }
 
 }  // namespace stagepipe

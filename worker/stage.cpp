@@ -2,43 +2,45 @@
 
 #include <spdlog/spdlog.h>
 
+#include "runtime/system/clock.h"
+#include "runtime/system/log_context.h"
 #include "runtime/system/process_memory.h"
 #include "worker/budget.h"
 
 namespace stagepipe {
 
 Stage::Stage(std::uint32_t rank, std::shared_ptr<Pool> pool, std::function<void(bool)> on_computing)
-    : name_(fmt::format("rank {}", rank)),
+    : rank_(rank),
+      name_(fmt::format("rank {}", rank)),
       pool_(std::move(pool)),
       on_computing_(std::move(on_computing)) {
   values_.set_profiling(true);
 }
 
-void Stage::start(proto::Load load, Link& out, OnLoaded on_loaded) {
-  step_timeout_ = std::chrono::duration<double>(load.step_timeout_seconds());
-  budget_bytes_ = load.stage().budget_bytes();
-  thread_ = std::jthread([this, &out, load = std::move(load),
+void Stage::start(proto::Load load, WeightSupply& weights, Link* out, OnLoaded on_loaded) {
+  guard_.set_limits(load.step_timeout_seconds(), load.stage().budget_bytes());
+  state_ = std::make_unique<StateStore>(load.state(), pool_);
+  thread_ = std::jthread([this, &weights, out, load = std::move(load),
                           on_loaded = std::move(on_loaded)](const std::stop_token& stop) mutable {
-    std::shared_ptr<ProgramRunner> runner;
     try {
-      runner = load_runner(std::move(load), stop);
+      load_runner(std::move(load), weights, stop);
     } catch (const std::exception& exception) {
       on_loaded(to_error(exception));
       return;
     }
-    {
-      const std::scoped_lock lock(step_mutex_);
-      runner_ = runner;
-    }
+    loaded_ = true;
     on_loaded(std::nullopt);
-    serve(*runner, out, stop);
+    if (out != nullptr) serve(*out, stop);
   });
 }
 
-std::unique_ptr<ProgramRunner> Stage::load_runner(proto::Load load, const std::stop_token& stop) {
+void Stage::push(Message frame) { inbox_.push({std::move(frame), steady_nanoseconds()}); }
+
+void Stage::load_runner(proto::Load load, WeightSupply& weights, const std::stop_token& stop) {
   map_large_allocations();
+  const std::unique_ptr<WeightCache> held = weights.provide(*load.mutable_program(), stop);
   pool_->configure(pool_options_for_loading(load));
-  auto runner = std::make_unique<ProgramRunner>(
+  runner_ = std::make_unique<ProgramRunner>(
       load.program(), pool_,
       ProgramRunner::Options{.threads = static_cast<int>(load.stage().threads()),
                              .stop = stop,
@@ -46,72 +48,73 @@ std::unique_ptr<ProgramRunner> Stage::load_runner(proto::Load load, const std::s
   load.mutable_program()->mutable_steps()->DeleteSubrange(0, load.program().steps_size());
   trim_heap();
   pool_->configure(pool_options_for_running(load, *pool_));
-  return runner;
 }
 
-void Stage::serve(ProgramRunner& runner, Link& out, const std::stop_token& stop) {
-  while (std::optional<Message> message = inbox_.pop()) {
+void Stage::serve(Link& out, const std::stop_token& stop) {
+  while (std::optional<Arrival> arrival = inbox_.pop()) {
     if (stop.stop_requested()) return;
-    Frame frame = decode_frame(*std::move(message), name_);
-    on_computing_(true);
-    if (!frame.error) compute(runner, frame, stop);
-    on_computing_(false);
-    Message result = encode(frame);
-    frame.values.clear();
-    if (!send_credit_->wait_for_room(total_bytes(result.payload), stop)) return;
+    Frame frame = decode_frame(std::move(arrival->frame), name_);
+    proto::Visit& visit = *frame.itinerary.add_visits();
+    visit.set_rank(rank_);
+    visit.set_arrived_ns(arrival->nanoseconds);
+    visit.set_started_ns(steady_nanoseconds());
+    if (!frame.error && !frame.itinerary.only_ends_sequences()) compute(frame);
+    if (frame.error || frame.itinerary.only_ends_sequences()) state_->drop(frame.itinerary.steps());
+    visit.set_finished_ns(steady_nanoseconds());
+    busy_nanoseconds_ += visit.finished_ns() - visit.started_ns();
+
+    Message result = encode(std::move(frame));
+    const std::size_t bytes = total_bytes(result.payload);
+    sent_bytes_ += bytes + result.header.size();
+    if (!send_credit_->wait_for_room(bytes, stop)) return;
     send_credit_->charge(result.payload);
     out.send(std::move(result));
   }
 }
 
-void Stage::compute(ProgramRunner& runner, Frame& frame, const std::stop_token& stop) {
-  std::unique_lock lock(step_mutex_);
-  RunningStep& step = step_.emplace(RunningStep{.stop = std::stop_source(), .start = Clock::now()});
-  lock.unlock();
+void Stage::compute(Frame& frame) {
+  const LogContext context(frame.microbatch, rank_);
+  const bool has_state = !frame.itinerary.steps().empty();
+  on_computing_(true);
+  const std::stop_token stop = guard_.begin(frame.microbatch);
   try {
-    const std::stop_callback stop_with_stage(stop, [&] { step.stop.request_stop(); });
     values_.extend(std::exchange(frame.values, {}));
-    runner.run(values_, step.stop.get_token());
+    if (has_state) state_->lend(frame.itinerary.steps(), values_);
+    runner_->run(values_, stop);
+    if (has_state) state_->keep(frame.itinerary, values_);
     frame.values = values_.remove_all();
   } catch (const std::exception& exception) {
     values_.remove_all();
     frame.error = to_error(exception);
     if (frame.error->kind() != ErrorKind::node_failed) trim_heap();
   }
-  lock.lock();
+  const std::optional<Error> why_stopped = guard_.end();
+  on_computing_(false);
+  ++microbatches_;
   if (frame.error) {
     const bool was_stopped = frame.error->kind() == ErrorKind::timed_out;
-    frame.error = (was_stopped ? step.why_stopped.value_or(*frame.error) : *frame.error).at(name_);
-    spdlog::debug("microbatch {}: {}", frame.microbatch.to_string(), frame.error->what());
+    frame.error = (was_stopped ? why_stopped.value_or(*frame.error) : *frame.error).at(name_);
   }
-  step_.reset();
-}
-
-void Stage::stop_runaway_step() {
-  const std::scoped_lock lock(step_mutex_);
-  if (!step_ || step_->why_stopped) return;
-  if (step_timeout_.count() > 0 && Clock::now() - step_->start > step_timeout_) {
-    step_->why_stopped =
-        Error(ErrorKind::timed_out,
-              fmt::format("the step was stopped at its time-out of {} s (--step-timeout)",
-                          step_timeout_.count()));
-  } else if (budget_bytes_ > 0 && resident_bytes() > budget_bytes_) {
-    step_->why_stopped = Error(ErrorKind::does_not_fit,
-                               "the step was stopped as it passed the memory budget; send a "
-                               "smaller request, or raise --memory");
-  } else {
-    return;
-  }
-  step_->stop.request_stop();
+  spdlog::debug("{}", frame.error ? frame.error->what() : "computed");
 }
 
 std::vector<NodeProfile> Stage::profile() const {
-  const std::scoped_lock lock(step_mutex_);
-  return runner_ ? runner_->profile() : std::vector<NodeProfile>();
+  return loaded_ ? runner_->profile() : std::vector<NodeProfile>();
+}
+
+void Stage::fill_in(proto::RankReport& report) const {
+  report.mutable_value_map()->set_current_bytes(values_.current_bytes());
+  report.mutable_value_map()->set_peak_bytes(values_.peak_bytes());
+  report.set_state_bytes(state_ ? state_->bytes() : 0);
+  report.set_sequences(state_ ? state_->sequence_count() : 0);
+  report.set_busy_seconds(to_seconds(busy_nanoseconds_));
+  report.set_microbatches(microbatches_);
+  report.set_sent_bytes(sent_bytes_);
 }
 
 void Stage::stop() {
   thread_.request_stop();
+  guard_.abandon_all();
   inbox_.close();
   if (thread_.joinable()) thread_.join();
 }

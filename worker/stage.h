@@ -1,10 +1,10 @@
 #pragma once
 
-#include <chrono>
+#include <atomic>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
+#include <string>
 #include <thread>
 
 #include "proto/control.pb.h"
@@ -12,6 +12,9 @@
 #include "runtime/link/frame.h"
 #include "runtime/session/program_runner.h"
 #include "runtime/system/queue.h"
+#include "worker/state/state_store.h"
+#include "worker/step_guard.h"
+#include "worker/weights/weight_supply.h"
 
 namespace stagepipe {
 
@@ -27,53 +30,48 @@ class Stage {
   Stage(const Stage&) = delete;
   Stage& operator=(const Stage&) = delete;
 
-  // Call it once. `out` must live until `stop`. `on_loaded` runs on the stage's thread.
-  void start(proto::Load load, Link& out, OnLoaded on_loaded);
+  // Call it once. `weights` and `out` must live until `stop`; with no `out`, the stage is idle.
+  // `on_loaded` runs on the stage's thread.
+  void start(proto::Load load, WeightSupply& weights, Link* out, OnLoaded on_loaded);
 
   // Thread-safe.
-  void push(Message frame) { inbox_.push(std::move(frame)); }
+  void push(Message frame);
 
   // A finished frame waits for this, and no other microbatch is started meanwhile.
   [[nodiscard]] Credit& send_credit() const { return *send_credit_; }
-
-  // Fails the running microbatch if it is past its time, or has taken the process past its budget
-  // with memory that the pool does not see. Call it often, from another thread.
-  void stop_runaway_step();
+  [[nodiscard]] StepGuard& guard() { return guard_; }
 
   // Abandons whatever is loading, running or waiting, and waits for the thread.
   void stop();
 
-  // Empty unless the stage is loaded, with profiling on.
+  // For the thread that calls `start`.
   [[nodiscard]] std::vector<NodeProfile> profile() const;
-
-  // Only its byte counts may be read.
-  [[nodiscard]] const ValueMap& values() const { return values_; }
+  void fill_in(proto::RankReport& report) const;
 
  private:
-  using Clock = std::chrono::steady_clock;
+  struct Arrival {
+    Message frame;
+    std::int64_t nanoseconds = 0;
+  };
 
-  std::unique_ptr<ProgramRunner> load_runner(proto::Load load, const std::stop_token& stop);
-  void serve(ProgramRunner& runner, Link& out, const std::stop_token& stop);
-  void compute(ProgramRunner& runner, Frame& frame, const std::stop_token& stop);
+  void load_runner(proto::Load load, WeightSupply& weights, const std::stop_token& stop);
+  void serve(Link& out, const std::stop_token& stop);
+  void compute(Frame& frame);
 
+  std::uint32_t rank_;
   std::string name_;
   std::shared_ptr<Pool> pool_;
   std::function<void(bool)> on_computing_;
   std::shared_ptr<Credit> send_credit_ = std::make_shared<Credit>();
   ValueMap values_;
-  Queue<Message> inbox_;
-  std::chrono::duration<double> step_timeout_{};
-  std::uint64_t budget_bytes_ = 0;
-
-  struct RunningStep {
-    std::stop_source stop;
-    Clock::time_point start;
-    std::optional<Error> why_stopped;
-  };
-  mutable std::mutex step_mutex_;  // For the next two.
-  std::shared_ptr<ProgramRunner> runner_;
-  std::optional<RunningStep> step_;
-
+  Queue<Arrival> inbox_;
+  StepGuard guard_;
+  std::unique_ptr<StateStore> state_;
+  std::unique_ptr<ProgramRunner> runner_;
+  std::atomic<bool> loaded_ = false;
+  std::atomic<std::int64_t> busy_nanoseconds_ = 0;
+  std::atomic<std::uint64_t> microbatches_ = 0;
+  std::atomic<std::uint64_t> sent_bytes_ = 0;
   std::jthread thread_;
 };
 

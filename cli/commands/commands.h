@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "cli/model_source.h"
+#include "cli/server_client.h"
+#include "coordinator/api/service.h"
 #include "coordinator/http/address.h"
 #include "coordinator/pipeline/pipeline.h"
 
@@ -53,38 +55,62 @@ struct RunCommand {
   bool verify = false;
   std::filesystem::path report;
   std::filesystem::path profile;
+  std::filesystem::path trace;
+  bool resume = false;
 };
 
 struct ServeCommand {
   ModelSource source;
   Pipeline::Options pipeline;
   LaunchChoices launch;
-  std::string name;
-  Address listen;
+  Service::Options service;
+  std::filesystem::path api_key_file;
+  bool allow_unauthenticated = false;
+  std::filesystem::path trace;
+};
+
+struct BenchCommand {
+  ModelSource source;
+  Pipeline::Options pipeline;
+  std::filesystem::path hostfile;
+  std::vector<std::uint32_t> rank_counts{1, 2};
+  double seconds = 5;
+  std::uint32_t repeats = 5;
+  std::size_t clients = 0;  // 0: as many as keep the pipeline full.
+  bool json = false;
+  std::filesystem::path svg;
+};
+
+struct DoctorCommand {
+  LaunchChoices launch;
+  DeployOptions deploy;
 };
 
 struct ReportCommand {
-  Address server;
+  ServerClient server;
   bool json = false;
 };
 
 struct StopCommand {
-  Address server;
+  ServerClient server;
 };
 
 // One of the ranks that `--ranks` starts.
 struct RankCommand {
   std::string socket;
+  std::filesystem::path scratch;
 };
 
 using Command = std::variant<InspectCommand, PlanCommand, SplitCommand, RunCommand, ServeCommand,
-                             ReportCommand, StopCommand, RankCommand>;
+                             BenchCommand, DoctorCommand, ReportCommand, StopCommand, RankCommand>;
 
 int execute(InspectCommand command);
 int execute(const PlanCommand& command);
 int execute(const SplitCommand& command);
 int execute(RunCommand command);
 int execute(ServeCommand command);
+int execute(BenchCommand command);
+int execute(const DoctorCommand& command);
 int execute(const ReportCommand& command);
 int execute(const StopCommand& command);
 int execute(const RankCommand& command);

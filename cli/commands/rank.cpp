@@ -10,6 +10,9 @@ namespace stagepipe {
 
 int execute(const RankCommand& command) {
   if (!mpi_launch()) fail(ErrorKind::invalid, "`rank` is started by --ranks; use `run` or `serve`");
+  // Only the first host has it. Elsewhere, Open MPI's daemon clears up after its ranks.
+  if (std::error_code missing; std::filesystem::exists(command.scratch, missing))
+    setenv("OMPI_MCA_btl_sm_backing_directory", command.scratch.c_str(), 0);
   const std::unique_ptr<MpiWorld> world = join_mpi_job();
   const auto connect = [&] {
     if (Descriptor socket = connect_local(command.socket))

@@ -2,7 +2,6 @@
 
 #include "cli/commands/commands.h"
 #include "cli/tables.h"
-#include "coordinator/http/client.h"
 #include "runtime/text/json.h"
 
 namespace stagepipe {
@@ -10,21 +9,21 @@ namespace stagepipe {
 using namespace std::chrono_literals;
 
 int execute(const ReportCommand& command) {
-  const std::string json = http_call(command.server, "GET", "/api/v1/memory", 60s);
+  const std::string json = command.server.call("GET", "/api/v1/memory", 60s);
   proto::Report report;
   try {
     from_json(json, report);
   } catch (const Error&) {
     fail(ErrorKind::failed, "{} is not a stagepipe server; give its address with --url",
-         command.server.url());
+         command.server.address.url());
   }
   fmt::print("{}", command.json ? json : format_report(report));
   return 0;
 }
 
 int execute(const StopCommand& command) {
-  std::ignore = http_call(command.server, "POST", "/api/v1/stop", 600s);
-  fmt::println("stopped {}", command.server.url());
+  std::ignore = command.server.call("POST", "/api/v1/stop", 600s);
+  fmt::println("stopped {}", command.server.address.url());
   return 0;
 }
 

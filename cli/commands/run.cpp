@@ -8,10 +8,11 @@
 #include "cli/files/atomic_file.h"
 #include "cli/files/input_files.h"
 #include "cli/files/npz.h"
+#include "cli/files/trace_file.h"
 #include "cli/launch.h"
-#include "cli/random_inputs.h"
 #include "cli/tables.h"
 #include "cli/verifier.h"
+#include "runtime/graph/random_inputs.h"
 #include "runtime/text/json.h"
 #include "runtime/text/printable.h"
 #include "runtime/text/words.h"
@@ -24,16 +25,23 @@ namespace fs = std::filesystem;
 class Run {
  public:
   // Checks all that it can before any rank is started.
-  explicit Run(const RunCommand& command)
-      : command_(command), files_(find_input_files(command.inputs)) {
+  explicit Run(RunCommand& command)
+      : command_(command),
+        files_(find_input_files(command.inputs)),
+        trace_(command.trace, command.pipeline) {
+    if (!command.pipeline.plan.state.pairs.empty() && (command.verify || command.resume))
+      fail(ErrorKind::invalid,
+           "with --state the inputs are one sequence, so leave out --verify and --resume");
     if (!command.output_folder.empty()) check_output_names();
     for (const fs::path& file : {command.report, command.profile}) {
       if (!file.empty()) check_replaceable_by_json(file);
     }
     if (command.verify) verifier_.emplace();
+    if (command.resume) skip_finished();
   }
 
   int execute(Job& job, Interrupts& interrupts) {
+    if (command_.resume && files_.empty()) return 0;
     prepare_output_folder();
     const auto report_file = prepare_file(command_.report);
     const auto profile_file = prepare_file(command_.profile);
@@ -49,12 +57,14 @@ class Run {
     fmt::println("{} of {} done in {:.2f} s, {:.1f} a second", done,
                  count_of(batch.count, "request"), took.count(),
                  static_cast<double>(done) / took.count());
-    if (!pipeline.loss()) {
-      show(pipeline.report(), format_report, report_file.get());
+    if (!pipeline.why_not_ready() ||
+        (interrupts.drain().stop_requested() && !pipeline.last_report().ranks().empty())) {
+      show(pipeline.ranks()->report(), format_report, report_file.get());
       if (command_.pipeline.plan.cuts.one_node_per_step)
-        show(pipeline.profile(), format_profile, profile_file.get());
+        show(pipeline.ranks()->profile(), format_profile, profile_file.get());
     }
-    const std::optional<Error> refusal = pipeline.why_not_ready();
+    trace_.save(pipeline);
+    const std::optional<Error> refusal = pipeline.why_refused();
     pipeline.stop();
 
     if (verifier_ && started == batch.count) {
@@ -79,6 +89,20 @@ class Run {
 
   [[nodiscard]] fs::path output_path(std::size_t index) const {
     return command_.output_folder / (stem_of(index) + ".npz");
+  }
+
+  // An output appears whole or not at all, so one that is no older than its input is finished.
+  void skip_finished() {
+    std::vector<InputFile> left;
+    for (std::size_t index = 0; index < files_.size(); ++index) {
+      std::error_code missing;
+      const auto written = fs::last_write_time(output_path(index), missing);
+      if (missing || written < fs::last_write_time(files_[index].path, missing))
+        left.push_back(files_[index]);
+    }
+    fmt::println("{} of {} finished already", files_.size() - left.size(),
+                 count_of(files_.size(), "input"));
+    files_ = std::move(left);
   }
 
   void check_output_names() const {
@@ -115,7 +139,8 @@ class Run {
 
   Batch make_batch(const Pipeline& pipeline) {
     const auto read = [this, &pipeline](std::size_t index, Pool& pool) {
-      return files_.empty() ? random_inputs(pipeline.signature(), pipeline.plan(), index, pool)
+      return files_.empty() ? random_inputs(pipeline.signature(),
+                                            pipeline.workload().request_shapes, index, pool)
                             : read_input_file(files_[index], pipeline.signature(), pool);
     };
     const auto take = [this](std::size_t index, const NamedValues& outputs) {
@@ -164,6 +189,7 @@ class Run {
 
   const RunCommand& command_;
   std::vector<InputFile> files_;
+  TraceFile trace_;
   std::optional<Verifier> verifier_;
   std::map<std::size_t, ErrorKind> failed_;
 };

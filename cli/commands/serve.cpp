@@ -1,43 +1,71 @@
-#include <cstdio>
-
-#include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
+#include "cli/api_key.h"
 #include "cli/commands/commands.h"
+#include "cli/files/trace_file.h"
 #include "cli/launch.h"
-#include "coordinator/service.h"
+#include "runtime/system/host.h"
 #include "runtime/text/printable.h"
 
 namespace stagepipe {
 namespace {
 
-int serve(const ServeCommand& command, Job& job, Interrupts& interrupts) {
+std::string model_name(const ServeCommand& command) {
   // A bundle has its model's name.
   const PlanChoices& plan = command.pipeline.plan;
-  const bool is_bundle = plan.cuts.saved && plan.bundle_stage_count > 0;
-  const std::filesystem::path file =
-      is_bundle ? std::filesystem::path(plan.cuts.saved->model()) : plan.model;
-  const std::string name = command.name.empty() ? printable(file.stem().string()) : command.name;
-  if (name != printable(name) || name.contains('/')) {
+  const std::filesystem::path file = plan.cuts.saved && plan.bundle_stage_count > 0
+                                         ? std::filesystem::path(plan.cuts.saved->model())
+                                         : plan.model;
+  const std::string name = command.service.model_name.empty() ? printable(file.stem().string())
+                                                              : command.service.model_name;
+  if (name != printable(name) || name.contains('/') || name == "stats") {
     fail(ErrorKind::invalid,
-         "--name {} cannot be part of a URL; leave out slashes and control characters",
+         "{} cannot name a model in a URL; give another --name, without slashes or control "
+         "characters",
          quote(name));
   }
+  return name;
+}
+
+Service::Options service_options(const ServeCommand& command) {
+  Service::Options options = command.service;
+  options.model_name = model_name(command);
+  options.access.api_key = find_api_key(command.api_key_file);
+  options.access.allowed_hosts.insert(options.access.allowed_hosts.end(),
+                                      {options.http.address.host, describe_host().name()});
+  if (options.http.address.is_secure && options.http.tls_certificate.empty())
+    fail(ErrorKind::invalid, "an https:// address needs --tls-cert and --tls-key");
+  if (is_loopback(options.http.address)) return options;
+  if (options.access.api_key.empty() && !command.allow_unauthenticated) {
+    fail(ErrorKind::invalid,
+         "anyone who can reach {} could use and stop this server; give it a key with "
+         "--api-key-file or STAGEPIPE_API_KEY, or add --allow-unauthenticated",
+         options.http.address.host);
+  }
+  if (!options.access.api_key.empty() && options.http.tls_certificate.empty())
+    spdlog::warn("without --tls-cert, the API key crosses the network in the clear");
+  return options;
+}
+
+int serve(ServeCommand& command, Job& job, Interrupts& interrupts) {
+  const Service::Options options = service_options(command);
+  TraceFile trace(command.trace, command.pipeline);
   const auto wind_down = [&] { interrupts.request_drain(); };
   Pipeline pipeline(job, command.pipeline, wind_down);
-  Service service(pipeline, name, command.listen, wind_down);
+  Service service(pipeline, options, wind_down);
   try {
     pipeline.start(interrupts.drain());
-  } catch (const Error&) {
+  } catch (const Error& error) {
     if (interrupts.drain().stop_requested() && !pipeline.loss()) return 0;
-    throw;
+    throw pipeline.loss().value_or(error);
   }
-  spdlog::info("serving {} at {}/v2/models/{}", quote(name), service.address().url(), name);
+  spdlog::info("serving {} at {}/v2/models/{}", quote(options.model_name), service.address().url(),
+               options.model_name);
   fmt::println("ready {}", service.address().url());
   std::fflush(stdout);
-
   interrupts.wait_for_drain();
   service.drain(interrupts.give_up());
+  trace.save(pipeline);
   if (const std::optional<Error> loss = pipeline.loss()) throw Error(*loss);
   return 0;
 }

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <stop_token>
 
-#include "coordinator/pipeline/planning.h"
+#include "coordinator/planning/planning.h"
 
 namespace stagepipe {
 

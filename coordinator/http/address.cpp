@@ -7,12 +7,12 @@
 namespace stagepipe {
 
 Address Address::parse(std::string_view text) {
-  constexpr std::string_view scheme = "http://";
   std::string_view host = trim(text);
-  if (lowercase(host).starts_with(scheme)) host.remove_prefix(scheme.size());
+  const bool is_secure = lowercase(host).starts_with("https://");
+  if (is_secure || lowercase(host).starts_with("http://")) host.remove_prefix(host.find("//") + 2);
   if (host.ends_with('/')) host.remove_suffix(1);
 
-  Address address;
+  Address address{.is_secure = is_secure};
   std::optional<std::uint16_t> port = address.port;
   if (host.find_first_not_of("0123456789") == std::string_view::npos) {
     port = parse_number<std::uint16_t>(std::exchange(host, ""));
@@ -30,7 +30,8 @@ Address Address::parse(std::string_view text) {
 }
 
 std::string Address::url() const {
-  return fmt::format("http://{}:{}", host.contains(':') ? "[" + host + "]" : host, port);
+  return fmt::format("http{}://{}:{}", is_secure ? "s" : "",
+                     host.contains(':') ? "[" + host + "]" : host, port);
 }
 
 }  // namespace stagepipe

@@ -9,9 +9,10 @@ namespace stagepipe {
 struct Address {
   std::string host = "127.0.0.1";
   std::uint16_t port = 8000;
+  bool is_secure = false;
 
-  // Reads "HOST:PORT", "[::1]:PORT", "HOST", ":PORT" or "PORT", perhaps as an http:// URL.
-  // What is left out keeps its default. Throws `invalid`.
+  // Reads "HOST:PORT", "[::1]:PORT", "HOST", ":PORT" or "PORT", perhaps as an http:// or https://
+  // URL. What is left out keeps its default. Throws `invalid`.
   [[nodiscard]] static Address parse(std::string_view text);
 
   [[nodiscard]] std::string url() const;

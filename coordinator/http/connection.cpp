@@ -1,14 +1,10 @@
 #include "coordinator/http/connection.h"
 
-#include <algorithm>
-#include <limits>
-
-#include <boost/asio/as_tuple.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/use_awaitable.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
-#include <boost/beast/core/tcp_stream.hpp>
-#include <boost/beast/http.hpp>
+#include <boost/beast/http/buffer_body.hpp>
+#include <boost/beast/http/parser.hpp>
 
 #include "runtime/text/words.h"
 
@@ -16,105 +12,215 @@ namespace stagepipe {
 namespace {
 
 namespace asio = boost::asio;
-namespace beast = boost::beast;
-namespace http = beast::http;
+namespace http = boost::beast::http;
 using namespace std::chrono_literals;
 using Parser = http::request_parser<http::buffer_body>;
 
 // Past any of these times, the connection is closed.
-constexpr auto idle_timeout = 600s;  // For the next request's header.
-constexpr auto read_timeout = 30s;   // For any more of a body.
-constexpr auto write_timeout =
-    10s;  // For each `write_bytes` of a reply, which holds memory that others need.
+constexpr auto idle_timeout = 600s;  // For the next request to begin.
+constexpr double write_timeout =
+    10;  // For each part of a reply, which holds memory that others need.
 constexpr auto discard_timeout = 10s;  // For the rest of a body that was refused.
 
 constexpr std::uint32_t max_header_bytes = 64_KiB;
 constexpr std::size_t read_bytes = 64_KiB;
 constexpr std::size_t write_bytes = 256_KiB;
+constexpr std::uint64_t max_skipped_bytes =
+    16_MiB;  // Of a refused body. Past it, the connection ends.
+
+[[noreturn]] void fail_not_http(const boost::system::error_code& error) {
+  fail(ErrorKind::invalid, "the request is not valid HTTP: {}", error.message());
+}
+
+// Resumes the coroutine on its own thread, with what `start` passes to its argument on any.
+template <class Item, class Start>
+asio::awaitable<std::unique_ptr<Item>> from_any_thread(Start start) {
+  return asio::async_initiate<const asio::use_awaitable_t<>, void(std::unique_ptr<Item>)>(
+      [](auto resume, Start begin) {
+        begin([resume = std::move(resume)](Item item) mutable {
+          const auto executor = asio::get_associated_executor(resume);
+          asio::post(executor, [resume = std::move(resume),
+                                boxed = std::make_unique<Item>(std::move(item))]() mutable {
+            resume(std::move(boxed));
+          });
+        });
+      },
+      asio::use_awaitable, std::move(start));
+}
 
 class Connection {
  public:
   Connection(asio::ip::tcp::socket socket, ConnectionContext& context)
-      : stream_(std::move(socket)), context_(context) {
-    ++context_.open_connections;
-  }
-  ~Connection() { --context_.open_connections; }
+      : client_(std::move(socket), context.tls, context.clients),
+        context_(context),
+        timeout_(context.options.client_timeout_seconds) {}
+  ~Connection() { client_.mark_left(); }
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
 
+  // It ends by the exception for a closed socket.
   asio::awaitable<void> run() {
-    stream_.socket().set_option(asio::ip::tcp::no_delay(true));
+    const bool is_one_too_many = context_.clients.size() > context_.options.max_connections;
+    client_.expire_after(timeout_);
+    co_await client_.handshake();
     std::optional<Error> refusal;
     try {
-      if (context_.open_connections > HttpServer::max_connections) {
-        fail(ErrorKind::unavailable, "too many connections are open; try again later");
-      }
+      if (is_one_too_many)
+        fail(ErrorKind::unavailable,
+             "too many connections are open (--max-connections); try again later");
       while (co_await answer_one()) {
       }
     } catch (const Error& error) {
       refusal = error;
-    } catch (const boost::system::system_error& error) {
-      const bool is_http =
-          error.code().category() == http::make_error_code(http::error::bad_method).category();
-      if (is_http && error.code() != http::error::end_of_stream) {
-        refusal =
-            Error(ErrorKind::invalid, "the request is not valid HTTP: " + error.code().message());
-      }
     }
     if (refusal) {
       keep_alive_ = false;
       co_await write(error_reply(*refusal));
     }
-    co_await hang_up();
+    // Closing with unread input resets the connection, and the client would lose our reply.
+    client_.end_output();
+    client_.expire_after(discard_timeout);
+    while (true) co_await client_.read_some(asio::buffer(scrap()));
   }
 
  private:
+  // Never read, so all connections share it.
+  static std::array<char, read_bytes>& scrap() {
+    static thread_local std::array<char, read_bytes> bytes;
+    return bytes;
+  }
+
+  asio::awaitable<void> read_more() {
+    constexpr std::size_t first_bytes = 4_KiB;
+    if (input_.size() >= 2UZ * max_header_bytes) fail_not_http(http::error::buffer_overflow);
+    input_.commit(co_await client_.read_some(
+        input_.prepare(std::max(first_bytes, input_.capacity() - input_.size()))));
+  }
+
+  // False if it needs more input.
+  bool parse(Parser& parser) {
+    if (input_.size() == 0) return false;
+    boost::system::error_code error;
+    input_.consume(parser.put(input_.data(), error));
+    if (error && error != http::error::need_more && error != http::error::need_buffer)
+      fail_not_http(error);
+    return error != http::error::need_more;
+  }
+
   asio::awaitable<bool> answer_one() {
     Parser parser;
     parser.header_limit(max_header_bytes);
     parser.body_limit(std::numeric_limits<std::uint64_t>::max());
-    stream_.expires_after(idle_timeout);
-    co_await http::async_read_header(stream_, input_, parser);
+    if (keep_alive_) client_.expire_after(idle_timeout);
+    if (input_.size() == 0) co_await read_more();
+    client_.expire_after(timeout_);
+    while (!parser.is_header_done()) {
+      if (!parse(parser)) co_await read_more();
+    }
     const auto& header = parser.get();
     keep_alive_ = header.keep_alive();
     takes_chunks_ = header.version() >= 11;
     wants_body_ = header.method() != http::verb::head;
-
     HttpRequest request{.method = std::string(header.method_string()),
-                        .target = std::string(header.target())};
+                        .target = std::string(header.target()),
+                        .client_left = client_.left()};
     for (const auto& field : header)
       request.headers[lowercase(field.name_string())] = field.value();
-    if (!parser.is_done()) request.body = co_await read_body(&parser);
+    const bool waits_for_leave = lowercase(request.header("expect")) == "100-continue";
 
-    ++context_.unwritten_replies;
-    const std::shared_ptr<void> count_down(nullptr,
-                                           [this](void*) { --context_.unwritten_replies; });
-    const std::unique_ptr<HttpReply> reply = co_await ask_handler(std::move(request));
-    co_await write(std::move(*reply));
+    if (std::optional<HttpReply> refusal = screen(request, parser.content_length().value_or(0))) {
+      const std::uint64_t length = parser.content_length().value_or(0);
+      keep_alive_ =
+          keep_alive_ && !parser.chunked() && length <= max_skipped_bytes && !waits_for_leave;
+      co_await write(*std::move(refusal));
+      if (keep_alive_) co_await skip(length);
+      co_return keep_alive_;
+    }
+    if (waits_for_leave && !parser.is_done())
+      co_await send(std::vector{Buffer("HTTP/1.1 100 Continue\r\n\r\n")});
+    if (parser.chunked()) {
+      request.body = co_await read_chunks(&parser);
+    } else if (!parser.is_done()) {
+      request.body = co_await read_body(parser.content_length().value_or(0));
+    }
+    co_await answer(std::move(request));
     co_return keep_alive_;
   }
 
-  asio::awaitable<Buffer> read_body(Parser* parser) {
+  asio::awaitable<void> answer(HttpRequest request) {
+    ++context_.unwritten_replies;
+    const std::shared_ptr<void> count_down(nullptr,
+                                           [this](void*) { --context_.unwritten_replies; });
+    client_.watch();
+    auto start = [this, &request](Respond respond) {
+      context_.handler.handle(std::move(request), std::move(respond));
+    };
+    const std::unique_ptr<HttpReply> reply = co_await from_any_thread<HttpReply>(start);
+    co_await write(std::move(*reply));
+  }
+
+  std::optional<HttpReply> screen(const HttpRequest& request, std::uint64_t length) const {
+    if (std::optional<HttpReply> refusal = context_.handler.screen(request)) return refusal;
+    if (length > context_.options.max_body_bytes) return error_reply(too_large());
+    if (length > context_.pool.room_bytes())
+      return error_reply(queue_refusal(context_.pool, length));
+    return std::nullopt;
+  }
+
+  [[nodiscard]] Error too_large() const {
+    return {ErrorKind::does_not_fit,
+            fmt::format("the body is larger than {}; send less, or raise --max-body-bytes",
+                        format_bytes(context_.options.max_body_bytes))};
+  }
+
+  asio::awaitable<void> skip(std::uint64_t length) {
+    const std::size_t buffered = std::min<std::uint64_t>(length, input_.size());
+    input_.consume(buffered);
+    client_.expire_after(discard_timeout);
+    for (length -= buffered; length > 0;)
+      length -= co_await client_.read_some(asio::buffer(scrap(), length));
+  }
+
+  // A client that only promises a large body takes little of the queue.
+  asio::awaitable<Buffer> read_body(std::uint64_t length) {
     Buffer body;
-    grow(body, parser->content_length().value_or(read_bytes));
-    if (beast::iequals(parser->get()[http::field::expect], "100-continue")) {
-      co_await write_all(std::vector{Buffer("HTTP/1.1 100 Continue\r\n\r\n")});
+    grow(body, length > 4_MiB ? 1_MiB : length);
+    std::size_t filled = asio::buffer_copy(asio::buffer(body.data(), body.size()), input_.data());
+    input_.consume(filled);
+    for (std::size_t renew_at = 0; filled < length;) {
+      if (filled == body.size()) grow(body, length);
+      keep_pace(filled, renew_at);
+      filled +=
+          co_await client_.read_some(asio::buffer(body.data() + filled, body.size() - filled));
     }
-    input_.reserve(std::min(read_bytes, body.size()));
+    co_return body;
+  }
+
+  asio::awaitable<Buffer> read_chunks(Parser* parser) {
+    Buffer body;
     std::size_t filled = 0;
-    while (!parser->is_done()) {
-      if (filled == body.size()) grow(body, 2 * filled);
+    input_.reserve(read_bytes);
+    for (std::size_t renew_at = 0; !parser->is_done();) {
+      if (filled == body.size())
+        grow(body, std::min<std::uint64_t>(std::max(2 * filled, read_bytes),
+                                           context_.options.max_body_bytes + 1));
       http::buffer_body::value_type& room = parser->get().body();
       room.data = body.data() + filled;
       room.size = body.size() - filled;
-      stream_.expires_after(read_timeout);
-      const auto [error, count] = co_await http::async_read_some(
-          stream_, input_, *parser, asio::as_tuple(asio::use_awaitable));
-      if (error && error != http::error::need_buffer) throw boost::system::system_error(error);
+      const bool has_input = parse(*parser);
       filled = body.size() - room.size;
+      if (filled > context_.options.max_body_bytes) throw too_large();
+      keep_pace(filled, renew_at);
+      if (!has_input) co_await read_more();
     }
     input_.shrink_to_fit();
     co_return body.slice(0, filled);
+  }
+
+  void keep_pace(std::size_t filled, std::size_t& renew_at) {
+    if (filled < renew_at) return;
+    renew_at = filled + read_bytes;
+    client_.expire_after(timeout_);
   }
 
   void grow(Buffer& body, std::uint64_t bytes) const {
@@ -124,55 +230,54 @@ class Connection {
     if (!larger) throw queue_refusal(context_.pool, bytes);
   }
 
-  asio::awaitable<std::unique_ptr<HttpReply>> ask_handler(HttpRequest request) {
-    const auto start = [this](auto resume, HttpRequest asked) {
-      context_.handler(
-          std::move(asked),
-          [resume = std::move(resume), executor = stream_.get_executor()](HttpReply reply) mutable {
-            asio::post(executor, [resume = std::move(resume),
-                                  boxed = std::make_unique<HttpReply>(std::move(reply))]() mutable {
-              resume(std::move(boxed));
-            });
-          });
-    };
-    return asio::async_initiate<const asio::use_awaitable_t<>, void(std::unique_ptr<HttpReply>)>(
-        start, asio::use_awaitable, std::move(request));
-  }
-
   asio::awaitable<void> write(HttpReply reply) {
-    auto piece = reply.body.begin();
+    std::vector<Buffer> pieces;
+    std::optional<decltype(reply.body.begin())> piece;
+    bool is_last = false;
     const auto take_pieces = [&] {
-      std::vector<Buffer> pieces;
-      for (std::size_t bytes = 0; piece != reply.body.end() && bytes < write_bytes; ++piece) {
-        pieces.push_back(*piece);
-        bytes += pieces.back().size();
-      }
-      return pieces;
+      if (!piece) piece.emplace(reply.body.begin());
+      for (std::size_t bytes = 0; *piece != reply.body.end() && bytes < write_bytes; ++*piece)
+        bytes += pieces.emplace_back(**piece).size();
+      is_last = *piece == reply.body.end();
     };
-    std::vector<Buffer> pieces = take_pieces();
-    if (!reply.body_bytes && piece == reply.body.end()) reply.body_bytes = total_bytes(pieces);
+    if (!reply.feed) take_pieces();
+    if (!reply.body_bytes && is_last) reply.body_bytes = total_bytes(pieces);
     const bool chunked = !reply.body_bytes && takes_chunks_;
     keep_alive_ = keep_alive_ && (reply.body_bytes || chunked);
 
     std::string prefix = format_header(reply, chunked);
-    if (!wants_body_) co_return co_await write_all(std::vector{Buffer(prefix)});
+    if (!wants_body_) co_return co_await send(std::vector{Buffer(prefix)});
     while (true) {
-      const bool is_last = piece == reply.body.end();
-      if (const std::size_t bytes = total_bytes(pieces); chunked && bytes > 0) {
-        prefix += fmt::format("{:x}\r\n", bytes);
-        pieces.emplace_back("\r\n");
-      }
-      if (chunked && is_last) pieces.emplace_back("0\r\n\r\n");
-      pieces.emplace(pieces.begin(), std::exchange(prefix, {}));
-      co_await write_all(std::move(pieces));
+      co_await send(frame(std::exchange(prefix, {}), std::exchange(pieces, {}), chunked, is_last));
       if (is_last) break;
-      pieces = take_pieces();
+      if (!reply.feed) {
+        take_pieces();
+        continue;
+      }
+      client_.watch();
+      auto start = [&reply](std::move_only_function<void(Feed::Part)> take) {
+        reply.feed->ask(std::move(take));
+      };
+      const std::unique_ptr<Feed::Part> part = co_await from_any_thread<Feed::Part>(start);
+      pieces.emplace_back(std::move(part->text));
+      is_last = part->is_last;
     }
+  }
+
+  static std::vector<Buffer> frame(std::string prefix, std::vector<Buffer> pieces, bool chunked,
+                                   bool is_last) {
+    if (const std::size_t bytes = total_bytes(pieces); chunked && bytes > 0) {
+      prefix += fmt::format("{:x}\r\n", bytes);
+      pieces.emplace_back("\r\n");
+    }
+    if (chunked && is_last) pieces.emplace_back("0\r\n\r\n");
+    pieces.emplace(pieces.begin(), std::move(prefix));
+    return pieces;
   }
 
   [[nodiscard]] std::string format_header(const HttpReply& reply, bool chunked) const {
     std::string text =
-        fmt::format("HTTP/1.1 {} {}\r\n", reply.status,
+        fmt::format("HTTP/1.1 {} {}\r\nX-Content-Type-Options: nosniff\r\n", reply.status,
                     std::string_view(http::obsolete_reason(http::int_to_status(reply.status))));
     for (const auto& [name, value] : reply.headers) text += fmt::format("{}: {}\r\n", name, value);
     if (reply.body_bytes) text += fmt::format("Content-Length: {}\r\n", *reply.body_bytes);
@@ -180,34 +285,18 @@ class Connection {
     return text + (keep_alive_ ? "Connection: keep-alive\r\n\r\n" : "Connection: close\r\n\r\n");
   }
 
-  asio::awaitable<void> write_all(std::vector<Buffer> pieces) {
+  asio::awaitable<void> send(std::vector<Buffer> pieces) {
     std::vector<asio::const_buffer> views;
     views.reserve(pieces.size());
     for (const Buffer& piece : pieces) views.emplace_back(piece.data(), piece.size());
-    beast::buffers_suffix<std::vector<asio::const_buffer>> rest(views);
-    std::size_t renew_at = std::numeric_limits<std::size_t>::max();
-    for (std::size_t left = total_bytes(pieces); left > 0;) {
-      if (left <= renew_at) {
-        stream_.expires_after(write_timeout);
-        renew_at = left - std::min(left, write_bytes);
-      }
-      const std::size_t written = co_await stream_.async_write_some(rest, asio::use_awaitable);
-      rest.consume(written);
-      left -= written;
-    }
+    co_await client_.write(
+        std::move(views), std::chrono::duration<double>(std::min(write_timeout, timeout_.count())));
   }
 
-  // Closing with unread input resets the connection, and the client would lose our reply.
-  asio::awaitable<void> hang_up() {
-    stream_.socket().shutdown(asio::socket_base::shutdown_send);
-    stream_.expires_after(discard_timeout);
-    input_.clear();
-    while (true) co_await stream_.async_read_some(input_.prepare(read_bytes), asio::use_awaitable);
-  }
-
-  beast::tcp_stream stream_;
+  ClientSocket client_;
   ConnectionContext& context_;
-  beast::flat_buffer input_{2 * std::size_t{max_header_bytes}};
+  std::chrono::duration<double> timeout_;
+  boost::beast::flat_buffer input_;
   bool keep_alive_ = false;
   bool takes_chunks_ = false;
   bool wants_body_ = true;
@@ -217,7 +306,7 @@ class Connection {
 
 asio::awaitable<void> serve_connection(asio::ip::tcp::socket socket, ConnectionContext* context) {
   Connection connection(std::move(socket), *context);
-  co_await connection.run();  // It ends by the exception for a closed socket, which is dropped.
+  co_await connection.run();
 }
 
 }  // namespace stagepipe

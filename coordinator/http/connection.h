@@ -2,18 +2,18 @@
 
 #include <atomic>
 
-#include <boost/asio/awaitable.hpp>
-#include <boost/asio/ip/tcp.hpp>
-
+#include "coordinator/http/client_socket.h"
 #include "coordinator/http/server.h"
 
 namespace stagepipe {
 
 // What a server's connections share.
 struct ConnectionContext {
+  HttpOptions options;
   Pool& pool;
   HttpHandler handler;
-  std::size_t open_connections = 0;
+  std::optional<TlsServer> tls;
+  ClientSocket::All clients;
   std::atomic<std::size_t> unwritten_replies = 0;
 };
 

@@ -69,4 +69,49 @@ std::vector<std::string> path_segments(std::string_view target) {
   return segments;
 }
 
+std::optional<std::string> query_parameter(std::string_view target, std::string_view name) {
+  if (!target.contains('?')) return std::nullopt;
+  for (const std::string_view pair : split(target.substr(target.find('?') + 1), '&')) {
+    if (pair.contains('=') && pair.substr(0, pair.find('=')) == name)
+      return percent_decode(pair.substr(name.size() + 1));
+  }
+  return std::nullopt;
+}
+
+HttpReply text_reply(std::string text, std::string content_type) {
+  const std::size_t bytes = text.size();
+  return {.headers = {{"Content-Type", std::move(content_type)}},
+          .body = in_one_piece(std::move(text)),
+          .body_bytes = bytes};
+}
+
+HttpReply event_stream_reply(std::shared_ptr<Feed> feed) {
+  return {.headers = {{"Content-Type", "text/event-stream"}, {"Cache-Control", "no-store"}},
+          .body = in_one_piece(""),
+          .feed = std::move(feed)};
+}
+
+std::string_view HttpRequest::header(const std::string& name) const {
+  const auto found = headers.find(name);
+  return found == headers.end() ? std::string_view() : found->second;
+}
+
+void Feed::push(std::string_view text, bool is_last) {
+  const std::scoped_lock lock(mutex_);
+  pending_.text += text;
+  pending_.is_last = is_last;
+  hand_over();
+}
+
+void Feed::ask(std::move_only_function<void(Part)> take) {
+  const std::scoped_lock lock(mutex_);
+  take_ = std::move(take);
+  hand_over();
+}
+
+void Feed::hand_over() {
+  if (take_ && (pending_.is_last || !pending_.text.empty()))
+    std::exchange(take_, nullptr)(std::exchange(pending_, {}));
+}
+
 }  // namespace stagepipe

@@ -13,6 +13,7 @@
 #include <sys/resource.h>
 
 #include "coordinator/http/connection.h"
+#include "runtime/system/descriptor.h"
 
 namespace stagepipe {
 namespace {
@@ -21,20 +22,23 @@ namespace asio = boost::asio;
 using asio::ip::tcp;
 using namespace std::chrono_literals;
 
-// The usual soft limit is 1024 descriptors.
-void allow_descriptors(rlim_t count) {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= count) return;
-  limit.rlim_cur = std::min(count, limit.rlim_max);
-  setrlimit(RLIMIT_NOFILE, &limit);
+tcp::endpoint resolve(asio::io_context& io, const Address& address) {
+  const auto found = tcp::resolver(io).resolve(address.host, std::to_string(address.port));
+  const auto v4 = std::ranges::find_if(
+      found, [](const auto& entry) { return entry.endpoint().address().is_v4(); });
+  return (v4 != found.end() ? v4 : found.begin())->endpoint();
+}
+
+std::optional<TlsServer> tls_for(const HttpOptions& options) {
+  if (options.tls_certificate.empty() && options.tls_key.empty()) return std::nullopt;
+  if (options.tls_certificate.empty() || options.tls_key.empty())
+    fail(ErrorKind::invalid, "--tls-cert and --tls-key go together");
+  return TlsServer(options.tls_certificate, options.tls_key);
 }
 
 tcp::acceptor listen_on(asio::io_context& io, const Address& address) {
   try {
-    const auto found = tcp::resolver(io).resolve(address.host, std::to_string(address.port));
-    const auto is_v4 = [](const auto& entry) { return entry.endpoint().address().is_v4(); };
-    const auto v4 = std::ranges::find_if(found, is_v4);
-    return {io, (v4 != found.end() ? v4 : found.begin())->endpoint()};
+    return {io, resolve(io, address)};
   } catch (const boost::system::system_error& error) {
     fail(ErrorKind::invalid,
          "cannot listen on {}: {}; choose another address with --listen (port 0 picks a free port)",
@@ -46,16 +50,18 @@ tcp::acceptor listen_on(asio::io_context& io, const Address& address) {
 
 class HttpServer::Listener {
  public:
-  Listener(const Address& address, Pool& pool, HttpHandler handler)
-      : context_{.pool = pool, .handler = std::move(handler)},
-        acceptor_(listen_on(io_, address)),
-        address_{address.host, acceptor_.local_endpoint().port()} {
-    allow_descriptors(2 * max_connections);
+  Listener(const HttpOptions& options, Pool& pool, HttpHandler handler)
+      : context_{.options = options,
+                 .pool = pool,
+                 .handler = std::move(handler),
+                 .tls = tls_for(options)},
+        acceptor_(listen_on(io_, options.address)),
+        address_{options.address.host, acceptor_.local_endpoint().port(),
+                 context_.tls.has_value()} {
+    allow_descriptors(2 * options.max_connections + 1024);
     asio::co_spawn(io_, accept(), asio::detached);
-    thread_ = std::jthread([this] {
-      const auto keep_running = asio::make_work_guard(io_);
-      io_.run();
-    });
+    asio::co_spawn(io_, sweep(), asio::detached);
+    thread_ = std::jthread([this] { io_.run(); });
   }
 
   ~Listener() { io_.stop(); }
@@ -73,6 +79,14 @@ class HttpServer::Listener {
   }
 
  private:
+  asio::awaitable<void> sweep() {
+    for (asio::steady_timer timer(io_);;) {
+      timer.expires_after(50ms);
+      co_await timer.async_wait(asio::use_awaitable);
+      ClientSocket::sweep(context_.clients);
+    }
+  }
+
   asio::awaitable<void> accept() {
     while (acceptor_.is_open()) {
       tcp::socket socket(io_);
@@ -94,8 +108,8 @@ class HttpServer::Listener {
   std::jthread thread_;
 };
 
-HttpServer::HttpServer(const Address& address, Pool& pool, HttpHandler handler)
-    : listener_(std::make_unique<Listener>(address, pool, std::move(handler))) {}
+HttpServer::HttpServer(const HttpOptions& options, Pool& pool, HttpHandler handler)
+    : listener_(std::make_unique<Listener>(options, pool, std::move(handler))) {}
 
 HttpServer::~HttpServer() = default;
 
@@ -107,6 +121,15 @@ void HttpServer::flush(std::chrono::seconds timeout) {
   const auto deadline = std::chrono::steady_clock::now() + timeout;
   while (listener_->has_unwritten_replies() && std::chrono::steady_clock::now() < deadline) {
     std::this_thread::sleep_for(2ms);
+  }
+}
+
+bool is_loopback(const Address& address) {
+  asio::io_context io;
+  try {
+    return resolve(io, address).address().is_loopback();
+  } catch (const boost::system::system_error&) {
+    return true;  // Nobody can reach it, and listening says why.
   }
 }
 

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "coordinator/kserve/classification.h"
 #include "runtime/text/json.h"
 #include "runtime/text/printable.h"
 #include "runtime/text/utf8.h"
@@ -99,13 +100,14 @@ HttpReply encode_infer_reply(const std::string& model_name, const ReplyForm& for
                              const NamedValues& outputs) {
   std::vector<Output> wanted;
   std::optional<std::uint64_t> binary_bytes;
-  for (const auto& [name, binary] : form.outputs) {
+  for (const auto& [name, binary, classes] : form.outputs) {
     const bool is_tensor = std::ranges::contains(outputs, name, &NamedValue::name);
     for (const auto& [part, value] : outputs) {
       if (is_tensor ? part != name : !is_part_of(part, name)) continue;
-      wanted.push_back({part, value, binary});
+      wanted.push_back(
+          {part, classes > 0 ? classify(value, classes, form.has_batch_axis) : value, binary});
       if (binary)
-        binary_bytes = binary_bytes.value_or(0) + value.bytes.size();
+        binary_bytes = binary_bytes.value_or(0) + wanted.back().value.bytes.size();
       else
         check_fits_json(wanted.back());
     }

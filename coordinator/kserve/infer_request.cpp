@@ -36,8 +36,19 @@ void for_each_field(json::object object, const Visitor& visit) {
 }
 
 void refuse_extension(std::string_view parameter) {
-  if (parameter != "shared_memory_region" && parameter != "classification") return;
-  fail(ErrorKind::unsupported, "parameter {} is not supported", parameter);
+  if (parameter == "shared_memory_region")
+    fail(ErrorKind::unsupported, "shared memory is not supported; send tensors in the body");
+}
+
+CorrelationId read_sequence_id(json::value value) {
+  constexpr std::string_view wanted = "a string, or a whole number that is not negative";
+  if (!value.raw_json_token().starts_with('"'))
+    return CorrelationId(expect<std::uint64_t>(value, "sequence_id", wanted));
+  try {
+    return CorrelationId(expect<std::string_view>(value, "sequence_id", wanted));
+  } catch (const Error& error) {
+    throw error.at("sequence_id");
+  }
 }
 
 Shape read_shape(json::value value) {
@@ -94,11 +105,10 @@ class RequestReader {
            count_of(binary_.size(), "byte"));
     }
     if (outputs_.empty()) {
-      for (const Signature::Port& port : signature_.outputs)
-        outputs_.emplace_back(port.name, std::nullopt);
+      for (const Signature::Port& port : signature_.outputs) outputs_.push_back({port.name});
     }
-    for (const auto& [name, binary] : outputs_)
-      request_.form.outputs.push_back({name, binary.value_or(binary_by_default_)});
+    for (const auto& [name, binary, classes] : outputs_)
+      request_.form.outputs.push_back({name, binary.value_or(binary_by_default_), classes});
     return std::move(request_);
   }
 
@@ -106,11 +116,9 @@ class RequestReader {
   void read_field(std::string_view key, json::value value) {
     if (key == "id") request_.form.id = expect<std::string_view>(value, key, "a string");
     if (key == "parameters") {
-      for_each_field(expect<json::object>(value, key, "an object"),
-                     [&](std::string_view name, json::value setting) {
-                       if (name == "binary_data_output")
-                         binary_by_default_ = expect<bool>(setting, name, "true or false");
-                     });
+      for_each_field(
+          expect<json::object>(value, key, "an object"),
+          [&](std::string_view name, json::value setting) { read_parameter(name, setting); });
     }
     if (key != "inputs" && key != "outputs") return;
     has_inputs_ = has_inputs_ || key == "inputs";
@@ -124,6 +132,18 @@ class RequestReader {
         throw error.at(place);
       }
     }
+  }
+
+  void read_parameter(std::string_view name, json::value value) {
+    constexpr std::string_view flag = "true or false";
+    constexpr std::string_view count = "a whole number that is not negative";
+    if (name == "binary_data_output") binary_by_default_ = expect<bool>(value, name, flag);
+    if (name == "priority") request_.priority = expect<std::uint64_t>(value, name, count);
+    if (name == "timeout")
+      request_.timeout_microseconds = expect<std::uint64_t>(value, name, count);
+    if (name == "sequence_id") request_.sequence.id = read_sequence_id(value);
+    if (name == "sequence_start") request_.sequence.start = expect<bool>(value, name, flag);
+    if (name == "sequence_end") request_.sequence.end = expect<bool>(value, name, flag);
   }
 
   // Adds the input's name to `place` as soon as it is known.
@@ -189,6 +209,7 @@ class RequestReader {
   void read_output(json::object object) {
     std::optional<std::string> name;
     std::optional<bool> binary;
+    std::uint64_t classes = 0;
     for_each_field(object, [&](std::string_view key, json::value value) {
       if (key == "name")
         name = signature_.output(expect<std::string_view>(value, key, "a string")).name;
@@ -196,18 +217,24 @@ class RequestReader {
       for_each_field(expect<json::object>(value, key, "an object"),
                      [&](std::string_view parameter, json::value setting) {
                        refuse_extension(parameter);
+                       if (parameter == "classification")
+                         classes = expect<std::uint64_t>(setting, parameter, "a count of classes");
                        if (parameter == "binary_data")
                          binary = expect<bool>(setting, parameter, "true or false");
                      });
     });
     if (!name) fail(ErrorKind::invalid, "name is missing");
-    if (std::ranges::contains(outputs_, *name, &WantedOutput::first)) {
+    if (std::ranges::contains(outputs_, *name, &WantedOutput::name)) {
       fail(ErrorKind::invalid, "{} is asked for twice", quote(*name));
     }
-    outputs_.emplace_back(*name, binary);
+    outputs_.push_back({*name, binary, classes});
   }
 
-  using WantedOutput = std::pair<std::string, std::optional<bool>>;
+  struct WantedOutput {
+    std::string name;
+    std::optional<bool> binary;
+    std::uint64_t classes = 0;
+  };
 
   std::string_view text_;
   std::string_view binary_;
@@ -258,15 +285,18 @@ InferRequest decode_infer_request(const Buffer& body, std::optional<std::size_t>
   }
   std::string_view text = body.text().substr(0, json_bytes.value_or(body.size()));
   const std::string_view binary = body.text().substr(text.size());
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    fail(ErrorKind::invalid, "the request is UTF-16; save it as UTF-8");
-  }
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  text = json_text_of(text);
   try {
     return RequestReader(text, binary, signature, pool).read();
   } catch (const simdjson::simdjson_error& error) {
     fail(ErrorKind::invalid, "the request is not valid JSON: {}", printable(error.what()));
   }
+}
+
+std::string_view json_text_of(std::string_view body) {
+  if (body.starts_with("\xFF\xFE") || body.starts_with("\xFE\xFF"))
+    fail(ErrorKind::invalid, "the request is UTF-16; save it as UTF-8");
+  return body.substr(body.starts_with("\xEF\xBB\xBF") ? 3 : 0);
 }
 
 }  // namespace stagepipe

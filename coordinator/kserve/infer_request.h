@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "coordinator/sequences/sequence_mark.h"
 #include "runtime/graph/signature.h"
 
 namespace stagepipe {
@@ -13,15 +14,20 @@ struct ReplyForm {
   struct Output {
     std::string name;
     bool binary = false;
+    std::uint64_t classes = 0;  // If not 0, only this many of its largest elements, as text.
   };
 
   std::string id;
   std::vector<Output> outputs;
+  bool has_batch_axis = false;  // As the model's config says.
 };
 
 struct InferRequest {
   NamedValues inputs;  // Not checked against the signature yet.
   ReplyForm form;
+  std::uint64_t priority = 0;
+  std::uint64_t timeout_microseconds = 0;
+  SequenceMark sequence;
 };
 
 // Decodes a KServe v2 inference request into tensors from `pool`. `body` must come from a Pool too,
@@ -30,5 +36,8 @@ struct InferRequest {
 [[nodiscard]] InferRequest decode_infer_request(const Buffer& body,
                                                 std::optional<std::size_t> json_bytes,
                                                 const Signature& signature, Pool& pool);
+
+// Without a byte order mark. Throws `invalid` for UTF-16.
+[[nodiscard]] std::string_view json_text_of(std::string_view body);
 
 }  // namespace stagepipe

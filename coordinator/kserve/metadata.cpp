@@ -40,7 +40,8 @@ std::string describe(const std::vector<Signature::Port>& ports,
 
 std::string server_metadata() {
   return fmt::format(
-      R"({{"name":"stagepipe","version":"{}","extensions":["binary_tensor_data","model_configuration"]}})",
+      R"({{"name":"stagepipe","version":"{}","extensions":["binary_tensor_data","classification",)"
+      R"j("model_configuration","schedule_policy","sequence","sequence(string_id)","statistics"]}})j",
       STAGEPIPE_VERSION);
 }
 
@@ -51,12 +52,33 @@ std::string model_metadata(const std::string& name, const Signature& signature) 
       describe(signature.outputs, metadata_fields));
 }
 
-std::string model_config(const std::string& name, const Signature& signature) {
+std::string model_config(const std::string& name, const Signature& signature,
+                         std::uint32_t max_batch, std::optional<double> sequence_timeout_seconds) {
+  const auto config_of = [&](std::vector<Signature::Port> ports) {
+    for (Signature::Port& port : ports) {
+      auto& dimensions = port.type.dimensions;
+      if (max_batch > 0 && dimensions && !dimensions->empty())
+        dimensions->erase(dimensions->begin());
+    }
+    return describe(ports, config_fields);
+  };
+  std::string batching = max_batch > 0 ? R"(,"dynamic_batching":{})" : "";
+  if (sequence_timeout_seconds)
+    batching = fmt::format(R"(,"sequence_batching":{{"max_sequence_idle_microseconds":{:.0f}}})",
+                           *sequence_timeout_seconds * 1e6);
   return fmt::format(
-      R"({{"name":{},"platform":"onnxruntime_onnx","backend":"stagepipe","max_batch_size":0,)"
-      R"("input":{},"output":{}}})",
-      json_string(name), describe(signature.inputs, config_fields),
-      describe(signature.outputs, config_fields));
+      R"({{"name":{},"platform":"onnxruntime_onnx","backend":"stagepipe","max_batch_size":{},)"
+      R"("input":{},"output":{}{}}})",
+      json_string(name), max_batch, config_of(signature.inputs), config_of(signature.outputs),
+      batching);
+}
+
+std::string repository_index(const std::string& name, bool is_loading,
+                             const std::optional<Error>& why_not_ready) {
+  const char* otherwise = is_loading ? "LOADING" : "UNAVAILABLE";
+  return fmt::format(R"([{{"name":{},"version":"{}","state":"{}"{}}}])", json_string(name),
+                     model_version, why_not_ready ? otherwise : "READY",
+                     why_not_ready ? R"(,"reason":)" + json_text(why_not_ready->what()) : "");
 }
 
 }  // namespace stagepipe

@@ -70,12 +70,13 @@ std::optional<int> ChildProcess::wait_for(std::chrono::milliseconds timeout) {
   return status_;
 }
 
-void ChildProcess::terminate() {
-  for (const int signal : {SIGTERM, SIGKILL}) {
-    if (status_) return;
-    kill(pid_, signal);
-    wait_for(3s);
-  }
+void ChildProcess::terminate(std::chrono::milliseconds patience) {
+  if (status_) return;
+  kill(pid_, SIGTERM);
+  if (wait_for(patience)) return;
+  kill(-pid_, SIGKILL);
+  kill(pid_, SIGKILL);
+  wait_for(3s);
 }
 
 }  // namespace stagepipe

@@ -26,8 +26,8 @@ class ChildProcess {
   // Its exit status as a shell gives it; nothing if it is still running after `timeout`.
   std::optional<int> wait_for(std::chrono::milliseconds timeout);
 
-  // SIGTERM, then SIGKILL after three seconds.
-  void terminate();
+  // SIGTERM; then, after `patience`, SIGKILL to its whole group.
+  void terminate(std::chrono::milliseconds patience = std::chrono::seconds(3));
 
  private:
   pid_t pid_ = -1;

@@ -1,6 +1,10 @@
 #include "coordinator/launch/launched_job.h"
 
+#include <algorithm>
+#include <csignal>
 #include <cstdlib>
+#include <fstream>
+#include <ranges>
 
 #include <spdlog/spdlog.h>
 #include <unistd.h>
@@ -16,77 +20,138 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
-constexpr std::chrono::seconds start_timeout = 120s;
-
 // The one that belongs to the MPI that we were built with comes first.
-std::string find_mpirun() {
-  std::vector<fs::path> candidates{STAGEPIPE_MPIEXEC};
+std::string find_mpirun(const fs::path& program) {
+  std::vector<fs::path> candidates{program.parent_path() / "mpirun", STAGEPIPE_MPIEXEC};
   const char* path = std::getenv("PATH");
-  for (const std::string_view folder : split(path != nullptr ? path : "", ':')) {
+  for (const std::string_view folder : split(path != nullptr ? path : "", ':'))
     candidates.push_back(fs::path(folder) / "mpirun");
-  }
   for (const fs::path& candidate : candidates) {
     if (access(candidate.c_str(), X_OK) == 0) return fs::absolute(candidate).string();
   }
-  fail(ErrorKind::failed, "cannot find mpirun; put Open MPI's bin folder on PATH");
+  fail(ErrorKind::failed, "cannot find mpirun; put your MPI's bin folder on PATH");
 }
 
 // Given as variables, so that a user's own setting of any of them wins.
 std::vector<std::string> mpi_settings(const fs::path& scratch, bool one_host) {
-  std::vector<std::string> settings{"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
-                                    // Ranks sleep between polls; yielding as well only delays them.
-                                    "OMPI_MCA_mpi_yield_when_idle=0"};
-  if (!one_host) return settings;  // There MPI must be free to choose InfiniBand.
-  settings.append_range(std::vector<std::string>{
-      "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,sm", "PRTE_MCA_plm_ssh_agent=false",
-      "OMPI_MCA_btl_sm_backing_directory=" + scratch.string(),
-      "PRTE_MCA_prte_tmpdir_base=" + scratch.string()});
+  std::vector<std::string> settings{
+      "OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
+      // Ranks sleep between polls; yielding as well only delays them.
+      "OMPI_MCA_mpi_yield_when_idle=0",
+      // Ranks have nothing to save, so a failed job need not wait for them.
+      "PRTE_MCA_odls_base_sigkill_timeout=0"};
+  if (one_host) {
+    settings.append_range(std::vector<std::string>{
+        "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,sm", "PRTE_MCA_plm_ssh_agent=false",
+        "PRTE_MCA_prte_tmpdir_base=" + scratch.string()});
+  } else {
+    // MPI stays free to choose InfiniBand. A daemon that is cut off notices, and ends.
+    settings.append_range(std::vector<std::string>{
+        "PRTE_MCA_prte_local_tmpdir_base=" + scratch.string(), "PRTE_MCA_plm_ssh_no_tree_spawn=1",
+        "PRTE_MCA_oob_tcp_keepalive_time=5", "PRTE_MCA_oob_tcp_keepalive_intvl=1",
+        "PRTE_MCA_oob_tcp_keepalive_probes=5"});
+  }
   return settings;
+}
+
+std::vector<HostSlots> place(std::vector<HostSlots> hosts, std::uint32_t rank_count) {
+  if (hosts.empty()) return {{"localhost", rank_count}};
+  for (HostSlots& host : hosts) rank_count -= host.slots = std::min(host.slots, rank_count);
+  for (std::uint32_t rank = 0; rank < rank_count; ++rank) ++hosts[rank % hosts.size()].slots;
+  std::erase_if(hosts, [](const HostSlots& host) { return host.slots == 0; });
+  return hosts;
+}
+
+std::uint32_t count_ranks(const std::vector<HostSlots>& hosts) {
+  return std::ranges::fold_left(hosts | std::views::transform(&HostSlots::slots), 0U, std::plus());
 }
 
 }  // namespace
 
+LaunchedJob::LaunchedJob(Options options)
+    : options_(std::move(options)),
+      program_(fs::read_symlink("/proc/self/exe").string()),
+      placed_(place(options_.hosts, options_.rank_count)),
+      in_use_(placed_) {}
+
+Job::Hosts LaunchedJob::other_hosts() const {
+  return placed_ | std::views::drop(1) | std::views::transform(&HostSlots::name) |
+         std::ranges::to<Hosts>();
+}
+
+std::vector<std::uint32_t> LaunchedJob::leave_out(const Hosts& hosts) {
+  std::vector<std::uint32_t> remaining;
+  in_use_.clear();
+  std::uint32_t first = 0;
+  for (const HostSlots& host : placed_) {
+    if (!hosts.contains(host.name)) {
+      in_use_.push_back(host);
+      remaining.append_range(std::views::iota(first, first + host.slots));
+    }
+    first += host.slots;
+  }
+  return remaining;
+}
+
+std::vector<std::string> LaunchedJob::command(const fs::path& scratch,
+                                              const std::string& socket) const {
+  std::vector<std::string> words{find_mpirun(program_), "-n", std::to_string(count_ranks(in_use_))};
+  if (options_.is_open_mpi)
+    words.insert(words.end(), {"--oversubscribe", "--bind-to", "none", "--stdin", "none"});
+  if (!options_.hosts.empty()) {
+    std::ofstream hostfile(scratch / "hostfile");
+    for (const auto& [name, slots] : in_use_)
+      hostfile << name << (options_.is_open_mpi ? " slots=" : ":") << slots << '\n';
+    // The current folder may not exist on other hosts.
+    words.insert(words.end(), {options_.is_open_mpi ? "--hostfile" : "-f",
+                               (scratch / "hostfile").string(), "-wdir", "/"});
+  }
+  words.insert(words.end(), {program_, "rank", socket, scratch.string()});
+  words.append_range(options_.rank_arguments);
+  return words;
+}
+
 Uplink LaunchedJob::connect(const std::stop_token& stop) {
   const LocalListener listener;
   const ScratchFolder& scratch = scratch_.emplace();
-  std::vector<std::string> command{
-      find_mpirun(),     "-n",        std::to_string(options_.rank_count),
-      "--oversubscribe", "--bind-to", "none",
-      "--stdin",         "none"};
-  if (!options_.hostfile.empty()) {
-    command.insert(command.end(), {"--hostfile", fs::absolute(options_.hostfile).string()});
-  }
-  command.insert(command.end(),
-                 {fs::read_symlink("/proc/self/exe").string(), "rank", listener.name()});
-  spdlog::info("starting {}", count_of(options_.rank_count, "rank"));
-  ChildProcess& mpirun = mpirun_.emplace(
-      command, mpi_settings(scratch.path(), options_.hostfile.empty()), scratch.lifeline());
+  spdlog::info("starting {}", count_of(count_ranks(in_use_), "rank"));
+  ChildProcess& mpirun =
+      mpirun_.emplace(command(scratch.path(), listener.name()),
+                      mpi_settings(scratch.path(), options_.hosts.empty()), scratch.lifeline());
 
-  const auto deadline = std::chrono::steady_clock::now() + start_timeout;
+  const auto start = std::chrono::steady_clock::now();
+  const std::chrono::seconds timeout = restart_timeout_.value_or(120s);
   const auto accept = [&] {
     while (true) {
       if (Descriptor socket = listener.accept(50ms)) return make_socket_link(std::move(socket));
       if (stop.stop_requested()) fail(ErrorKind::failed, "interrupted");
       if (const std::optional<int> status = mpirun.wait_for(0ms)) {
-        fail(ErrorKind::failed, "mpirun could not start the ranks (status {}); its reason is above",
-             *status);
+        const bool was_killed = *status == 128 + SIGKILL || *status == 128 + SIGTERM;
+        fail(restart_timeout_ || was_killed ? ErrorKind::unavailable : ErrorKind::failed,
+             "mpirun could not start the ranks (status {}); its reason is above{}", *status,
+             options_.hosts.empty() ? "" : ", and `stagepipe doctor` checks the hosts");
       }
-      if (std::chrono::steady_clock::now() > deadline) {
-        fail(ErrorKind::failed,
-             "the ranks did not start within {} s; check that ssh reaches each host",
-             start_timeout.count());
+      if (std::chrono::steady_clock::now() > start + timeout) {
+        fail(restart_timeout_ ? ErrorKind::unavailable : ErrorKind::timed_out,
+             "the ranks did not start within {} s; `stagepipe doctor` checks the hosts",
+             timeout.count());
       }
     }
   };
   Uplink uplink{.control = accept(), .frames = accept()};
   connected_ = true;
+  if (!restart_timeout_)
+    restart_timeout_ = 10s + std::chrono::ceil<std::chrono::seconds>(
+                                 3 * (std::chrono::steady_clock::now() - start));
   return uplink;
 }
 
 void LaunchedJob::end(Ending ending) {
   if (mpirun_ && connected_ && ending == Ending::orderly) mpirun_->wait_for(5s);
+  if (mpirun_) mpirun_->terminate(500ms);
   mpirun_.reset();
   scratch_.reset();
+  connected_ = false;
 }
 
 }  // namespace stagepipe

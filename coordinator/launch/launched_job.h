@@ -1,13 +1,17 @@
 #pragma once
 
-#include <filesystem>
 #include <optional>
 
 #include "coordinator/launch/child_process.h"
 #include "coordinator/launch/scratch_folder.h"
-#include "coordinator/pipeline/job.h"
+#include "coordinator/ranks/job.h"
 
 namespace stagepipe {
+
+struct HostSlots {
+  std::string name;
+  std::uint32_t slots = 1;
+};
 
 // Ranks that this process starts by running `mpirun -n N stagepipe rank SOCKET`.
 // Rank 0 connects to SOCKET twice: for control, then for frames.
@@ -15,18 +19,30 @@ class LaunchedJob final : public Job {
  public:
   struct Options {
     std::uint32_t rank_count = 1;
-    std::filesystem::path hostfile;  // If empty, all ranks run on this host.
+    std::vector<HostSlots> hosts;  // This one first. If empty, all ranks run here.
+    bool is_open_mpi = true;       // If not, mpirun takes MPICH's arguments.
+    std::vector<std::string> rank_arguments;
   };
 
-  explicit LaunchedJob(Options options) : options_(std::move(options)) {}
+  // Ranks fill the hosts' slots in order, and any more go round the hosts.
+  explicit LaunchedJob(Options options);
   ~LaunchedJob() override { end(Ending::forced); }
 
   [[nodiscard]] Uplink connect(const std::stop_token& stop) override;
   [[nodiscard]] bool shares_process() const override { return false; }
   void end(Ending ending) override;
+  [[nodiscard]] Hosts other_hosts() const override;
+  std::vector<std::uint32_t> leave_out(const Hosts& hosts) override;
 
  private:
+  [[nodiscard]] std::vector<std::string> command(const std::filesystem::path& scratch,
+                                                 const std::string& socket) const;
+
   Options options_;
+  std::string program_;
+  std::vector<HostSlots> placed_;  // The ranks that each host gets.
+  std::vector<HostSlots> in_use_;
+  std::optional<std::chrono::seconds> restart_timeout_;
   std::optional<ScratchFolder> scratch_;
   std::optional<ChildProcess> mpirun_;
   bool connected_ = false;

@@ -1,7 +1,14 @@
 #include "coordinator/pipeline/dispatcher.h"
 
-#include "runtime/link/frame.h"
+#include <future>
+
+#include <spdlog/spdlog.h>
+
 #include "runtime/link/intake.h"
+#include "runtime/system/clock.h"
+#include "runtime/system/log_context.h"
+#include "runtime/text/printable.h"
+#include "runtime/value/rows.h"
 
 namespace stagepipe {
 namespace {
@@ -9,56 +16,240 @@ namespace {
 // Results that callers have not taken yet. Past it, further results wait on rank 0.
 constexpr std::size_t max_held_result_bytes = 1_GiB;
 
+// Empty unless all inputs have the same rows, and some.
+std::string merge_key(const NumberedValues& inputs) {
+  std::string key;
+  for (const auto& [id, value] : inputs) {
+    if (value.shape.empty() || value.shape.front() == 0 ||
+        value.shape.front() != inputs.front().value.shape.front())
+      return "";
+    Shape words = value.shape;
+    words.front() = std::to_underlying(id);
+    words.push_back(-1);
+    key.append(reinterpret_cast<const char*>(words.data()), words.size() * sizeof(std::int64_t));
+  }
+  return key;
+}
+
+NumberedValues slice_all(NumberedValues values, std::size_t first, std::size_t count) {
+  for (NumberedValue& each : values) each.value = slice_rows(each.value, first, count);
+  return values;
+}
+
 }  // namespace
 
-Dispatcher::Dispatcher(std::unique_ptr<Link> frames, const Scheduler::Limits& limits)
-    : scheduler_(limits), frames_(std::move(frames)) {
+void Dispatcher::submit(Request request, OnResult on_result) {
+  Scheduler::Traits traits{.priority = request.priority, .deadline_ns = request.deadline_ns};
+  if (!request.itinerary.steps().empty()) traits.replica = request.itinerary.replica();
+  std::unique_lock lock(mutex_);
+  if (max_batch_ > 0 && request.may_merge) {
+    std::ranges::sort(request.inputs, {}, &NumberedValue::id);
+    traits.merge_key = merge_key(request.inputs);
+  }
+  if (!traits.merge_key.empty()) traits.rows = request.inputs.front().value.shape.front();
+  const RequestId id{++submitted_count_};
+  entries_.emplace(id, Entry{std::move(request), std::move(on_result), traits.rows,
+                             !traits.merge_key.empty(), steady_nanoseconds()});
+  handle(lock, Scheduler::Submitted{id, std::move(traits)});
+}
+
+NumberedValues Dispatcher::run(Request request) {
+  std::promise<Result> promise;
+  std::future<Result> future = promise.get_future();
+  submit(std::move(request), [promise = std::move(promise)](Result result) mutable {
+    promise.set_value(std::move(result));
+  });
+  Result result = future.get();
+  if (!result) throw Error(result.error());
+  return std::move(result->outputs);
+}
+
+void Dispatcher::attach(Connection connection, const proto::Plan& plan, std::size_t max_batch) {
   const auto intake = std::make_shared<Intake>(std::make_shared<Pool>());
   intake->credit().set_limits({.bytes = max_held_result_bytes});
-  frames_->start({.intake = intake,
-                  .on_message =
-                      [this](Message message) {
-                        Frame frame = decode_frame(std::move(message), "the coordinator");
-                        handle(Scheduler::Finished{frame.microbatch, frame.error},
-                               std::move(frame.values));
-                      },
-                  .on_close = [] {}});  // The control link closes with it, and tells more.
-}
-
-void Dispatcher::submit(NumberedValues inputs, OnResult on_result) {
-  std::unique_lock lock(mutex_);
-  const RequestId request{++submitted_count_};
-  requests_.emplace(request, Request{std::move(inputs), std::move(on_result)});
-  lock.unlock();
-  handle(Scheduler::Submitted{request});
-}
-
-void Dispatcher::fail_all(const Error& error) { handle(Scheduler::PipelineLost{error}); }
-
-void Dispatcher::wait_until_idle() {
-  std::unique_lock lock(mutex_);
-  idle_.wait(lock, [&] { return answered_count_ == submitted_count_; });
-}
-
-void Dispatcher::handle(const Scheduler::Event& event, NumberedValues outputs) {
-  std::vector<std::pair<OnResult, Result>> replies;
-  std::unique_lock lock(mutex_);
-  for (const Scheduler::Action& action : scheduler_.handle(event)) {
-    if (const auto* dispatch = std::get_if<Scheduler::Dispatch>(&action)) {
-      frames_->send(encode(Frame{dispatch->microbatch, requests_.at(dispatch->request).inputs}));
-      continue;
-    }
-    const auto& [request, error] = std::get<Scheduler::Reply>(action);
-    replies.emplace_back(
-        std::move(requests_.extract(request).mapped().on_result),
-        error ? Result(std::unexpect, *error) : Result(std::exchange(outputs, {})));
+  connection.frames->start(
+      {.intake = intake,
+       .on_message = [this](Message message) { receive(std::move(message)); },
+       .on_close = [] {}});  // The control link closes with it, and tells more.
+  std::vector<Scheduler::Ring> rings;
+  for (const proto::Plan::Stage& stage : plan.stages()) {
+    if (stage.replica() < 0) continue;
+    if (stage.replica() == std::ssize(rings)) rings.push_back({.depth = 0, .rate = 1e9});
+    ++rings.back().depth;
+    rings.back().rate = std::min(
+        rings.back().rate, 1 / std::max({stage.estimated_seconds(), stage.send_seconds(), 1e-9}));
   }
-  if (replies.empty()) return;
-  lock.unlock();
-  for (auto& [on_result, result] : replies) on_result(std::move(result));
+  std::unique_lock lock(mutex_);
+  connection_ = std::move(connection);
+  depths_ = rings | std::views::transform(&Scheduler::Ring::depth) | std::ranges::to<std::vector>();
+  max_batch_ = max_batch;
+  handle(lock, Scheduler::Attached{std::move(rings), max_batch});
+}
+
+void Dispatcher::detach(bool crashed) {
+  std::unique_lock lock(mutex_);
+  connection_ = {};
+  passages_.clear();
+  handle(lock, Scheduler::Detached{crashed});
+}
+
+void Dispatcher::empty_the_rings(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  handle(lock, Scheduler::Paused{});
   lock.lock();
-  answered_count_ += replies.size();
-  idle_.notify_all();
+  rings_emptied_.wait(lock, stop, [&] { return scheduler_.in_rings() == 0; });
+}
+
+void Dispatcher::refuse(const Error& error, bool for_good) {
+  std::unique_lock lock(mutex_);
+  handle(lock, Scheduler::Refused{error, for_good});
+}
+
+void Dispatcher::tick() {
+  std::vector<RequestId> unwanted;
+  std::unique_lock lock(mutex_);
+  for (const auto& [id, entry] : entries_) {
+    if (entry.request.client_left.stop_requested()) unwanted.push_back(id);
+  }
+  handle(lock, Scheduler::Tick{});
+  for (const RequestId id : unwanted) {
+    lock.lock();
+    handle(lock, Scheduler::Cancelled{id});
+  }
+}
+
+std::optional<Error> Dispatcher::refusal() const {
+  const std::scoped_lock lock(mutex_);
+  return scheduler_.refusal();
+}
+
+std::optional<Error> Dispatcher::outage() const {
+  const std::scoped_lock lock(mutex_);
+  return scheduler_.refuses_all() ? scheduler_.refusal() : std::nullopt;
+}
+
+std::size_t Dispatcher::waiting() const {
+  const std::scoped_lock lock(mutex_);
+  return scheduler_.waiting();
+}
+
+std::size_t Dispatcher::window() const {
+  const std::scoped_lock lock(mutex_);
+  return scheduler_.window();
+}
+
+std::vector<std::size_t> Dispatcher::depths() const {
+  const std::scoped_lock lock(mutex_);
+  return depths_;
+}
+
+void Dispatcher::receive(Message message) {
+  Frame frame = decode_frame(std::move(message), "the coordinator");
+  const std::int64_t now_ns = steady_nanoseconds();
+  std::unique_lock lock(mutex_);
+  auto found = passages_.extract(frame.microbatch);
+  if (found.empty()) return;
+  Passage& passage = found.mapped();
+  passage.returned_ns = now_ns;
+  passage.failed = frame.error.has_value();
+  Scheduler::Finished finished{frame.microbatch, frame.error, 0, now_ns - passage.dispatched_ns};
+  for (const proto::Visit& visit : frame.itinerary.visits()) {
+    finished.busiest_ns = std::max(finished.busiest_ns, visit.finished_ns() - visit.started_ns());
+    finished.travel_ns -= visit.finished_ns() - visit.arrived_ns();
+  }
+  const std::size_t rows = passage.rows;
+  if (!frame.itinerary.only_ends_sequences()) activity_.record(std::move(passage), frame.itinerary);
+  connection_.renumbering.to_first(frame.values);
+  handle(lock, std::move(finished), frame.values, rows);
+}
+
+// Leaves `lock` unlocked.
+void Dispatcher::handle(std::unique_lock<std::mutex>& lock, Scheduler::Event event,
+                        const NumberedValues& outputs, std::size_t output_rows) {
+  const std::int64_t now_ns = steady_nanoseconds();
+  std::vector<Entry> answered;
+  for (Scheduler::Action& action : scheduler_.handle(std::move(event), now_ns)) {
+    if (const auto* dispatch = std::get_if<Scheduler::Dispatch>(&action)) send(*dispatch, now_ns);
+    if (const auto* piece = std::get_if<Scheduler::Collect>(&action))
+      collect(*piece, outputs, output_rows);
+    if (const auto* unwanted = std::get_if<Scheduler::Abandon>(&action))
+      connection_.abandon(unwanted->microbatch);
+    if (auto* reply = std::get_if<Scheduler::Reply>(&action)) {
+      Entry& entry = answered.emplace_back(std::move(entries_.extract(reply->request).mapped()));
+      if (reply->error) entry.error = std::move(reply->error);
+    }
+  }
+  if (scheduler_.in_rings() == 0) rings_emptied_.notify_all();
+  lock.unlock();
+  for (Entry& entry : answered) {
+    OnResult on_result = std::move(entry.on_result);
+    on_result(answer(std::exchange(entry, {}), now_ns));
+  }
+}
+
+void Dispatcher::send(const Scheduler::Dispatch& dispatch, std::int64_t now_ns) {
+  const Entry& first = entries_.at(dispatch.pieces.front().request);
+  Passage passage{.microbatch = *dispatch.microbatch.number(),
+                  .label = first.request.label,
+                  .rows = 0,
+                  .submitted_ns = first.submitted_ns,
+                  .dispatched_ns = now_ns};
+  std::vector<NumberedValues> parts;
+  for (const auto& [request, first_row, rows] : dispatch.pieces) {
+    Entry& entry = entries_.at(request);
+    if (entry.dispatched_ns == 0) entry.dispatched_ns = now_ns;
+    parts.push_back(entry.has_rows ? slice_all(entry.request.inputs, first_row, rows)
+                                   : entry.request.inputs);
+    passage.rows += rows;
+  }
+  Frame frame{.microbatch = dispatch.microbatch,
+              .values = join_all_rows(parts, *merged_pool_),
+              .itinerary = first.request.itinerary};
+  frame.itinerary.set_replica(dispatch.replica);
+  if (!frame.itinerary.steps().empty()) passage.rows = frame.itinerary.steps_size();
+  if (spdlog::should_log(spdlog::level::debug)) {
+    const LogContext context(frame.microbatch);
+    spdlog::debug("request {} and {} more enter replica {}", quote(passage.label), parts.size() - 1,
+                  dispatch.replica);
+  }
+  passages_.emplace(dispatch.microbatch, std::move(passage));
+  connection_.renumbering.to_current(frame.values);
+  connection_.frames->send(encode(std::move(frame)));
+}
+
+void Dispatcher::collect(const Scheduler::Collect& collect, const NumberedValues& outputs,
+                         std::size_t output_rows) {
+  Entry& entry = entries_.at(collect.piece.request);
+  NumberedValues& part = entry.collected[collect.piece.first_row] = outputs;
+  if (!entry.has_rows || (entry.rows == output_rows && entry.rows == collect.piece.rows)) return;
+  try {
+    for (auto& [id, value] : part) {
+      if (value.shape.empty() || std::cmp_not_equal(value.shape.front(), output_rows)) {
+        fail(ErrorKind::failed,
+             "an output has shape {} for {} rows, so this model cannot use --max-batch",
+             format_shape(value.shape), output_rows);
+      }
+      value = slice_rows(value, collect.row, collect.piece.rows);
+      // A result that is kept waiting would hold up those that it waits for.
+      if (collect.piece.rows < entry.rows) value.bytes = copy_into(*pool_, value.bytes.text());
+    }
+  } catch (const Error& error) {
+    entry.error = error;
+    part.clear();
+  }
+}
+
+Result Dispatcher::answer(Entry entry, std::int64_t now_ns) const {
+  if (entry.error) return std::unexpected(*entry.error);
+  try {
+    return Answer{join_all_rows(entry.collected | std::views::values | std::views::as_rvalue |
+                                    std::ranges::to<std::vector>(),
+                                *pool_),
+                  entry.rows, entry.dispatched_ns - entry.submitted_ns,
+                  now_ns - entry.dispatched_ns};
+  } catch (const Error& error) {
+    return std::unexpected(error);
+  }
 }
 
 }  // namespace stagepipe

@@ -1,50 +1,94 @@
 #pragma once
 
 #include <condition_variable>
-#include <expected>
-#include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
 
+#include "coordinator/pipeline/activity.h"
+#include "coordinator/pipeline/renumbering.h"
+#include "coordinator/pipeline/request.h"
 #include "coordinator/pipeline/scheduler.h"
-#include "runtime/link/link.h"
-#include "runtime/value/value.h"
+#include "proto/plan.pb.h"
+#include "runtime/link/frame.h"
 
 namespace stagepipe {
 
-// Carries out the Scheduler's decisions on the frames link to rank 0. Thread-safe.
+// Carries out the Scheduler's decisions on the frames link to rank 0. It outlives any one job, and
+// keeps each request until its reply, in case it has to run again. Thread-safe.
 class Dispatcher {
  public:
-  using Result = std::expected<NumberedValues, Error>;
-  using OnResult = std::move_only_function<void(Result)>;
-
-  Dispatcher(std::unique_ptr<Link> frames, const Scheduler::Limits& limits);
-
-  // `on_result` runs exactly once, on any thread, perhaps before this returns. It must not block.
-  void submit(NumberedValues inputs, OnResult on_result);
-
-  // Answers every request with `error`, now and from now on.
-  void fail_all(const Error& error);
-
-  // Blocks until every request so far has been answered.
-  void wait_until_idle();
-
- private:
-  struct Request {
-    NumberedValues inputs;  // Kept until the reply, in case it has to run again.
-    OnResult on_result;
+  struct Connection {
+    Link* frames = nullptr;  // Not started yet. It must live until `detach`, and not outlive this.
+    std::function<void(const CorrelationId&)> abandon;
+    Renumbering renumbering;
   };
 
-  void handle(const Scheduler::Event& event, NumberedValues outputs = {});
+  // The results of requests that are cut into pieces are put together in `pool`.
+  Dispatcher(std::size_t max_waiting, std::shared_ptr<Pool> pool, Activity& activity)
+      : pool_(std::move(pool)), activity_(activity), scheduler_(max_waiting) {}
 
-  std::mutex mutex_;
-  std::condition_variable idle_;
+  void submit(Request request, OnResult on_result);
+
+  // Blocks for the answer, and throws its error.
+  [[nodiscard]] NumberedValues run(Request request);
+
+  void attach(Connection connection, const proto::Plan& plan, std::size_t max_batch);
+  void detach(bool crashed);
+
+  // Lets no microbatch in until the next `attach`, and blocks until the others are back.
+  void empty_the_rings(const std::stop_token& stop);
+
+  // See Scheduler::Refused.
+  void refuse(const Error& error, bool for_good);
+
+  // Drops the requests whose deadline has passed or whose client has left. Call it often.
+  void tick();
+
+  // Why a request would be refused now; and the same, but for a full queue.
+  [[nodiscard]] std::optional<Error> refusal() const;
+  [[nodiscard]] std::optional<Error> outage() const;
+
+  [[nodiscard]] std::size_t waiting() const;
+  [[nodiscard]] std::size_t window() const;
+
+  // Of each ring that was attached last.
+  [[nodiscard]] std::vector<std::size_t> depths() const;
+
+ private:
+  struct Entry {
+    Request request;
+    OnResult on_result;
+    std::size_t rows = 1;
+    bool has_rows = false;  // If not, it is never merged or cut.
+    std::int64_t submitted_ns = 0;
+    std::int64_t dispatched_ns = 0;
+    std::map<std::size_t, NumberedValues> collected;  // By first row.
+    std::optional<Error> error;
+  };
+
+  void receive(Message message);
+  void handle(std::unique_lock<std::mutex>& lock, Scheduler::Event event,
+              const NumberedValues& outputs = {}, std::size_t output_rows = 0);
+  void send(const Scheduler::Dispatch& dispatch, std::int64_t now_ns);
+  void collect(const Scheduler::Collect& collect, const NumberedValues& outputs,
+               std::size_t output_rows);
+  [[nodiscard]] Result answer(Entry entry, std::int64_t now_ns) const;
+
+  std::shared_ptr<Pool> pool_;
+  std::shared_ptr<Pool> merged_pool_ =
+      std::make_shared<Pool>(Pool::Options{.max_idle_bytes = 0});  // The window bounds it.
+  Activity& activity_;
+  mutable std::mutex mutex_;
+  std::condition_variable_any rings_emptied_;
   Scheduler scheduler_;
-  std::unordered_map<RequestId, Request> requests_;
+  Connection connection_;
+  std::vector<std::size_t> depths_{1};
+  std::size_t max_batch_ = 0;
+  std::unordered_map<RequestId, Entry> entries_;
+  std::unordered_map<CorrelationId, Passage> passages_;
   std::uint64_t submitted_count_ = 0;
-  std::uint64_t answered_count_ = 0;
-  std::unique_ptr<Link> frames_;
 };
 
 }  // namespace stagepipe

@@ -1,12 +1,10 @@
 #include "coordinator/pipeline/pipeline.h"
 
-#include <algorithm>
-
 #include <spdlog/spdlog.h>
 
-#include "coordinator/pipeline/shared_budget.h"
-#include "runtime/system/process_memory.h"
-#include "runtime/text/words.h"
+#include "coordinator/generation/decoder_check.h"
+#include "coordinator/pipeline/row_check.h"
+#include "runtime/system/clock.h"
 
 namespace stagepipe {
 namespace {
@@ -14,89 +12,93 @@ namespace {
 Error loading_error() { return {ErrorKind::unavailable, "the model is still loading"}; }
 Error stopping_error() { return {ErrorKind::unavailable, "stagepipe is stopping"}; }
 
-void log_plan(const Partition& partition) {
-  std::vector<std::string> inputs;
-  for (const proto::Plan::Input& input : partition.plan.inputs()) {
-    inputs.push_back(input.name() + " " +
-                     format_shape({input.shape().begin(), input.shape().end()}));
-  }
-  std::vector<std::string> weights;
-  for (const proto::Plan::Stage& stage : partition.plan.stages()) {
-    weights.push_back(format_bytes(stage.weight_bytes()));
-  }
-  spdlog::info("planned for {}", list(inputs));
-  for (const std::string& warning : partition.warnings) spdlog::warn("{}", warning);
-  spdlog::info("loading weights on {}: {}", count_of(weights.size(), "rank"), list(weights));
-}
-
 }  // namespace
 
 Pipeline::Pipeline(Job& job, Options options, std::function<void()> on_lost)
-    : job_(job), options_(std::move(options)), on_lost_(std::move(on_lost)) {
+    : job_(job),
+      options_(std::move(options)),
+      on_lost_(std::move(on_lost)),
+      activity_(options_.max_traced_stays),
+      dispatcher_(options_.max_queued_requests, request_pool_, activity_),
+      supervisor_(
+          job, options_, dispatcher_, activity_,
+          {.on_fatal = [this](const Error& error) { lose(error); },
+           .may_restart =
+               [this] { return started_ && !(sequences_ && sequences_->live_count() > 0); }}) {
   request_pool_->configure({.limit_bytes = options_.max_queued_bytes});
 }
 
 void Pipeline::start(const std::stop_token& stop) {
-  std::unique_ptr<SizedModel> model = open_model(options_.plan);
-
-  Uplink uplink = job_.connect(stop);
-  ranks_ = std::make_shared<Ranks>(
-      std::move(uplink.control), std::chrono::duration<double>(options_.heartbeat_timeout_seconds),
-      [this](const Error& error) { lose(error); });
-  const std::vector<proto::Host> hosts = ranks_->wait_for_hosts(stop);
-  window_ = 2 * hosts.size() + 2;  // At each rank, one being computed and one ready; and slack.
-  std::vector<proto::Load> loads = make_plan(std::move(model), hosts);
-  trim_heap();
-  ranks_->load(std::move(loads), stop);
-
-  const Scheduler::Limits limits{.window = window_, .max_waiting = options_.max_queued_requests};
-  auto dispatcher = std::make_shared<Dispatcher>(std::move(uplink.frames), limits);
-  const std::scoped_lock lock(mutex_);
-  if (loss_) throw Error(*loss_);
-  dispatcher_ = std::move(dispatcher);
+  Deployment first = supervisor_.start(stop);
+  signature_ = std::move(first.signature);
+  workload_ = std::move(first.workload);
+  if (first.queue_bytes)
+    request_pool_->configure({.limit_bytes = *first.queue_bytes, .max_idle_bytes = 4_MiB});
+  {
+    const std::stop_callback interrupt(stop, [&] { dispatcher_.refuse(stopping_error(), true); });
+    if (workload_.max_batch > 0)
+      check_rows_are_independent(dispatcher_, signature_, workload_.request_shapes,
+                                 workload_.max_batch);
+    if (workload_.kind == Workload::Kind::decoder) start_generator();
+  }
+  if (workload_.kind == Workload::Kind::sequences) {
+    sequences_ = std::make_unique<Sequences>(
+        dispatcher_, SequenceTable::Limits{workload_.max_sequences, options_.max_queued_requests,
+                                           to_nanoseconds(options_.sequence_timeout_seconds)});
+  }
+  activity_.clear();
+  ticker_ = std::jthread([this](const std::stop_token& over) {
+    for (; !over.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(25))) {
+      dispatcher_.tick();
+      if (sequences_) sequences_->tick();
+      if (generator_) generator_->tick();
+    }
+  });
   started_ = true;
 }
 
-std::vector<proto::Load> Pipeline::make_plan(std::unique_ptr<SizedModel> model,
-                                             const std::vector<proto::Host>& hosts) {
-  std::vector<Resources> resources = share_hosts(hosts, options_.plan.resources);
-  const SharedBudget shared(*model, window_);
-  if (job_.shares_process()) resources.front().reserved_bytes = shared.reserved_bytes();
-  const Partition result = plan_model(model, resources, options_.plan);
-  signature_ = Signature::of(model->graph, model->sizes);
-  plan_ = result.plan;
-  log_plan(result);
+void Pipeline::start_generator() {
+  GenerationScheduler::Limits limits{workload_.max_sequences, options_.max_queued_requests,
+                                     workload_.max_context, workload_.max_rows,
+                                     workload_.chunk_tokens};
+  for (int tries = 1; !generator_; ++tries) {
+    try {
+      check_decoder(dispatcher_, signature_, workload_.vocabulary, limits);
+      generator_ =
+          std::make_unique<Generator>(dispatcher_, signature_, workload_.vocabulary, limits);
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::no_sequence && tries < 4)
+        continue;  // The ranks were started again.
+      if (error.kind() != ErrorKind::node_failed && error.kind() != ErrorKind::invalid) throw;
+      why_no_generator_ = fmt::format(
+          "the model looks like a decoder, but fails from an empty cache: {}", error.what());
+      spdlog::warn("{}", why_no_generator_);
+      return;
+    }
+  }
+}
 
-  std::vector<proto::Load> loads;
-  const auto count = static_cast<std::uint32_t>(hosts.size());
-  for (proto::Program& program : extract_programs(model->graph, result.stages)) {
-    const auto rank = static_cast<std::uint32_t>(loads.size());
-    proto::Load& load = loads.emplace_back();
-    *load.mutable_stage() = plan_.stages(static_cast<int>(rank));
-    *load.mutable_program() = std::move(program);
-    load.set_previous_rank((rank + count - 1) % count);
-    load.set_next_rank((rank + 1) % count);
-    load.set_profiling(options_.plan.cuts.one_node_per_step);
-    load.set_step_timeout_seconds(options_.step_timeout_seconds);
-    load.set_heartbeat_timeout_seconds(options_.heartbeat_timeout_seconds);
+std::optional<Error> Pipeline::why_refused() const {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (refusal_ || !started_) return refusal_.value_or(loading_error());
   }
-  if (job_.shares_process()) {
-    const std::uint64_t queue_bytes =
-        std::min(options_.max_queued_bytes, shared.queue_bytes(plan_.stages(0)));
-    request_pool_->configure({.limit_bytes = queue_bytes, .max_idle_bytes = 4_MiB});
-    loads.front().set_coordinator_bytes(queue_bytes + SharedBudget::server_bytes);
-  }
-  return loads;
+  return dispatcher_.outage();
 }
 
 std::optional<Error> Pipeline::why_not_ready() const {
-  const std::scoped_lock lock(mutex_);
-  return refusal_ || started_ ? refusal_ : loading_error();
+  if (std::optional<Error> refusal = why_refused()) return refusal;
+  const proto::Status now = supervisor_.status();
+  if (now.state() == "ready") return std::nullopt;
+  return Error(ErrorKind::unavailable, "the ranks are being started again: " + now.reason());
+}
+
+std::optional<Error> Pipeline::why_no_room() const {
+  return why_refused().or_else([&] { return dispatcher_.refusal(); });
 }
 
 void Pipeline::require_started() const {
-  const std::scoped_lock lock(mutex_);
-  if (!started_) throw refusal_.value_or(loading_error());
+  if (!started_) throw why_refused().value_or(loading_error());
 }
 
 const Signature& Pipeline::signature() const {
@@ -104,57 +106,109 @@ const Signature& Pipeline::signature() const {
   return signature_;
 }
 
-const proto::Plan& Pipeline::plan() const {
+const Workload& Pipeline::workload() const {
   require_started();
-  return plan_;
+  return workload_;
 }
 
-proto::Report Pipeline::report() {
+proto::Plan Pipeline::plan() const {
   require_started();
-  std::unique_lock lock(mutex_);
-  const std::shared_ptr<Ranks> ranks = ranks_;
-  lock.unlock();
-  if (!ranks) throw stopping_error();
-  return ranks->report();
+  return supervisor_.plan();
 }
 
-proto::Profile Pipeline::profile() { return ranks_->profile(); }
+std::shared_ptr<Ranks> Pipeline::ranks() const {
+  require_started();
+  if (std::shared_ptr<Ranks> current = supervisor_.ranks()) return current;
+  throw why_not_ready().value_or(
+      Error(ErrorKind::unavailable, "the ranks are being started again"));
+}
 
-void Pipeline::submit(NumberedValues inputs, Dispatcher::OnResult on_result) {
-  std::unique_lock lock(mutex_);
-  if (refusal_ || !started_) {
-    const Error refusal = refusal_.value_or(loading_error());
-    lock.unlock();
-    on_result(std::unexpected(refusal));
-    return;
+proto::Report Pipeline::last_report() const {
+  const std::shared_ptr<Ranks> current = supervisor_.ranks();
+  return current ? current->last_report() : proto::Report();
+}
+
+proto::Status Pipeline::status() const {
+  proto::Status status = supervisor_.status();
+  const std::scoped_lock lock(mutex_);
+  if (!started_) status.set_state("loading");
+  if (refusal_) {
+    status.set_state(loss_ || refusal_->kind() == ErrorKind::model_changed ? "failed" : "stopping");
+    status.set_reason(refusal_->what());
   }
-  const std::shared_ptr<Dispatcher> dispatcher = dispatcher_;
-  lock.unlock();
-  dispatcher->submit(std::move(inputs),
-                     [this, on_result = std::move(on_result)](Dispatcher::Result result) mutable {
-                       if (!result && result.error().kind() == ErrorKind::model_changed)
-                         refuse_from_now(result.error());
-                       on_result(std::move(result));
-                     });
+  return status;
+}
+
+std::size_t Pipeline::capacity() const {
+  return (dispatcher_.window() + 2) * std::max<std::size_t>(workload_.max_batch, 1);
+}
+
+void Pipeline::submit(Request request, const SequenceMark& mark, OnResult on_result) {
+  std::optional<Error> refusal = open_one();
+  if (!refusal && sequences_ && !mark.id.is_set()) {
+    close_one();
+    refusal = Error(ErrorKind::invalid,
+                    "this model keeps state, so each request needs parameters.sequence_id, and the "
+                    "first one sequence_start");
+  }
+  if (refusal) return on_result(std::unexpected(*refusal));
+  auto finish = [this, on_result = std::move(on_result)](Result result) mutable {
+    const std::optional<Error> error = result ? std::nullopt : std::optional(result.error());
+    if (error && error->kind() == ErrorKind::model_changed) refuse_from_now(*error);
+    on_result(std::move(result));
+    close_one();
+  };
+  if (sequences_) return sequences_->submit(std::move(request), mark, std::move(finish));
+  request.may_merge = request.inputs.size() == signature_.inputs.size();  // It overrides no weight.
+  dispatcher_.submit(std::move(request), std::move(finish));
+}
+
+void Pipeline::check_prompt(const Prompt& prompt) const {
+  require_started();
+  if (!generator_) throw Error(ErrorKind::invalid, why_no_generator_);
+  generator_->check(prompt);
+}
+
+void Pipeline::generate(Prompt prompt, std::stop_token client_left, Generator::Listener listener) {
+  if (const std::optional<Error> refusal = open_one()) return listener(std::unexpected(*refusal));
+  generator_->generate(std::move(prompt), std::move(client_left),
+                       [this, listener = std::move(listener)](const auto& event) mutable {
+                         if (!event && event.error().kind() == ErrorKind::model_changed)
+                           refuse_from_now(event.error());
+                         listener(event);
+                         if (!event || event->finish != GenerationScheduler::Finish::not_yet)
+                           close_one();
+                       });
+}
+
+std::optional<Error> Pipeline::open_one() {
+  const std::scoped_lock lock(mutex_);
+  if (refusal_ || !started_) return refusal_.value_or(loading_error());
+  ++open_count_;
+  return std::nullopt;
+}
+
+void Pipeline::close_one() {
+  const std::scoped_lock lock(mutex_);
+  if (--open_count_ == 0) idle_.notify_all();
 }
 
 void Pipeline::drain(const std::stop_token& give_up) {
   refuse_from_now(stopping_error());
-  if (!dispatcher_) return;
-  const std::stop_callback fail_the_rest(give_up, [&] { dispatcher_->fail_all(stopping_error()); });
-  dispatcher_->wait_until_idle();
+  if (sequences_) sequences_->close(stopping_error());
+  const std::stop_callback fail_the_rest(give_up,
+                                         [&] { dispatcher_.refuse(stopping_error(), true); });
+  std::unique_lock lock(mutex_);
+  idle_.wait(lock, [&] { return open_count_ == 0; });
 }
 
 void Pipeline::stop() {
-  refuse_from_now(stopping_error());
-  if (dispatcher_) dispatcher_->fail_all(stopping_error());
-  std::unique_lock lock(mutex_);
-  std::shared_ptr<Ranks> ranks = std::exchange(ranks_, nullptr);
-  std::shared_ptr<Dispatcher> dispatcher = std::exchange(dispatcher_, nullptr);
-  lock.unlock();
-  ranks.reset();
-  dispatcher.reset();
-  job_.end(loss() ? Job::Ending::forced : Job::Ending::orderly);
+  std::stop_source at_once;
+  at_once.request_stop();
+  drain(at_once.get_token());
+  supervisor_.stop();
+  ticker_ = {};
+  job_.end(Job::Ending::orderly);
 }
 
 std::optional<Error> Pipeline::loss() const {
@@ -163,12 +217,14 @@ std::optional<Error> Pipeline::loss() const {
 }
 
 void Pipeline::lose(const Error& error) {
-  std::unique_lock lock(mutex_);
-  loss_ = refusal_ = error;
-  const std::shared_ptr<Dispatcher> dispatcher = dispatcher_;
-  lock.unlock();
-  if (dispatcher) dispatcher->fail_all(error);
-  on_lost_();
+  const bool is_loss = error.kind() != ErrorKind::model_changed;
+  if (is_loss) {
+    const std::scoped_lock lock(mutex_);
+    loss_ = refusal_ = error;
+  }
+  refuse_from_now(error);
+  dispatcher_.refuse(error, true);
+  if (is_loss) on_lost_();
 }
 
 void Pipeline::refuse_from_now(const Error& error) {

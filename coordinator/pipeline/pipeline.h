@@ -1,15 +1,8 @@
 #pragma once
 
-#include <functional>
-#include <memory>
-#include <mutex>
-#include <optional>
-
-#include "coordinator/pipeline/dispatcher.h"
-#include "coordinator/pipeline/job.h"
-#include "coordinator/pipeline/planning.h"
-#include "coordinator/pipeline/ranks.h"
-#include "runtime/graph/signature.h"
+#include "coordinator/generation/generator.h"
+#include "coordinator/ranks/supervisor.h"
+#include "coordinator/sequences/sequences.h"
 
 namespace stagepipe {
 
@@ -17,15 +10,15 @@ namespace stagepipe {
 // thread-safe.
 class Pipeline {
  public:
-  struct Options {
-    PlanChoices plan;
-    double step_timeout_seconds = 300;       // Then the step's microbatch fails. 0: none.
-    double heartbeat_timeout_seconds = 6;    // Then a silent rank is lost.
-    std::size_t max_queued_requests = 4096;  // Past either of these, new requests are refused.
-    std::uint64_t max_queued_bytes = 4_GiB;
+  struct Options : DeployOptions {
+    std::size_t max_queued_requests =
+        4096;  // Past it, or `max_queued_bytes`, new ones are refused.
+    double sequence_timeout_seconds = 60;
+    std::size_t max_traced_stays = 10'000;
   };
 
-  // `on_lost` runs on any thread if a rank is lost, after every request has been failed.
+  // `on_lost` runs on any thread if ranks that cannot be started again are lost, after every
+  // request has been failed.
   Pipeline(Job& job, Options options, std::function<void()> on_lost);
   ~Pipeline() { stop(); }
   Pipeline(const Pipeline&) = delete;
@@ -34,23 +27,39 @@ class Pipeline {
   // Reads the model, starts the ranks, plans, and returns when each rank has loaded its stage.
   void start(const std::stop_token& stop);
 
-  // Why a request would not be taken now: loading, draining, a changed model or a lost rank.
+  // Why no request is taken now: loading, draining, a changed model, or ranks that do not start.
+  [[nodiscard]] std::optional<Error> why_refused() const;
+
+  // The same; or that the ranks are being started again, while requests wait.
   [[nodiscard]] std::optional<Error> why_not_ready() const;
+
+  // The same as `why_refused`; or that the queue is full.
+  [[nodiscard]] std::optional<Error> why_no_room() const;
 
   // These throw `unavailable` until `start` has returned.
   [[nodiscard]] const Signature& signature() const;
-  [[nodiscard]] const proto::Plan& plan() const;
-  [[nodiscard]] proto::Report report();  // Blocks while the ranks answer.
-  [[nodiscard]] proto::Profile profile();
+  [[nodiscard]] const Workload& workload() const;
+  [[nodiscard]] proto::Plan plan() const;
+  [[nodiscard]] std::shared_ptr<Ranks> ranks() const;  // Also while they are being started again.
+
+  [[nodiscard]] proto::Status status() const;
+  [[nodiscard]] proto::Report last_report() const;  // See Ranks. Empty while there are none.
+  [[nodiscard]] const Options& options() const { return options_; }
+  [[nodiscard]] const Activity& activity() const { return activity_; }
+  [[nodiscard]] std::size_t waiting() const { return dispatcher_.waiting(); }
 
   // Where requests' bytes belong. Its limit is the queue's.
   [[nodiscard]] Pool& request_pool() const { return *request_pool_; }
 
-  // How many microbatches keep every stage busy.
-  [[nodiscard]] std::size_t window() const { return window_; }
+  // How many requests of one row keep every stage busy.
+  [[nodiscard]] std::size_t capacity() const;
 
-  // See Dispatcher::submit.
-  void submit(NumberedValues inputs, Dispatcher::OnResult on_result);
+  // `mark` is needed if the model has --state, and ignored if not.
+  void submit(Request request, const SequenceMark& mark, OnResult on_result);
+
+  // Throws at once if the prompt or the model is unfit. Otherwise see Generator::generate.
+  void check_prompt(const Prompt& prompt) const;
+  void generate(Prompt prompt, std::stop_token client_left, Generator::Listener listener);
 
   // Refuses new requests, and blocks until the others are answered. `give_up` fails them instead.
   void drain(const std::stop_token& give_up);
@@ -61,26 +70,38 @@ class Pipeline {
   [[nodiscard]] std::optional<Error> loss() const;
 
  private:
-  std::vector<proto::Load> make_plan(std::unique_ptr<SizedModel> model,
-                                     const std::vector<proto::Host>& hosts);
+  void start_generator();
   void lose(const Error& error);
   void refuse_from_now(const Error& error);
   void require_started() const;
+  [[nodiscard]] std::optional<Error> open_one();
+  void close_one();
 
   Job& job_;
   Options options_;
   std::function<void()> on_lost_;
   std::shared_ptr<Pool> request_pool_ = std::make_shared<Pool>();
-  Signature signature_;
-  proto::Plan plan_;
-  std::size_t window_ = 1;
+  Activity activity_;
+  Dispatcher dispatcher_;
 
-  mutable std::mutex mutex_;  // For all below.
-  bool started_ = false;
+  // Set before `started_`.
+  Signature signature_;
+  Workload workload_;
+  std::unique_ptr<Sequences> sequences_;
+  std::unique_ptr<Generator> generator_;
+  std::string why_no_generator_ =
+      "the model is not a decoder with past_key_values.* inputs and present.* outputs, or "
+      "generation is off";
+  std::atomic<bool> started_ = false;
+
+  mutable std::mutex mutex_;  // For the next four.
+  std::condition_variable idle_;
+  std::size_t open_count_ = 0;
   std::optional<Error> refusal_;
   std::optional<Error> loss_;
-  std::shared_ptr<Dispatcher> dispatcher_;
-  std::shared_ptr<Ranks> ranks_;
+
+  Supervisor supervisor_;
+  std::jthread ticker_;
 };
 
 }  // namespace stagepipe

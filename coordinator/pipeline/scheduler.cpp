@@ -1,63 +1,223 @@
 #include "coordinator/pipeline/scheduler.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 namespace stagepipe {
+namespace {
 
-std::vector<Scheduler::Action> Scheduler::handle(const Event& event) {
-  std::vector<Action> actions;
-  std::visit([&](const auto& happened) { on(happened, actions); }, event);
-  if (!to_run_alone_.empty() && in_ring_.empty()) {
-    running_alone_ = true;
-    dispatch_from(to_run_alone_, actions);
+std::uint64_t urgency(const Scheduler::Traits& traits) {
+  return traits.priority - 1;
+}  // 0 wraps to last.
+
+}  // namespace
+
+std::vector<Scheduler::Action> Scheduler::handle(Event event, std::int64_t now_ns) {
+  std::visit([&](auto& happened) { on(std::move(happened)); }, event);
+  while (!deadlines_.empty() && deadlines_.begin()->first <= now_ns) {
+    reply(deadlines_.begin()->second,
+          Error(ErrorKind::unavailable, "the request's timeout passed before it was answered"));
   }
-  while (!running_alone_ && to_run_alone_.empty() && !waiting_.empty() &&
-         in_ring_.size() < limits_.window) {
-    dispatch_from(waiting_, actions);
-  }
-  return actions;
+  if (!lanes_.empty() && !paused_) fill_rings();
+  return std::exchange(actions_, {});
 }
 
-void Scheduler::on(const Submitted& event, std::vector<Action>& actions) {
-  if (lost_) {
-    actions.emplace_back(Reply{event.request, lost_});
-  } else if (waiting_.size() >= limits_.max_waiting) {
-    const std::string why =
-        fmt::format("the queue is full, with {} requests waiting (--max-queued); try again later",
-                    waiting_.size());
-    actions.emplace_back(Reply{event.request, Error(ErrorKind::unavailable, why)});
-  } else {
-    waiting_.push_back(event.request);
+std::size_t Scheduler::window() const {
+  std::size_t total = 0;
+  for (const Lane& lane : lanes_) total += lane.window.size();
+  return total;
+}
+
+std::optional<Error> Scheduler::refusal() const {
+  if (refused_) return refused_->error;
+  if (waiting_.size() < max_waiting_) return std::nullopt;
+  return Error(
+      ErrorKind::unavailable,
+      fmt::format("the queue is full, with {} requests waiting (--max-queued); try again later",
+                  waiting_.size()));
+}
+
+void Scheduler::on(Submitted event) {
+  if (std::optional<Error> error = refusal(); error && (refused_ || !event.traits.replica)) {
+    actions_.emplace_back(Reply{event.request, std::move(error)});
+    return;
+  }
+  const std::size_t rows = event.traits.rows;
+  if (event.traits.deadline_ns != 0) deadlines_.emplace(event.traits.deadline_ns, event.request);
+  entries_.emplace(event.request, Entry{std::move(event.traits), rows});
+  open_rows_ += rows;
+  enqueue({event.request, 0, rows}, Company::any);
+}
+
+void Scheduler::on(const Cancelled& event) {
+  if (entries_.contains(event.request))
+    reply(event.request, Error(ErrorKind::unavailable, "the client has left"));
+}
+
+void Scheduler::on(const Finished& event) {
+  const auto finished =
+      flights_.extract(event.microbatch.number() != nullptr ? *event.microbatch.number() : 0);
+  if (finished.empty()) return;  // It is from rings that have been detached.
+  const Flight& flight = finished.mapped();
+  --lanes_[flight.replica].in_ring;
+  if (!event.error) lanes_[flight.replica].window.note(event.busiest_ns, event.travel_ns);
+
+  std::size_t next_row = 0;
+  for (const Piece& piece : flight.pieces) {
+    const std::size_t row = std::exchange(next_row, next_row + piece.rows);
+    const auto entry = entries_.find(piece.request);
+    if (entry == entries_.end()) continue;
+    if (!event.error) {
+      actions_.emplace_back(Collect{piece, row});
+      open_rows_ -= piece.rows;
+      if ((entry->second.rows_left -= piece.rows) == 0) reply(piece.request, std::nullopt);
+    } else if (flight.pieces.size() > 1) {
+      enqueue(piece, Company::unmerged);
+    } else if (event.error->kind() == ErrorKind::does_not_fit && flight.company != Company::alone &&
+               !entry->second.traits.replica) {
+      enqueue(piece, Company::alone);
+    } else {
+      reply(piece.request, event.error);
+    }
   }
 }
 
-void Scheduler::on(const Finished& event, std::vector<Action>& actions) {
-  const auto finished = in_ring_.extract(event.microbatch);
-  if (finished.empty()) return;  // It was answered when the pipeline was lost.
-  const bool ran_alone = std::exchange(running_alone_, false);
-  if (event.error && event.error->kind() == ErrorKind::does_not_fit && !ran_alone) {
-    to_run_alone_.push_back(finished.mapped());
-  } else {
-    actions.emplace_back(Reply{finished.mapped(), event.error});
+void Scheduler::on(const Attached& event) {
+  max_batch_ = event.max_batch;
+  for (const Ring& ring : event.rings)
+    lanes_.push_back({Window(ring.depth, max_batch_ > 1), ring.rate});
+  paused_ = false;
+  if (refused_ && !refused_->for_good) refused_.reset();
+}
+
+void Scheduler::on(const Detached& event) {
+  lanes_.clear();
+  std::set<RequestId> counted;
+  for (const auto& [microbatch, flight] : std::exchange(flights_, {})) {
+    for (const Piece& piece : flight.pieces) {
+      const auto found = entries_.find(piece.request);
+      if (found == entries_.end()) continue;
+      Entry& entry = found->second;
+      if (event.crashed && counted.insert(piece.request).second)
+        ++(flight.company == Company::alone ? entry.crashes_alone : entry.crashes);
+      if (entry.crashes_alone >= 2) {
+        reply(
+            piece.request,
+            Error(
+                ErrorKind::failed,
+                "a rank crashed twice while running this request alone, so it is not tried again"));
+      } else {
+        enqueue(piece, entry.crashes >= 2 ? Company::alone : flight.company);
+      }
+    }
   }
 }
 
-void Scheduler::on(const PipelineLost& event, std::vector<Action>& actions) {
-  if (!lost_) lost_ = event.error;
-  std::vector<RequestId> requests;
-  requests.append_range(std::exchange(waiting_, {}));
-  requests.append_range(std::exchange(to_run_alone_, {}));
-  for (const auto& [microbatch, request] : std::exchange(in_ring_, {})) requests.push_back(request);
-  std::ranges::sort(requests);
-  for (const RequestId request : requests) actions.emplace_back(Reply{request, lost_});
+void Scheduler::on(const Refused& event) {
+  if (!refused_ || !refused_->for_good) refused_ = event;
+  const Error error = refused_->error;
+  for (const RequestId request : entries_ | std::views::keys | std::ranges::to<std::set>())
+    reply(request, error);
 }
 
-void Scheduler::dispatch_from(std::deque<RequestId>& queue, std::vector<Action>& actions) {
-  const CorrelationId microbatch(++microbatch_count_);
-  in_ring_.emplace(microbatch, queue.front());
-  actions.emplace_back(Dispatch{queue.front(), microbatch});
-  queue.pop_front();
+void Scheduler::enqueue(const Piece& piece, Company company) {
+  const Place place{urgency(entries_.at(piece.request).traits), piece.request, piece.first_row};
+  (company == Company::alone ? alone_ : waiting_).emplace(place, Waiting{piece, company});
+}
+
+void Scheduler::reply(RequestId request, std::optional<Error> error) {
+  const Entry entry = std::move(entries_.extract(request).mapped());
+  open_rows_ -= entry.rows_left;
+  deadlines_.erase({entry.traits.deadline_ns, request});
+  actions_.emplace_back(Reply{request, std::move(error)});
+  if (entry.rows_left == 0) return;
+  for (Line* line : {&waiting_, &alone_}) {
+    line->erase(line->lower_bound({urgency(entry.traits), request, 0}),
+                line->upper_bound({urgency(entry.traits), request, entry.traits.rows}));
+  }
+  const auto is_awaited = [&](const Piece& piece) { return entries_.contains(piece.request); };
+  for (const auto& [microbatch, flight] : flights_) {
+    if (std::ranges::contains(flight.pieces, request, &Piece::request) &&
+        std::ranges::none_of(flight.pieces, is_awaited)) {
+      actions_.emplace_back(Abandon{CorrelationId(microbatch)});
+    }
+  }
+}
+
+void Scheduler::fill_rings() {
+  if (!flights_.empty() && flights_.begin()->second.company == Company::alone) return;
+  if (!alone_.empty()) {
+    if (!flights_.empty()) return;
+    const Piece piece = alone_.extract(alone_.begin()).mapped().piece;
+    dispatch({ring_with_room(entries_.at(piece.request).traits.replica).value_or(0),
+              {piece},
+              Company::alone});
+    return;
+  }
+  for (auto next = waiting_.begin(); next != waiting_.end() && ring_with_room(std::nullopt);) {
+    const std::optional<std::uint32_t> ring =
+        ring_with_room(entries_.at(next->second.piece.request).traits.replica);
+    if (!ring) {
+      ++next;
+      continue;
+    }
+    const Company company = next->second.company;
+    dispatch({*ring, take_batch(next), company});
+    next = waiting_.begin();
+  }
+}
+
+// Of those with room, the one that would finish it first.
+std::optional<std::uint32_t> Scheduler::ring_with_room(std::optional<std::uint32_t> wanted) const {
+  std::optional<std::uint32_t> best;
+  const auto backlog = [&](std::uint32_t ring) {
+    return static_cast<double>(lanes_[ring].in_ring + 1) / lanes_[ring].rate;
+  };
+  for (std::uint32_t ring = 0; ring < lanes_.size(); ++ring) {
+    if (lanes_[ring].in_ring >= lanes_[ring].window.size() ||
+        (wanted && *wanted % lanes_.size() != ring))
+      continue;
+    if (!best || backlog(ring) < backlog(*best)) best = ring;
+  }
+  return best;
+}
+
+// All open rows are spread over the window and one microbatch more, which waits and fills.
+std::vector<Scheduler::Piece> Scheduler::take_batch(Line::iterator first) {
+  constexpr int max_looked_at = 1024;
+  const Waiting taken = first->second;
+  auto next = waiting_.erase(first);
+  const std::string& key = entries_.at(taken.piece.request).traits.merge_key;
+  if (key.empty() || max_batch_ == 0 || taken.company != Company::any) return {taken.piece};
+
+  const std::size_t wanted = std::clamp((open_rows_ + window()) / (window() + 1), 1UZ, max_batch_);
+  std::vector<Piece> pieces{taken.piece};
+  if (taken.piece.rows > wanted) {
+    pieces.front().rows = wanted;
+    enqueue({taken.piece.request, taken.piece.first_row + wanted, taken.piece.rows - wanted},
+            Company::any);
+    return pieces;
+  }
+  std::size_t rows = taken.piece.rows;
+  for (int seen = 0; next != waiting_.end() && rows < wanted && seen < max_looked_at; ++seen) {
+    const auto& [piece, company] = next->second;
+    if (company == Company::any && rows + piece.rows <= wanted &&
+        entries_.at(piece.request).traits.merge_key == key) {
+      rows += pieces.emplace_back(piece).rows;
+      next = waiting_.erase(next);
+    } else {
+      ++next;
+    }
+  }
+  return pieces;
+}
+
+void Scheduler::dispatch(Flight flight) {
+  ++lanes_[flight.replica].in_ring;
+  actions_.emplace_back(
+      Dispatch{CorrelationId(++microbatch_count_), flight.replica, flight.pieces});
+  flights_.emplace(microbatch_count_, std::move(flight));
 }
 
 }  // namespace stagepipe

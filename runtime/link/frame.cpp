@@ -1,16 +1,21 @@
 #include "runtime/link/frame.h"
 
-#include <array>
-
 #include "proto/control.pb.h"
-#include "proto/frame.pb.h"
 
 namespace stagepipe {
 
-Message encode(const Frame& frame) {
+namespace {
+
+void require_whole(bool is_whole) {
+  if (!is_whole) fail(ErrorKind::failed, "a message between ranks is damaged");
+}
+
+}  // namespace
+
+Message encode(Frame frame) {
   proto::FrameHeader header;
-  std::array<std::byte, CorrelationId::max_saved_bytes> id{};
-  header.set_microbatch(id.data(), frame.microbatch.save(id));
+  header.set_microbatch(frame.microbatch.saved());
+  *header.mutable_itinerary() = std::move(frame.itinerary);
   Message message;
   if (frame.error) *header.mutable_error() = to_proto(*frame.error);
   for (const auto& [value_id, value] : frame.values) {
@@ -26,8 +31,9 @@ Message encode(const Frame& frame) {
 
 Frame decode_frame(Message message, std::string_view receiver) {
   proto::FrameHeader header;
-  check_invariant(header.ParseFromString(message.header));
-  Frame frame{.microbatch = CorrelationId::load(std::as_bytes(std::span(header.microbatch())))};
+  require_whole(header.ParseFromString(message.header));
+  Frame frame{.microbatch = CorrelationId::from_saved(header.microbatch()),
+              .itinerary = std::move(*header.mutable_itinerary())};
   if (header.has_error()) {
     frame.error = from_proto(header.error());
   } else if (message.refused_bytes > 0) {
@@ -36,9 +42,10 @@ Frame decode_frame(Message message, std::string_view receiver) {
                                     "send a smaller request, or raise --memory",
                                     receiver, format_bytes(message.refused_bytes)));
   } else {
-    check_invariant(std::cmp_equal(header.values_size(), message.payload.size()));
+    require_whole(std::cmp_equal(header.values_size(), message.payload.size()));
     for (const proto::ValueHeader& entry : header.values()) {
-      Value value{.type = static_cast<DataType>(entry.type()),
+      const auto type = static_cast<DataType>(entry.type());
+      Value value{.type = type == DataType::parts ? type : data_type_from_onnx(entry.type()),
                   .shape = {entry.shape().begin(), entry.shape().end()},
                   .bytes = std::move(message.payload[frame.values.size()])};
       frame.values.push_back({ValueId{entry.id()}, std::move(value)});
@@ -51,7 +58,7 @@ Message encode(const proto::Control& control) { return {.header = control.Serial
 
 proto::Control decode_control(const Message& message) {
   proto::Control control;
-  check_invariant(control.ParseFromString(message.header));
+  require_whole(control.ParseFromString(message.header));
   return control;
 }
 

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "proto/frame.pb.h"
 #include "runtime/correlation_id.h"
 #include "runtime/error.h"
 #include "runtime/link/link.h"
@@ -11,7 +12,6 @@ namespace stagepipe {
 
 namespace proto {
 class Control;
-class Error;
 }  // namespace proto
 
 // One microbatch at one cut: every value that is still needed further on, or else the error that
@@ -20,10 +20,11 @@ struct Frame {
   CorrelationId microbatch;
   NumberedValues values;
   std::optional<Error> error;
+  proto::Itinerary itinerary;
 };
 
 // Neither direction copies the values' bytes.
-[[nodiscard]] Message encode(const Frame& frame);
+[[nodiscard]] Message encode(Frame frame);
 
 // A message whose payload was refused gives an error frame that names `receiver` ("rank 2").
 [[nodiscard]] Frame decode_frame(Message message, std::string_view receiver);

@@ -135,4 +135,6 @@ ValueTypes probe(const Model& model, const std::vector<std::string>& names,
   }
 }
 
+std::string onnxruntime_version() { return Ort::GetVersionString(); }
+
 }  // namespace stagepipe

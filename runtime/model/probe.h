@@ -26,4 +26,6 @@ struct ProbeOptions {
 [[nodiscard]] ValueTypes probe(const Model& model, const std::vector<std::string>& names,
                                const ProbeOptions& options);
 
+[[nodiscard]] std::string onnxruntime_version();
+
 }  // namespace stagepipe

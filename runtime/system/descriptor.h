@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <utility>
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 namespace stagepipe {
@@ -26,5 +28,13 @@ class Descriptor {
  private:
   int number_ = -1;
 };
+
+// Raises this process's limit, whose usual value is 1024, as far as it may.
+inline void allow_descriptors(rlim_t count) {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= count) return;
+  limit.rlim_cur = std::min(count, limit.rlim_max);
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
 
 }  // namespace stagepipe

@@ -68,6 +68,23 @@ std::optional<proto::Host::Limit> tightest_limit(const fs::path& root, std::stri
   return tightest;
 }
 
+std::uint64_t count_oom_kills(const fs::path& root, const proto::Host& host) {
+  const fs::path group = fs::path(host.memory_limit().cgroup()).relative_path();
+  std::vector<fs::path> files{root / "proc/vmstat"};
+  if (host.has_memory_limit()) {
+    files.insert(files.begin(), {root / "sys/fs/cgroup" / group / "memory.events",
+                                 root / "sys/fs/cgroup/memory" / group / "memory.oom_control"});
+  }
+  for (const fs::path& file : files) {
+    std::ifstream stream(file);
+    std::uint64_t count = 0;
+    for (std::string key; stream >> key >> count;) {
+      if (key == "oom_kill") return count;
+    }
+  }
+  return 0;
+}
+
 // Each is named by its first hardware thread: a second thread on a core adds little to a kernel.
 std::set<std::uint32_t> physical_cores(const fs::path& root) {
   cpu_set_t mask;
@@ -98,6 +115,7 @@ proto::Host describe_host(const fs::path& root) {
     *host.mutable_cpu_limit() = *std::move(limit);
   }
   for (const std::uint32_t core : physical_cores(root)) host.add_cores(core);
+  host.set_oom_kills(count_oom_kills(root, host));
   return host;
 }
 
@@ -106,6 +124,13 @@ int usable_cores() {
   const int quota =
       host.has_cpu_limit() ? static_cast<int>(host.cpu_limit().amount()) : host.cores_size();
   return std::max(std::min(quota, host.cores_size()), 1);
+}
+
+fs::path cache_home() {
+  const char* cache = std::getenv("XDG_CACHE_HOME");
+  if (cache != nullptr && *cache == '/') return fs::path(cache) / "stagepipe";
+  const char* home = std::getenv("HOME");
+  return fs::path(home != nullptr && *home == '/' ? home : "/var/tmp") / ".cache/stagepipe";
 }
 
 }  // namespace stagepipe

@@ -13,4 +13,7 @@ namespace stagepipe {
 // The cores of those that this process can keep busy by itself.
 [[nodiscard]] int usable_cores();
 
+// $XDG_CACHE_HOME/stagepipe, or its usual default.
+[[nodiscard]] std::filesystem::path cache_home();
+
 }  // namespace stagepipe

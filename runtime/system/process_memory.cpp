@@ -46,6 +46,8 @@ std::uint64_t untouched_bytes(const std::vector<std::string>& files) {
   return untouched;
 }
 
+void reset_peak_resident_bytes() { std::ofstream("/proc/self/clear_refs") << 5; }
+
 void trim_heap() { malloc_trim(0); }
 
 void map_large_allocations() { mallopt(M_MMAP_THRESHOLD, static_cast<int>(128_KiB)); }

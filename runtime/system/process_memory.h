@@ -11,6 +11,9 @@ namespace stagepipe {
 [[nodiscard]] std::uint64_t resident_bytes();
 [[nodiscard]] std::uint64_t peak_resident_bytes();
 
+// The peak starts again from what is resident now.
+void reset_peak_resident_bytes();
+
 // How much of this process's mappings of `files` is not resident yet, and will be once touched.
 [[nodiscard]] std::uint64_t untouched_bytes(const std::vector<std::string>& files);
 

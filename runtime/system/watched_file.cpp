@@ -120,6 +120,11 @@ std::uint64_t WatchedFile::fingerprint() {
   return *fingerprint_;
 }
 
+std::string WatchedFile::stamp() const {
+  return fmt::format("{} {} {}.{} {}.{}", opened_.st_ino, opened_.st_size, opened_.st_mtim.tv_sec,
+                     opened_.st_mtim.tv_nsec, opened_.st_ctim.tv_sec, opened_.st_ctim.tv_nsec);
+}
+
 std::uint64_t WatchedFile::sample_hash() const {
   constexpr std::uint64_t samples = 256;
   constexpr std::uint64_t sample_bytes = 4096;

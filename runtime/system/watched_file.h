@@ -38,6 +38,9 @@ class WatchedFile {
   // any machine without reading the weights, but is not proof that two files are equal.
   [[nodiscard]] std::uint64_t fingerprint();
 
+  // The inode, size and times. They are equal on two hosts only if those share the file itself.
+  [[nodiscard]] std::string stamp() const;
+
   // Call `fingerprint` first. Throws `model_changed`. Moving another file over its path is no
   // change: this one lives on.
   void check_unchanged();

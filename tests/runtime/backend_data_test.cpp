@@ -4,7 +4,7 @@
 #include <map>
 
 #include "cli/files/input_files.h"
-#include "coordinator/pipeline/planning.h"
+#include "coordinator/planning/planning.h"
 #include "runtime/session/program_runner.h"
 #include "runtime/session/unsplit_model.h"
 #include "runtime/value/compare.h"
@@ -54,7 +54,7 @@ class BackendData : public testing::Test {
     }
     if (is_random(folder.filename())) return "random";
 
-    const Costs costs = measure_costs(model->graph, model->sizes);
+    const Costs& costs = model->costs;
     for (Position cut = 0; cut < std::max<Position>(costs.nodes.size(), 1); ++cut) {
       if (!costs.cuts[cut].allowed) continue;
       SCOPED_TRACE(fmt::format("cut {}", cut));

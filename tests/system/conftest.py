@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 import graphs
@@ -24,3 +26,19 @@ def perceptron(path):
 @pytest.fixture
 def expander(path):
     return graphs.expander(path)
+
+
+@pytest.fixture
+def no_file_is_left():
+    from harness import eventually
+
+    def mpi_files():
+        return {
+            *Path("/dev/shm").iterdir(),
+            *Path("/tmp").glob("ompi.*"),
+            *Path("/tmp").glob("prte.*"),
+        }
+
+    before = mpi_files()
+    yield
+    eventually(lambda: mpi_files() <= before)

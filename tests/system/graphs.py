@@ -3,6 +3,8 @@
 import numpy as np
 import onnx
 
+FOREVER = 2**62  # Turns of a Loop.
+
 
 def build(path, text, weights=None, opset=17, **save_options):
     """Saves a model. Each node is named after its first output, so tests can cut after it."""

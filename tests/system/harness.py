@@ -15,6 +15,7 @@ from tritonclient.utils import np_to_triton_dtype
 from server import ROOT, command
 
 TEST_OPS = ROOT / "build" / "lib" / "libtest_ops.so"
+INFER = "/v2/models/m/infer"
 
 
 def stagepipe(*arguments, ranks=None, plain=False, status=0, **options):

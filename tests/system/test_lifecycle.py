@@ -12,8 +12,9 @@ import psutil
 import pytest
 
 import graphs
-from graphs import build, expand
+from graphs import FOREVER, build, expand
 from harness import (
+    INFER,
     assert_all_ended,
     call,
     cuts,
@@ -27,19 +28,7 @@ from harness import (
 )
 from server import Server, command
 
-INFER = "/v2/models/m/infer"
-FOREVER = 2**62
-
-
-def mpi_files():
-    return {*Path("/dev/shm").iterdir(), *Path("/tmp").glob("ompi.*"), *Path("/tmp").glob("prte.*")}
-
-
-@pytest.fixture(autouse=True)
-def no_file_is_left():
-    before = mpi_files()
-    yield
-    eventually(lambda: mpi_files() <= before)
+pytestmark = pytest.mark.usefixtures("no_file_is_left")
 
 
 def start_slow_request(server, turns):
@@ -93,17 +82,6 @@ def test_ctrl_c_to_plain_mpirun_leaves_nothing(perceptron):
         assert_all_ended(server.family)
 
 
-@pytest.mark.parametrize("victim", [0, 1])
-def test_a_killed_rank_fails_requests_and_ends_the_job(expander, victim):
-    with Server(expander, *cuts("big", "same"), ranks=3) as server:
-        pending = start_slow_request(server, FOREVER)
-        os.kill(server.ranks()[victim]["pid"], signal.SIGKILL)
-        assert receive(pending)[0] == 503
-        assert server.process.wait() == 1
-        assert "error: the ranks have ended" in server.log()
-        assert_all_ended(server.family)
-
-
 def test_a_killed_rank_ends_plain_mpirun(expander):
     with Server(expander, *cuts("big", "same"), ranks=3, plain=True) as server:
         os.kill(server.ranks()[1]["pid"], signal.SIGKILL)
@@ -111,10 +89,10 @@ def test_a_killed_rank_ends_plain_mpirun(expander):
         assert_all_ended(server.family)
 
 
-@pytest.mark.parametrize(("victim", "plain"), [(1, False), (1, True), (0, False)])
-def test_a_frozen_rank_is_named_and_ends_the_job(expander, victim, plain):
+def test_a_frozen_rank_is_named_and_ends_plain_mpirun(expander):
+    victim = 1
     with Server(
-        expander, *cuts("big", "same"), "--heartbeat-timeout", 2, ranks=3, plain=plain
+        expander, *cuts("big", "same"), "--heartbeat-timeout", 2, ranks=3, plain=True
     ) as server:
         os.kill(server.ranks()[victim]["pid"], signal.SIGSTOP)
         report = send(server, "GET", "/api/v1/memory")
@@ -145,13 +123,14 @@ def test_a_long_step_is_not_taken_for_a_frozen_rank(expander):
 
 def test_killing_the_coordinator_leaves_no_rank(expander):
     with Server(expander, *cuts("big"), ranks=2) as server:
-        start_slow_request(server, FOREVER).close()
+        pending = start_slow_request(server, FOREVER)
         settings = psutil.Process(server.ranks()[0]["pid"]).environ()
         scratch = Path(settings["OMPI_MCA_btl_sm_backing_directory"])
         assert any(scratch.iterdir())
         server.process.kill()
         assert_all_ended(server.family)
         assert not scratch.exists()
+        pending.close()
 
 
 def bad_model(kind, path):

@@ -10,6 +10,7 @@ import pytest
 import graphs
 from graphs import build, expand, floats
 from harness import (
+    INFER,
     assert_same,
     call,
     concurrently,
@@ -26,7 +27,6 @@ from load import binary_request
 from server import Server
 
 MIB = 1 << 20
-INFER = "/v2/models/m/infer"
 
 
 @pytest.mark.parametrize("ranks", [None, 1, 2, 3, 5])

@@ -11,6 +11,7 @@ import tritonclient.http as triton
 
 from graphs import build, expand, floats
 from harness import (
+    INFER,
     arrays,
     assert_same,
     call,
@@ -26,7 +27,6 @@ from harness import (
 from load import binary_request
 from server import Server
 
-INFER = "/v2/models/m/infer"
 LENGTH = "Inference-Header-Content-Length"
 X = {"name": "x", "datatype": "FP32", "shape": [1, 2], "data": [1, 2]}
 N = {"name": "n", "datatype": "INT8", "shape": [], "data": [3]}

@@ -1,0 +1,90 @@
+#include <spdlog/spdlog.h>
+
+#include "cli/bench/measure.h"
+#include "cli/bench/results.h"
+#include "cli/commands/commands.h"
+#include "cli/files/atomic_file.h"
+#include "cli/launch.h"
+#include "runtime/text/json.h"
+#include "runtime/text/printable.h"
+#include "runtime/text/words.h"
+
+namespace stagepipe {
+namespace {
+
+// Settings for each rank apply to the first ranks of a smaller run.
+Pipeline::Options options_for(Pipeline::Options options, std::uint32_t rank_count) {
+  ResourceChoices& resources = options.plan.resources;
+  if (resources.budget_bytes.size() > rank_count) resources.budget_bytes.resize(rank_count);
+  if (resources.cluster.size() > rank_count) resources.cluster.resize(rank_count);
+  options.plan.cuts.replicas = std::min(options.plan.cuts.replicas, rank_count);
+  if (options.plan.cuts.cut_after.size() >= rank_count) options.plan.cuts.cut_after.clear();
+  if (options.plan.cuts.saved &&
+      std::cmp_greater(options.plan.cuts.saved->stages_size(), rank_count)) {
+    options.plan.cuts.saved.reset();
+    resources.saved_budget_bytes.clear();
+  }
+  check_choices(resources, rank_count);
+  return options;
+}
+
+// The most ranks go first, and settle the threads: were fewer given more cores each, nothing would
+// scale.
+proto::Benchmark sweep(BenchCommand& command, Interrupts& interrupts) {
+  proto::Benchmark benchmark;
+  std::ranges::sort(command.rank_counts, std::greater());
+  for (const std::uint32_t rank_count : command.rank_counts) {
+    LaunchedJob job(launch_options(rank_count, command.hostfile));
+    Pipeline pipeline(job, options_for(command.pipeline, rank_count), [] {});
+    try {
+      pipeline.start(interrupts.drain());
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::does_not_fit || benchmark.runs().empty()) throw;
+      spdlog::warn("the model does not fit on {}", count_of(rank_count, "rank"));
+      benchmark.add_ranks_that_do_not_fit(rank_count);
+      continue;
+    }
+    const std::stop_callback give_up(interrupts.give_up(),
+                                     [&] { pipeline.drain(interrupts.give_up()); });
+    const proto::Benchmark::Run& run = *benchmark.add_runs() =
+        measure(pipeline, command, interrupts.drain());
+    benchmark.set_model(pipeline.plan().model());
+    if (run.shares_cores())
+      spdlog::warn("{} share cores, so this does not show how the model scales",
+                   count_of(rank_count, "rank"));
+    ResourceChoices& resources = command.pipeline.plan.resources;
+    if (!resources.threads && resources.cluster.empty()) resources.threads = run.threads();
+  }
+  std::ranges::reverse(*benchmark.mutable_runs());
+  const proto::Benchmark::Run base = benchmark.runs(0);
+  for (proto::Benchmark::Run& run : *benchmark.mutable_runs()) {
+    run.set_speedup(run.items_per_second() / base.items_per_second());
+    run.set_efficiency(run.speedup() * base.ranks() / run.ranks());
+  }
+  return benchmark;
+}
+
+}  // namespace
+
+int execute(BenchCommand command) {
+  if (mpi_launch())
+    fail(ErrorKind::invalid,
+         "bench starts its own ranks; leave out mpirun, and use --ranks and --hostfile");
+  if (std::error_code missing; std::filesystem::is_regular_file(command.svg, missing) &&
+                               lowercase(command.svg.extension().string()) != ".svg") {
+    fail(ErrorKind::invalid, "{} exists and is not a .svg file; choose another --svg",
+         quote(command.svg.string()));
+  }
+  const auto svg = command.svg.empty() ? nullptr : std::make_unique<AtomicFile>(command.svg);
+  Interrupts interrupts;
+  resolve(command.source, command.pipeline.plan, interrupts.drain());
+  const proto::Benchmark benchmark = sweep(command, interrupts);
+  fmt::print("{}", command.json ? to_json(benchmark) : format_benchmark(benchmark));
+  if (svg) {
+    svg->write(plot_benchmark(benchmark));
+    svg->commit();
+  }
+  return 0;
+}
+
+}  // namespace stagepipe

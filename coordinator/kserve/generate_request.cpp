@@ -1,0 +1,111 @@
+#include "coordinator/kserve/generate_request.h"
+
+#include <random>
+
+#include <simdjson.h>
+
+#include "coordinator/kserve/infer_request.h"
+#include "runtime/text/json.h"
+#include "runtime/text/printable.h"
+
+namespace stagepipe {
+namespace {
+
+namespace dom = simdjson::dom;
+
+dom::object parse_object(dom::parser& parser, const Buffer& body) {
+  constexpr std::size_t max_bytes = 16_MiB;
+  if (body.size() > max_bytes)
+    fail(ErrorKind::does_not_fit, "this route takes {} at most", format_bytes(max_bytes));
+  if (body.size() == 0) fail(ErrorKind::invalid, "the request is empty; it needs a JSON object");
+  const std::string_view text = json_text_of(body.text());
+  dom::element document;
+  if (const simdjson::error_code error =
+          parser.parse(text.data(), text.size(), false).get(document)) {
+    fail(ErrorKind::invalid, "the request is not valid JSON: {}", simdjson::error_message(error));
+  }
+  if (!document.is_object()) fail(ErrorKind::invalid, "the request must be a JSON object");
+  return document.get_object().value();
+}
+
+// 3.0 counts as a whole number.
+template <class Number>
+Number read_number(dom::element value, std::string_view key, Number lowest, Number highest) {
+  Number number{};
+  double real = 0;
+  bool is_read = value.get(number) == simdjson::SUCCESS;
+  if (!is_read && value.get(real) == simdjson::SUCCESS && real >= 0 && real < 0x1p53 &&
+      real == std::trunc(real)) {
+    number = static_cast<Number>(real);
+    is_read = true;
+  }
+  if (is_read && number >= lowest && number <= highest) return number;
+  fail(ErrorKind::invalid, "{} must be a {} from {} to {}", key,
+       std::is_integral_v<Number> ? "whole number" : "number", lowest, highest);
+}
+
+// A tokenizer's batch of one is taken too.
+Tokens read_tokens(dom::element value, std::string_view key) {
+  if (!value.is_array()) fail(ErrorKind::invalid, "{} must be an array of token numbers", key);
+  dom::array array = value.get_array().value();
+  if (array.size() == 1 && array.at(0).is_array()) array = array.at(0).get_array().value();
+  Tokens tokens;
+  for (const dom::element token : array) {
+    tokens.push_back(read_number<std::int64_t>(token, fmt::format("{}[{}]", key, tokens.size()), 0,
+                                               std::numeric_limits<std::int32_t>::max()));
+  }
+  return tokens;
+}
+
+}  // namespace
+
+Prompt decode_generate_request(const Buffer& body) {
+  constexpr std::uint64_t largest = std::numeric_limits<std::uint32_t>::max();
+  Prompt prompt{.max_tokens = 128};
+  proto::Sampling& sampling = prompt.sampling;
+  sampling.set_top_p(1);
+  sampling.set_seed(std::random_device()());
+  dom::parser parser;
+  for (const auto [key, value] : parse_object(parser, body)) {
+    if (value.is_null() || key == "id") continue;
+    if (key == "input_ids") {
+      prompt.tokens = read_tokens(value, key);
+    } else if (key == "stop_token_ids") {
+      prompt.stop_tokens = read_tokens(value, key);
+    } else if (key == "max_tokens") {
+      prompt.max_tokens = read_number<std::uint64_t>(value, key, 1, largest);
+    } else if (key == "temperature") {
+      sampling.set_temperature(read_number(value, key, 0.0, 1e6));
+    } else if (key == "top_k") {
+      sampling.set_top_k(
+          static_cast<std::uint32_t>(read_number<std::uint64_t>(value, key, 0, largest)));
+    } else if (key == "top_p") {
+      sampling.set_top_p(read_number(value, key, 0.0, 1.0));
+    } else if (key == "seed") {
+      sampling.set_seed(
+          read_number<std::uint64_t>(value, key, 0, std::numeric_limits<std::uint64_t>::max()));
+    } else {
+      fail(ErrorKind::invalid,
+           "{} is unknown; the fields are input_ids, max_tokens, temperature, top_k, top_p, seed "
+           "and stop_token_ids",
+           quote(key));
+    }
+  }
+  return prompt;
+}
+
+bool wants_only_ready(const Buffer& body) {
+  dom::parser parser;
+  bool ready = false;
+  return body.size() > 0 && parse_object(parser, body)["ready"].get(ready) == simdjson::SUCCESS &&
+         ready;
+}
+
+std::string encode_tokens(const Tokens& tokens, GenerationScheduler::Finish finish) {
+  constexpr std::array reasons{"", R"(,"finish_reason":"length")", R"(,"finish_reason":"stop")"};
+  return fmt::format(R"({{"output_ids":{}{}}})",
+                     json_join(tokens, [](std::int64_t token) { return std::to_string(token); }),
+                     reasons.at(std::to_underlying(finish)));
+}
+
+}  // namespace stagepipe

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <expected>
+#include <functional>
+#include <stop_token>
+#include <string>
+
+#include "proto/frame.pb.h"
+#include "runtime/error.h"
+#include "runtime/value/value.h"
+
+namespace stagepipe {
+
+struct Request {
+  NumberedValues inputs;
+  std::string label;             // What a trace calls it.
+  std::uint64_t priority = 0;    // See Scheduler::Traits.
+  std::int64_t deadline_ns = 0;  // Likewise.
+  std::stop_token client_left;
+  bool may_merge = false;      // With others, and be cut, if the plan has a `max_batch`.
+  proto::Itinerary itinerary;  // With steps, it goes to its replica as it is.
+};
+
+struct Answer {
+  NumberedValues outputs;
+  std::size_t rows = 1;
+  std::int64_t queue_ns = 0;    // Until its first piece entered a ring.
+  std::int64_t compute_ns = 0;  // From then on.
+};
+
+using Result = std::expected<Answer, Error>;
+
+// Runs exactly once, on any thread, perhaps before the request's submission returns. It must not
+// block.
+using OnResult = std::move_only_function<void(Result)>;
+
+}  // namespace stagepipe

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "coordinator/pipeline/dispatcher.h"
+#include "runtime/model/probe.h"
+
+namespace stagepipe {
+
+// Runs some unlike rows one at a time, and together. Throws `invalid` if that changes any answer.
+void check_rows_are_independent(Dispatcher& dispatcher, const Signature& signature,
+                                const InputShapes& shapes, std::size_t max_batch);
+
+}  // namespace stagepipe

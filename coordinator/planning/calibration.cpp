@@ -1,0 +1,162 @@
+#include "coordinator/planning/calibration.h"
+
+#include <fstream>
+#include <numeric>
+
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include "partitioner/estimate.h"
+#include "runtime/graph/extract.h"
+#include "runtime/graph/random_inputs.h"
+#include "runtime/link/frame.h"
+#include "runtime/system/build_id.h"
+#include "runtime/system/host.h"
+#include "runtime/system/sha256.h"
+#include "runtime/text/words.h"
+
+namespace stagepipe {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path cache_file(const SizedModel& model, const std::vector<proto::Host>& hosts,
+                    const std::vector<Resources>& resources) {
+  const Model& stored = model.graph.model();
+  std::string key =
+      fmt::format("{} {} {}\n", build_id(), stored.fingerprint, model.graph.nodes().size());
+  for (const auto& [location, fingerprint] : stored.files) key += fmt::format("{}\n", fingerprint);
+  for (const onnx::TensorProto& fixed : stored.fixed_inputs) key += fixed.SerializeAsString();
+  for (const OperatorSet::Library& library : stored.operators->libraries()) key += library.sha256;
+  for (const auto& [name, shape] : model.timed_shapes) key += name + format_shape(shape);
+  for (const auto& [host, rank] : std::views::zip(hosts, resources))
+    key += fmt::format("{} {} {}\n", host.name(), rank.threads, rank.budget_bytes > 0);
+  Sha256 hash;
+  hash.add(key);
+  return cache_home() / "calibration" / hash.finish().substr(0, 32);
+}
+
+// A cache that cannot be written only costs the next start its time.
+void save(const proto::Calibration& calibration, const fs::path& path) {
+  std::error_code ignored;
+  fs::create_directories(path.parent_path(), ignored);
+  const fs::path draft = fmt::format("{}.{}", path.string(), getpid());
+  if (std::ofstream(draft, std::ios::binary) << calibration.SerializeAsString() << std::flush)
+    fs::rename(draft, path, ignored);
+  fs::remove(draft, ignored);
+}
+
+// Each fits the smallest rank.
+std::vector<StepBounds> choose_pieces(const SizedModel& model,
+                                      const std::vector<Resources>& resources) {
+  Resources smallest{.budget_bytes = std::numeric_limits<std::uint64_t>::max()};
+  for (const Resources& rank : resources) {
+    if (rank.budget_bytes > 0)
+      smallest.budget_bytes = std::min(smallest.budget_bytes, rank.budget_bytes);
+  }
+  smallest.reserved_bytes = resources.front().reserved_bytes;
+  try {
+    std::vector<StepBounds> pieces =
+        partition(model.graph, model.sizes, model.costs,
+                  std::vector(std::max(4 * resources.size(), 24UZ), smallest), {})
+            .stages;
+    std::erase_if(pieces, [](const StepBounds& bounds) { return bounds.front() == bounds.back(); });
+    return pieces;
+  } catch (const Error& error) {
+    throw error.at("--calibrate runs every piece of the model on the smallest rank");
+  }
+}
+
+proto::Trial make_trial(const SizedModel& model, const std::vector<StepBounds>& pieces) {
+  proto::Trial trial;
+  for (proto::Program& program : extract_programs(model.graph, pieces))
+    *trial.add_pieces() = std::move(program);
+  const Signature signature = Signature::of(model.graph, model.sizes);
+  const auto pool = std::make_shared<Pool>();
+  const Message frame =
+      encode(Frame{.values = signature.bind_inputs(
+                       random_inputs(signature, model.timed_shapes, 0, *pool), *pool)});
+  trial.set_frame_header(frame.header);
+  for (const Buffer& bytes : frame.payload) trial.add_frame_payload(std::string(bytes.text()));
+  return trial;
+}
+
+double median(std::vector<double> numbers) {
+  std::ranges::sort(numbers);
+  return std::midpoint(numbers[(numbers.size() - 1) / 2], numbers[numbers.size() / 2]);
+}
+
+double total_seconds(const proto::Control& timing) {
+  return std::reduce(timing.measurement().piece_seconds().begin(),
+                     timing.measurement().piece_seconds().end());
+}
+
+// A piece's time is its median share over the ranks; within it, the time model gives the shares.
+proto::Calibration summarise(const SizedModel& model, const std::vector<StepBounds>& pieces,
+                             const std::vector<proto::Control>& timings) {
+  auto timed = timings | std::views::filter([](const proto::Control& timing) {
+                 return total_seconds(timing) > 0;
+               });
+  const double usual =
+      median(timed | std::views::transform(total_seconds) | std::ranges::to<std::vector>());
+  proto::Calibration calibration;
+  for (int piece = 0; piece < std::ssize(pieces); ++piece) {
+    std::vector<double> shares;
+    for (const proto::Control& timing : timed)
+      shares.push_back(timing.measurement().piece_seconds(piece) / total_seconds(timing));
+    const Tally modelled = Tally::over(model.costs, pieces[piece].front(), pieces[piece].back());
+    const double scale = median(shares) * usual * 1e9 / static_cast<double>(modelled.nanoseconds);
+    for (Position node = modelled.begin; node < modelled.end; ++node) {
+      calibration.add_node_nanoseconds(
+          static_cast<std::uint64_t>(scale *
+                                     static_cast<double>(model.costs.nodes[node].nanoseconds)) +
+          1);
+    }
+  }
+  for (const proto::Control& timing : timings) {
+    constexpr double noise =
+        0.08;  // Smaller differences between ranks would only unbalance the plan.
+    const double pace = total_seconds(timing) > 0 ? usual / total_seconds(timing) : 1;
+    calibration.add_ranks()->set_pace(std::abs(pace - 1) < noise ? 1 : pace);
+  }
+  return calibration;
+}
+
+}  // namespace
+
+proto::Calibration calibrate(const SizedModel& model, Ranks& ranks,
+                             const std::vector<proto::Host>& hosts,
+                             const std::vector<Resources>& resources, Calibrate when,
+                             const std::stop_token& stop) {
+  const fs::path cached = cache_file(model, hosts, resources);
+  proto::Calibration calibration;
+  if (std::ifstream file(cached, std::ios::binary);
+      when == Calibrate::once && calibration.ParseFromIstream(&file) &&
+      std::cmp_equal(calibration.ranks_size(), hosts.size()) &&
+      std::cmp_equal(calibration.node_nanoseconds_size(), model.graph.nodes().size())) {
+    spdlog::info("using an earlier calibration; --recalibrate measures again");
+    return calibration;
+  }
+  const std::vector<StepBounds> pieces = choose_pieces(model, resources);
+  if (pieces.empty()) return {};
+  spdlog::info("calibrating: timing {} on each rank", count_of(pieces.size(), "piece"));
+  const proto::Trial trial = make_trial(model, pieces);
+  calibration = summarise(model, pieces,
+                          ranks.ask_all(
+                              [&](std::uint32_t rank, proto::Control& order) {
+                                proto::Trial& own = *order.mutable_time_pieces();
+                                if (resources[rank].budget_bytes > 0) own = trial;
+                                own.mutable_stage()->set_threads(resources[rank].threads);
+                                own.mutable_stage()->set_budget_bytes(resources[rank].budget_bytes);
+                              },
+                              stop));
+  for (const proto::Control& link : ranks.ask_all(
+           [](std::uint32_t, proto::Control& order) { order.mutable_measure_link(); }, stop)) {
+    calibration.mutable_ranks(static_cast<int>(link.rank()))
+        ->set_link_bytes_per_second(link.measurement().link_bytes_per_second());
+  }
+  save(calibration, cached);
+  return calibration;
+}
+
+}  // namespace stagepipe

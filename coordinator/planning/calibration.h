@@ -1,0 +1,20 @@
+#pragma once
+
+#include <stop_token>
+
+#include "coordinator/planning/sized_model.h"
+#include "coordinator/ranks/ranks.h"
+#include "proto/calibration.pb.h"
+
+namespace stagepipe {
+
+enum class Calibrate : std::uint8_t { no, once, again };
+
+// Times the model's pieces on each rank, and the links. With `once`, takes what an earlier start
+// measured for the same model, sizes, build, hosts and threads, if there was one.
+[[nodiscard]] proto::Calibration calibrate(const SizedModel& model, Ranks& ranks,
+                                           const std::vector<proto::Host>& hosts,
+                                           const std::vector<Resources>& resources, Calibrate when,
+                                           const std::stop_token& stop);
+
+}  // namespace stagepipe

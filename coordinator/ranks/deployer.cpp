@@ -1,0 +1,145 @@
+#include "coordinator/ranks/deployer.h"
+
+#include <spdlog/spdlog.h>
+
+#include "coordinator/planning/loads.h"
+#include "coordinator/planning/planning.h"
+#include "coordinator/planning/shared_budget.h"
+#include "runtime/system/process_memory.h"
+#include "runtime/text/printable.h"
+#include "runtime/text/words.h"
+
+namespace stagepipe {
+namespace {
+
+void log_plan(const Partition& partition, const Workload& workload) {
+  std::vector<std::string> inputs;
+  for (const proto::Plan::Input& input : partition.plan.inputs())
+    inputs.push_back(input.name() + " " +
+                     format_shape({input.shape().begin(), input.shape().end()}));
+  std::vector<std::string> weights;
+  int replicas = 0;
+  for (const proto::Plan::Stage& stage : partition.plan.stages()) {
+    weights.push_back(format_bytes(stage.weight_bytes()));
+    replicas = std::max(replicas, stage.replica() + 1);
+  }
+  if (workload.kind == Workload::Kind::decoder) {
+    spdlog::info("planned for a decoder with {} of up to {} tokens",
+                 count_of(workload.max_sequences, "sequence"), workload.max_context);
+  } else {
+    spdlog::info("planned for {}", list(inputs));
+  }
+  for (const std::string& warning : partition.warnings) spdlog::warn("{}", warning);
+  spdlog::info("loading weights on {}{}: {}", count_of(weights.size(), "rank"),
+               replicas > 1 ? fmt::format(", as {} replicas", replicas) : "", list(weights));
+}
+
+template <class Item>
+void keep_only(std::vector<Item>& items, const std::vector<std::uint32_t>& remaining) {
+  if (items.size() <= 1) return;
+  std::vector<Item> kept;
+  kept.reserve(remaining.size());
+  for (const std::uint32_t rank : remaining) kept.push_back(items.at(rank));
+  items = std::move(kept);
+}
+
+}  // namespace
+
+Deployer::Deployer(DeployOptions options, bool shares_process)
+    : options_(std::move(options)),
+      shares_process_(shares_process),
+      model_(open_model(options_.plan)) {
+  const Model& model = model_->graph.model();
+  for (const auto& [location, fingerprint] : model.files) {
+    WatchedFile& file = files_.emplace_back(model.folder / location);
+    if (file.fingerprint() != fingerprint)
+      fail(ErrorKind::model_changed, "{} was changed while it was being read", quote(location));
+    proto::Setup::File& entry = *setup_.add_files();
+    entry.mutable_file()->set_path((model.folder / location).string());
+    entry.mutable_file()->set_fingerprint(fingerprint);
+    entry.set_stamp(file.stamp());
+  }
+  setup_.set_cache_folder(options_.cache_folder.empty()
+                              ? ""
+                              : std::filesystem::absolute(options_.cache_folder).string());
+  setup_.set_cache_bytes(options_.cache_bytes);
+}
+
+void Deployer::check_files() {
+  for (auto [file, entry] : std::views::zip(files_, setup_.files())) {
+    file.check_unchanged();
+    if (!file.is_at_path())
+      fail(ErrorKind::model_changed,
+           "{} was replaced while in use, so no rank can load it again; restart stagepipe",
+           quote(entry.file().path()));
+  }
+}
+
+// With fewer ranks, cuts that the user chose no longer apply.
+PlanChoices Deployer::choices_for(const std::vector<std::uint32_t>& remaining) const {
+  PlanChoices choices = options_.plan;
+  if (remaining.empty()) return choices;
+  keep_only(choices.resources.budget_bytes, remaining);
+  keep_only(choices.resources.cluster, remaining);
+  choices.resources.saved_budget_bytes.clear();
+  choices.cuts.saved.reset();
+  choices.cuts.cut_after.clear();
+  if (choices.cuts.replicas != 1 ||
+      (options_.plan.cuts.saved && has_replicas(*options_.plan.cuts.saved)))
+    choices.cuts.replicas = CutChoices::automatic;
+  return choices;
+}
+
+void Deployer::apply_calibration(std::vector<Resources>& resources,
+                                 const std::vector<std::uint32_t>& remaining) const {
+  for (int rank = 0; calibration_ && rank < std::ssize(resources); ++rank) {
+    const int first_number = remaining.empty() ? rank : static_cast<int>(remaining[rank]);
+    if (first_number >= calibration_->ranks_size()) continue;
+    resources[rank].speed = calibration_->ranks(first_number).pace() / resources[rank].threads;
+    resources[rank].link_bytes_per_second =
+        calibration_->ranks(first_number).link_bytes_per_second();
+  }
+}
+
+Deployment Deployer::deploy(Ranks& ranks, const std::vector<proto::Host>& hosts,
+                            const std::vector<std::uint32_t>& remaining,
+                            const std::stop_token& stop) {
+  ranks.set_up(setup_);
+  const PlanChoices choices = choices_for(remaining);
+  std::vector<Resources> resources = share_hosts(hosts, choices.resources);
+  const SharedBudget shared(*model_, 2 * hosts.size() + 2);
+  if (shares_process_) resources.front().reserved_bytes = shared.reserved_bytes();
+  apply_calibration(resources, remaining);
+  Partition result = calibration_ && remaining.empty() ? plan_as_it_is(*model_, resources, choices)
+                                                       : plan_model(model_, resources, choices);
+  if (options_.calibrate != Calibrate::no && !calibration_ && remaining.empty()) {
+    const proto::Calibration& measured =
+        calibration_.emplace(calibrate(*model_, ranks, hosts, resources, options_.calibrate, stop));
+    for (auto [node, nanoseconds] :
+         std::views::zip(model_->costs.nodes, measured.node_nanoseconds()))
+      node.nanoseconds = nanoseconds;
+    apply_calibration(resources, remaining);
+    result = plan_as_it_is(*model_, resources, choices);
+  }
+  result.plan.set_calibrated(calibration_.has_value());
+  log_plan(result, model_->workload);
+
+  Deployment deployment{result.plan, model_->signature(), model_->workload};
+  std::vector<proto::Load> loads = make_loads(*model_, result);
+  for (proto::Load& load : loads) {
+    load.set_step_timeout_seconds(options_.step_timeout_seconds);
+    load.set_profiling(choices.cuts.one_node_per_step);
+  }
+  if (shares_process_) {
+    deployment.queue_bytes =
+        std::min(options_.max_queued_bytes, shared.queue_bytes(result.plan.stages(0)));
+    loads.front().set_coordinator_bytes(*deployment.queue_bytes + SharedBudget::server_bytes);
+    model_.reset();
+  }
+  trim_heap();
+  ranks.load(std::move(loads), std::chrono::duration<double>(options_.start_timeout_seconds), stop);
+  check_files();
+  return deployment;
+}
+
+}  // namespace stagepipe

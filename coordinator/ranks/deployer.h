@@ -1,0 +1,59 @@
+#pragma once
+
+#include <list>
+#include <memory>
+
+#include "coordinator/planning/calibration.h"
+#include "coordinator/ranks/job.h"
+#include "coordinator/ranks/ranks.h"
+#include "runtime/system/watched_file.h"
+#include "runtime/text/byte_size.h"
+
+namespace stagepipe {
+
+struct DeployOptions {
+  PlanChoices plan;
+  Calibrate calibrate = Calibrate::no;
+  double step_timeout_seconds = 300;     // Then the step's microbatch fails. 0: none.
+  double heartbeat_timeout_seconds = 5;  // Then a silent rank is lost.
+  double start_timeout_seconds = 1800;   // For fetching and loading the weights.
+  std::uint64_t max_queued_bytes = 4_GiB;
+  std::filesystem::path cache_folder;
+  std::uint64_t cache_bytes = 64_GiB;
+};
+
+struct Deployment {
+  proto::Plan plan;
+  Signature signature;
+  Workload workload;
+  std::optional<std::uint64_t> queue_bytes;  // If rank 0's budget has to cover the queue.
+};
+
+// Puts a model on ranks that have just started: the first ones, or those left after a loss.
+class Deployer {
+ public:
+  // Reads the model. With `shares_process`, it deploys only once, and then lets go of the graph.
+  Deployer(DeployOptions options, bool shares_process);
+
+  // `remaining` has each rank's first number, or is empty if all are there.
+  [[nodiscard]] Deployment deploy(Ranks& ranks, const std::vector<proto::Host>& hosts,
+                                  const std::vector<std::uint32_t>& remaining,
+                                  const std::stop_token& stop);
+
+  // Throws `model_changed` unless new ranks would load what the first ones did.
+  void check_files();
+
+ private:
+  [[nodiscard]] PlanChoices choices_for(const std::vector<std::uint32_t>& remaining) const;
+  void apply_calibration(std::vector<Resources>& resources,
+                         const std::vector<std::uint32_t>& remaining) const;
+
+  DeployOptions options_;
+  bool shares_process_;
+  std::unique_ptr<SizedModel> model_;
+  std::list<WatchedFile> files_;
+  proto::Setup setup_;
+  std::optional<proto::Calibration> calibration_;
+};
+
+}  // namespace stagepipe

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <condition_variable>
+#include <future>
+#include <thread>
+
+#include "coordinator/pipeline/dispatcher.h"
+#include "coordinator/ranks/deployer.h"
+#include "coordinator/ranks/status_log.h"
+
+namespace stagepipe {
+
+// Keeps a model on a job's ranks, and attaches the dispatcher to them. The job is crash-only: after
+// any loss it is ended whole, and a new one gets a new plan on the hosts that still answer.
+// Thread-safe, but for `start` and `stop`.
+class Supervisor {
+ public:
+  struct Listener {
+    std::function<void(const Error&)> on_fatal;  // A loss that cannot be mended.
+    std::function<bool()> may_restart;  // Whether a host that has returned is worth one now.
+  };
+
+  Supervisor(Job& job, DeployOptions options, Dispatcher& dispatcher, Activity& activity,
+             Listener listener);
+  ~Supervisor() { stop(); }
+  Supervisor(const Supervisor&) = delete;
+  Supervisor& operator=(const Supervisor&) = delete;
+
+  // Returns when the first ranks have loaded the model.
+  [[nodiscard]] Deployment start(const std::stop_token& stop);
+
+  // Ends the job.
+  void stop() { thread_ = {}; }
+
+  [[nodiscard]] proto::Status status() const { return log_.status(); }
+  [[nodiscard]] proto::Plan plan() const;
+
+  // Null unless they are ready.
+  [[nodiscard]] std::shared_ptr<Ranks> ranks() const;
+
+ private:
+  // One job, from its launch to its end.
+  struct Attempt {
+    std::stop_source over;
+    std::optional<Error> loss;
+    std::shared_ptr<Ranks> ranks;
+    std::unique_ptr<Link> frames;
+    bool was_ready = false;
+  };
+
+  void supervise(const std::stop_token& stop);
+  std::optional<Error> run_job(Attempt& attempt, const std::stop_token& stop);
+  void launch(Attempt& attempt);
+  void wait_for_a_host(const std::stop_token& over);
+  void end_job(Attempt& attempt, Job::Ending ending);
+  bool prepare_retry(const Error& fault, bool was_ready);
+  void back_off(const std::stop_token& stop);
+  void find_missing_hosts(const Job::Hosts& among, const std::stop_token& stop);
+
+  Job& job_;
+  DeployOptions options_;
+  Dispatcher& dispatcher_;
+  Activity& activity_;
+  Listener listener_;
+  StatusLog log_;
+
+  // For the supervising thread only.
+  std::unique_ptr<Deployer> deployer_;
+  std::promise<Deployment> first_;
+  std::optional<Signature> first_signature_;
+  Job::Hosts missing_;
+  Job::Hosts on_trial_;  // They have returned, but no job has started with them yet.
+  std::chrono::seconds probe_pause_{2};
+  int failed_launches_ = 0;  // In a row.
+  int fruitless_jobs_ = 0;   // In a row, that ended before any microbatch came back.
+
+  mutable std::mutex mutex_;  // For the next two, and each attempt's `loss`.
+  proto::Plan plan_;
+  std::shared_ptr<Ranks> ranks_;
+  std::jthread thread_;
+};
+
+}  // namespace stagepipe

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <atomic>
+
+#include "coordinator/pipeline/dispatcher.h"
+#include "coordinator/sequences/sequence_table.h"
+#include "runtime/system/serial.h"
+
+namespace stagepipe {
+
+// Carries out the SequenceTable's decisions. Thread-safe.
+class Sequences {
+ public:
+  Sequences(Dispatcher& dispatcher, const SequenceTable::Limits& limits)
+      : dispatcher_(dispatcher), table_(limits, dispatcher.depths().size()) {}
+
+  // A deadline counts only until the step is on its way: a step is never left half done.
+  void submit(Request request, const SequenceMark& mark, OnResult on_result);
+
+  // Call it often.
+  void tick();
+
+  // Fails the sequences that wait for a place.
+  void close(const Error& error);
+
+  [[nodiscard]] std::size_t live_count() const { return live_count_; }
+
+ private:
+  struct Waiting {
+    Request request;
+    SequenceMark mark;
+    OnResult on_result;
+  };
+
+  void handle(const SequenceTable::Event& event);
+  void run(const SequenceTable::Run& run);
+
+  Dispatcher& dispatcher_;
+  Serial serial_;  // For all below.
+  SequenceTable table_;
+  std::unordered_map<RequestId, Waiting> waiting_;
+  std::uint64_t submitted_count_ = 0;
+  std::atomic<std::size_t> live_count_ = 0;
+};
+
+// A frame that only frees the state of one incarnation.
+void release_state(Dispatcher& dispatcher, const CorrelationId& sequence, std::uint32_t replica,
+                   std::uint64_t incarnation);
+
+}  // namespace stagepipe

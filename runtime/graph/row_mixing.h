@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "runtime/graph/graph.h"
+#include "runtime/graph/sizes.h"
+
+namespace stagepipe {
+
+// Why the graph's own shapes and operators show that requests cannot be merged along the first
+// axis; nothing if they do not. `one_row` has the shapes of a request of one row.
+[[nodiscard]] std::optional<std::string> find_row_mixing(const Graph& graph,
+                                                         const InputShapes& one_row);
+
+// A node that scales its input by the range of all its rows. Null if there is none.
+[[nodiscard]] const onnx::NodeProto* find_dynamic_quantisation(const Graph& graph);
+
+[[nodiscard]] InputShapes with_rows(InputShapes shapes, std::int64_t rows);
+
+}  // namespace stagepipe

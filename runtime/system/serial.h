@@ -1,0 +1,34 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <utility>
+
+namespace stagepipe {
+
+// Runs tasks one at a time and in order, on whichever thread finds it idle. A task may post
+// another.
+class Serial {
+ public:
+  void post(std::move_only_function<void()> task) {
+    std::unique_lock lock(mutex_);
+    tasks_.push_back(std::move(task));
+    if (std::exchange(running_, true)) return;
+    while (!tasks_.empty()) {
+      task = std::move(tasks_.front());
+      tasks_.pop_front();
+      lock.unlock();
+      std::exchange(task, nullptr)();
+      lock.lock();
+    }
+    running_ = false;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::deque<std::move_only_function<void()>> tasks_;
+  bool running_ = false;
+};
+
+}  // namespace stagepipe

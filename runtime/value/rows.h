@@ -1,0 +1,20 @@
+#pragma once
+
+#include <span>
+
+#include "runtime/value/value.h"
+
+namespace stagepipe {
+
+// Rows are a tensor's first axis. Elements must be whole bytes, or strings.
+
+// Shares the value's bytes.
+[[nodiscard]] Value slice_rows(const Value& value, std::size_t first, std::size_t count);
+
+// Throws `node_failed` unless they agree in all else; or the pool's `does_not_fit`.
+[[nodiscard]] Value join_rows(std::span<const Value> values, Pool& pool);
+
+// Each of `parts` has the same values in the same order.
+[[nodiscard]] NumberedValues join_all_rows(const std::vector<NumberedValues>& parts, Pool& pool);
+
+}  // namespace stagepipe

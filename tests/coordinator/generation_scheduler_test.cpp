@@ -1,0 +1,117 @@
+#include "coordinator/generation/generation_scheduler.h"
+
+#include <deque>
+#include <numeric>
+#include <random>
+
+#include "tests/support.h"
+
+namespace stagepipe {
+namespace {
+
+using Step = GenerationScheduler::Step;
+
+// A ring that keeps each sequence's tokens, and answers with a hash of them all.
+class Simulation {
+ public:
+  explicit Simulation(unsigned seed)
+      : random_(seed), can_pad_(seed % 2 == 0), scheduler_({3, 100, 40, 2, 5, can_pad_}) {
+    handle(GenerationScheduler::Reshaped{{2}});
+  }
+
+  void step() {
+    const auto draw = random_() % 100;
+    if (draw < 8) return begin();
+    if (draw < 9)
+      return handle(GenerationScheduler::Left{GenerationId{random_() % (clients_.size() + 1)}});
+    if (draw < 10) caches_.clear();  // The ranks were started again.
+    run_one();
+  }
+
+  void expect_all_ended() {
+    while (!ring_.empty()) run_one();
+    for (const Client& client : clients_) EXPECT_TRUE(client.has_ended);
+    EXPECT_THAT(caches_, testing::IsEmpty());
+  }
+
+ private:
+  struct Client {
+    Tokens tokens;
+    std::size_t final_size = 0;
+    bool has_ended = false;
+  };
+
+  static std::int64_t next_after(const Tokens& tokens) {
+    return std::accumulate(
+        tokens.begin(), tokens.end(), std::int64_t{0},
+        [](std::int64_t hash, std::int64_t token) { return (hash * 31 + token + 1) % 1009; });
+  }
+
+  void begin() {
+    Prompt prompt{Tokens(1 + random_() % 30, std::ssize(clients_)), 1 + random_() % 20};
+    clients_.push_back({prompt.tokens, std::min(prompt.tokens.size() + prompt.max_tokens, 40UZ)});
+    handle(GenerationScheduler::Began{GenerationId{clients_.size() - 1}, prompt});
+  }
+
+  void run_one() {
+    if (ring_.empty()) return;
+    const GenerationScheduler::Action next = ring_.front();
+    ring_.pop_front();
+    if (const auto* release = std::get_if<GenerationScheduler::Release>(&next))
+      return void(caches_.erase(release->id));
+    const Step& step = std::get<Step>(next);
+    Tokens picked;
+    for (const GenerationScheduler::Row& row : step.rows) {
+      Tokens& cache = caches_[row.id];
+      if (row.past_length == 0) cache.clear();
+      if (cache.size() != row.past_length)
+        return handle(GenerationScheduler::Stepped{
+            step.number, std::unexpected(Error(ErrorKind::no_sequence, "lost"))});
+      EXPECT_TRUE(can_pad_ || row.past_length == step.rows.front().past_length);
+      EXPECT_LE(row.tokens.size(), step.rows.size() == 1 ? 5 : 1);
+      cache.append_range(row.tokens);
+      picked.push_back(next_after(cache));
+    }
+    EXPECT_LE(caches_.size(), 3);
+    EXPECT_LE(step.rows.size(), 2);
+    handle(GenerationScheduler::Stepped{step.number, picked});
+  }
+
+  void handle(GenerationScheduler::Event event) {
+    for (const GenerationScheduler::Action& action : scheduler_.handle(std::move(event))) {
+      if (const auto* emit = std::get_if<GenerationScheduler::Emit>(&action)) {
+        Client& client = clients_.at(std::to_underlying(emit->id));
+        EXPECT_FALSE(client.has_ended);
+        EXPECT_EQ(emit->token, next_after(client.tokens));
+        client.tokens.push_back(emit->token);
+        client.has_ended = emit->finish != GenerationScheduler::Finish::not_yet;
+        EXPECT_EQ(client.has_ended, client.tokens.size() == client.final_size);
+      } else if (const auto* failure = std::get_if<GenerationScheduler::Fail>(&action)) {
+        EXPECT_STREQ(failure->error.what(), "the client has left");
+        EXPECT_FALSE(std::exchange(clients_.at(std::to_underlying(failure->id)).has_ended, true));
+      } else {
+        ring_.push_back(action);
+      }
+    }
+  }
+
+  std::mt19937 random_;
+  bool can_pad_;
+  GenerationScheduler scheduler_;
+  std::deque<GenerationScheduler::Action> ring_;
+  std::map<GenerationId, Tokens> caches_;
+  std::vector<Client> clients_;
+};
+
+TEST(GenerationScheduler, EachGenerationGetsItsOwnTokensInAnyOrderOfEvents) {
+  for (unsigned seed = 0; seed < 200 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Simulation simulation(seed);
+    for (int event = 0; event < 400; ++event) simulation.step();
+    simulation.expect_all_ended();
+  }
+}
+
+}  // namespace
+
+}  // namespace stagepipe

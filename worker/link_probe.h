@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <stop_token>
+
+#include "runtime/link/link.h"
+#include "runtime/system/queue.h"
+#include "worker/mpi_world.h"
+
+namespace stagepipe {
+
+// Measures the link to the next rank, and answers the previous rank's measurement. All ranks make
+// one, and measure at once, as all send at once in a pipeline.
+class LinkProbe {
+ public:
+  explicit LinkProbe(MpiWorld& world);
+
+  [[nodiscard]] double bytes_per_second(const std::stop_token& stop);
+
+ private:
+  double seconds_to_send(std::size_t bytes, const std::stop_token& stop);
+
+  Queue<Message> receipts_;
+  std::unique_ptr<Link> next_;
+  std::unique_ptr<Link> previous_;
+};
+
+}  // namespace stagepipe

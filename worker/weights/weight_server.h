@@ -1,0 +1,38 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <stop_token>
+
+#include "proto/control.pb.h"
+#include "runtime/link/link.h"
+#include "runtime/system/task_thread.h"
+#include "runtime/system/watched_file.h"
+#include "worker/mpi_world.h"
+
+namespace stagepipe {
+
+// Rank 0's side of weights.proto. It reads the model's files, and no others.
+class WeightServer {
+ public:
+  WeightServer(MpiWorld& world, proto::Setup setup);
+  ~WeightServer();
+  WeightServer(const WeightServer&) = delete;
+  WeightServer& operator=(const WeightServer&) = delete;
+
+ private:
+  [[nodiscard]] Message answer(const Message& message);
+  WatchedFile& unchanged_file(const std::string& path);
+
+  proto::Setup setup_;
+  std::stop_source stop_;
+  std::mutex mutex_;
+  std::map<std::string, WatchedFile> files_;
+  std::array<std::optional<TaskThread>, 4>
+      threads_;  // Each rank has one, so its answers keep their order.
+  std::vector<std::unique_ptr<Link>> links_;
+};
+
+}  // namespace stagepipe
