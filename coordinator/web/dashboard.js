@@ -1,0 +1,72 @@
+// Asks the server for everything once a second, and shows it. What fails to come keeps its last value.
+
+import { getJson, getText } from "./api.js";
+import { byId } from "./dom.js";
+import { History } from "./history.js";
+import { copyRequest, getModel, showModel } from "./model.js";
+import { showRanks } from "./ranks.js";
+import { findRings, showRings } from "./rings.js";
+import { showStatus, statusAfter } from "./status.js";
+import { showTimeline } from "./timeline.js";
+import { showTraffic } from "./traffic.js";
+
+const PERIOD_MS = 1000;
+const MIN_MICROBATCHES = 20;
+
+const past = new History();
+const known = { loads: new Map() };
+const now = () => performance.now() / 1000;
+
+function draw() {
+  const rings = known.plan ? findRings(known.plan, known.loads) : [];
+  showTraffic(past.points);
+  showRings(known.plan, rings);
+  showRanks(known.ranks, known.loads, rings);
+  showTimeline(known.trace);
+  showModel(known.model, known.plan);
+}
+
+function readDetails({ model, ranks, events }) {
+  // A new plan, or another server at this address, comes with a new event.
+  const epoch = events.at(-1)?.time;
+  const readers = [
+    async () => {
+      if (known.plan && known.epoch === epoch) return;
+      [known.plan, known.model] = await Promise.all([getJson("api/v1/plan"), getModel(model)]);
+      known.epoch = epoch;
+    },
+    async () => (known.trace = await getJson(`api/v1/trace?last=${MIN_MICROBATCHES + ranks}`)),
+    async () => {
+      const text = await getText("metrics");
+      past.addMetrics(now(), text);
+    },
+    async () => {
+      known.ranks = (await getJson("api/v1/memory")).ranks;
+      known.loads = past.addReport(now(), known.ranks);
+    },
+  ];
+  return Promise.allSettled(readers.map((read) => read()));
+}
+
+async function refresh() {
+  known.status = await getJson("api/v1/status").catch((error) => ({
+    ...known.status,
+    ...statusAfter(error),
+  }));
+  showStatus(known.status);
+  if (known.status.state === "ready") {
+    await readDetails(known.status);
+  } else {
+    past.interrupt(now());
+  }
+  draw();
+}
+
+function keepRefreshing() {
+  refresh().finally(() => setTimeout(keepRefreshing, PERIOD_MS));
+}
+
+byId("copy").addEventListener("click", copyRequest);
+addEventListener("resize", draw);
+draw();
+keepRefreshing();

@@ -1,0 +1,97 @@
+// Turns the server's cumulative counters into rates over time. Times are in seconds.
+
+export const KEPT_SECONDS = 300;
+const WINDOW_SECONDS = 5;
+
+// The samples of Prometheus text, by name.
+function parseMetrics(text) {
+  const samples = new Map();
+  for (const [, name, labels, value] of text.matchAll(/^(\w+)(?:\{([^\n]*)\})? (\S+)$/gm)) {
+    const pairs = [...(labels ?? "").matchAll(/(\w+)="((?:[^"\\]|\\.)*)"/g)];
+    if (!samples.has(name)) samples.set(name, []);
+    samples.get(name).push({
+      labels: Object.fromEntries(pairs.map((pair) => pair.slice(1))),
+      value: Number(value),
+    });
+  }
+  return samples;
+}
+
+function readCounters(text) {
+  const samples = parseMetrics(text);
+  const total = (name) => (samples.get(name) ?? []).reduce((sum, { value }) => sum + value, 0);
+  const buckets = samples.get("stagepipe_request_duration_seconds_bucket") ?? [];
+  return {
+    answered: total("nv_inference_request_success"),
+    failed: total("nv_inference_request_failure"),
+    waiting: total("nv_inference_pending_request_count"),
+    seconds: total("stagepipe_request_duration_seconds_sum"),
+    tokens: total("stagepipe_generated_tokens_total"),
+    bounds: buckets.map(({ labels }) => Number(labels.le.replace("Inf", "Infinity"))),
+    counts: buckets.map(({ value }) => value),
+  };
+}
+
+// As Prometheus's histogram_quantile: linear within a bucket. NaN if nothing was counted.
+function quantile(share, bounds, counts) {
+  const wanted = share * counts.at(-1);
+  if (!(wanted > 0)) return NaN;
+  const index = counts.findIndex((count) => count >= wanted);
+  const [low, below] = [bounds[index - 1] ?? 0, counts[index - 1] ?? 0];
+  if (bounds[index] === Infinity) return low;
+  return low + ((bounds[index] - low) * (wanted - below)) / (counts[index] - below);
+}
+
+// Adds `sample` to `window`, and returns the one to compare it with: itself, if it is the first.
+function slide(window, sample) {
+  window.push(sample);
+  while (window.length > 2 && sample.time - window[1].time >= WINDOW_SECONDS) window.shift();
+  return window[0];
+}
+
+export class History {
+  points = [];
+  #counters = [];
+  #reports = [];
+
+  // Rates never span this moment, as counters may start again after it.
+  interrupt(time) {
+    this.#counters = [];
+    this.#reports = [];
+    if (this.points.at(-1)?.counters) this.points.push({ time });
+  }
+
+  addMetrics(time, text) {
+    const now = { time, ...readCounters(text) };
+    if (now.answered < this.#counters.at(-1)?.answered) this.interrupt(time);
+    const then = slide(this.#counters, now);
+    const counts = now.counts.map((count, index) => count - then.counts[index]);
+    this.points = this.points.filter((point) => time - point.time <= KEPT_SECONDS);
+    this.points.push({
+      time,
+      counters: now,
+      answered: (now.answered - then.answered) / (time - then.time),
+      failed: (now.failed - then.failed) / (time - then.time),
+      tokens: (now.tokens - then.tokens) / (time - then.time),
+      mean: (now.seconds - then.seconds) / counts.at(-1),
+      tail: quantile(0.99, now.bounds, counts),
+    });
+  }
+
+  // By rank: the `share` of late that it computed for, and its `seconds` for each microbatch. When
+  // it has had none of late, those are over its whole life; NaN if it never had any.
+  addReport(time, ranks) {
+    const pids = ranks.map((rank) => rank.pid).join();
+    if (pids !== this.#reports.at(-1)?.pids) this.#reports = [];
+    const then = slide(this.#reports, { time, pids, ranks });
+    const loadOf = (rank, before) => {
+      const busy = rank.busy_seconds - before.busy_seconds;
+      const count = rank.microbatches - before.microbatches;
+      return {
+        share: Math.min(1, busy / (time - then.time)),
+        seconds: count > 0 ? busy / count : rank.busy_seconds / rank.microbatches,
+      };
+    };
+    return new Map(ranks.map((rank, index) => [rank.rank, loadOf(rank, then.ranks[index])]));
+  }
+}

@@ -1,0 +1,50 @@
+// The model's inputs and outputs, and a request to copy.
+
+import { address, getJson, modelPath, needsKey } from "./api.js";
+import { generateCommand, inferCommand } from "./curl.js";
+import { byId, empty, show, table } from "./dom.js";
+
+export async function getModel(name) {
+  const [metadata, config, hasKey] = await Promise.all([
+    getJson(`${modelPath(name)}/versions/1`), // Without it, a model named "stats" is another route.
+    getJson(`${modelPath(name)}/config`),
+    needsKey(),
+  ]);
+  return { metadata, config, hasKey };
+}
+
+// The usual export's form, which the server goes by too.
+const isDecoder = ({ metadata: { inputs, outputs } }) =>
+  inputs.some(({ name }) => name === "input_ids") &&
+  inputs.some(({ name }) => name.startsWith("past_key_values.")) &&
+  outputs.some(({ name }) => name === "logits");
+
+export function showModel(model, plan) {
+  if (!model || !plan) return show(byId("tensors"), empty("Not known yet."));
+  const { name, inputs, outputs } = model.metadata;
+  const row = (side) => (tensor) => [
+    side,
+    tensor.name,
+    tensor.datatype,
+    `[${tensor.shape.map((size) => (size < 0 ? "?" : size)).join(", ")}]`,
+  ];
+  const columns = [[""], ["Name", "code prose"], ["Datatype", "code"], ["Shape", "code"]];
+  show(byId("tensors"), table(columns, [...inputs.map(row("input")), ...outputs.map(row("output"))]));
+
+  const write = isDecoder(model) ? generateCommand : inferCommand;
+  const command = write(address(modelPath(name)), model, plan);
+  show(byId("request"), command ?? "There is no example: an input is not a tensor of a common type.");
+  byId("copy").hidden = !command;
+}
+
+export async function copyRequest() {
+  try {
+    await navigator.clipboard.writeText(byId("request").textContent);
+  } catch {
+    // Over plain HTTP, only a page from loopback has navigator.clipboard.
+    getSelection().selectAllChildren(byId("request"));
+    if (!document.execCommand("copy")) return;
+  }
+  show(byId("copy"), "Copied");
+  setTimeout(() => show(byId("copy"), "Copy"), 1500);
+}

@@ -1,0 +1,41 @@
+// The server's state, and what has happened to its ranks.
+
+import { byId, empty, show, table } from "./dom.js";
+
+// All but the last three are the server's own states.
+const NOTICES = {
+  loading: "The server is loading the model.",
+  recovering: "The server is recovering: it is starting its ranks again.",
+  unavailable: "The server cannot take requests.",
+  stopping: "The server is stopping.",
+  failed: "The server has failed.",
+  overloaded: "The server is too busy to answer.",
+  refused: "The server refuses this page. Reload it to give the API key.",
+  gone: "The server is gone: it does not answer. This page keeps trying.",
+};
+
+// What to show when asking for the status gave `error`.
+export function statusAfter(error) {
+  const state = { 401: "refused", 403: "refused", 503: "overloaded" }[error.status] ?? "gone";
+  return { state, reason: error.status ? error.message : "", missing_hosts: [] };
+}
+
+export function showStatus({ state, reason, model = "", missing_hosts: missing = [], events = [] }) {
+  document.body.dataset.state = state;
+  document.title = [state !== "ready" && state, model, "stagepipe"].filter(Boolean).join(" · ");
+  show(byId("model"), model);
+  show(byId("state"), state);
+
+  const lines = [NOTICES[state], reason, missing.length > 0 && `Missing hosts: ${missing.join(", ")}`];
+  const notice = lines.filter(Boolean).join("\n");
+  show(byId("notice"), notice);
+  byId("notice").hidden = !notice;
+
+  const rows = events.map(({ time, kind, message }) => [
+    new Date(time * 1000).toLocaleString(),
+    kind.replaceAll("_", " "),
+    message,
+  ]);
+  const columns = [["Time"], ["Kind"], ["Message", "prose"]];
+  show(byId("events"), rows.length > 0 ? table(columns, rows.reverse()) : empty("None yet."));
+}
