@@ -35,6 +35,15 @@ def command(
     return [*mpirun(ranks), *words] if plain else [*words, "--ranks", str(ranks)]
 
 
+def bench(model: Path, ranks: str, *options: Any, environment: dict[str, str] | None = None) -> Any:
+    """The runs of `stagepipe bench`."""
+    words = command(["bench", model, "--ranks", ranks, "--json", *options])
+    result = subprocess.run(words, capture_output=True, text=True, env=os.environ | (environment or {}))
+    if result.returncode != 0:
+        raise RuntimeError(result.stderr)
+    return json.loads(result.stdout)["runs"]
+
+
 class Server:
     """Serves `model` as `name` on a free port of this host. It is ready when the call returns."""
 

@@ -1,4 +1,4 @@
-// Asks the server for everything once a second, and shows it. What fails to come keeps its last value.
+// Asks the server for everything once a second, and shows it. What does not come stays as it was.
 
 import { getJson, getText } from "./api.js";
 import { byId } from "./dom.js";

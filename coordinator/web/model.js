@@ -6,7 +6,7 @@ import { byId, empty, show, table } from "./dom.js";
 
 export async function getModel(name) {
   const [metadata, config, hasKey] = await Promise.all([
-    getJson(`${modelPath(name)}/versions/1`), // Without it, a model named "stats" is another route.
+    getJson(modelPath(name)),
     getJson(`${modelPath(name)}/config`),
     needsKey(),
   ]);

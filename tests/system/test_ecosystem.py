@@ -1,0 +1,192 @@
+"""Other people's tools, unchanged, against the server."""
+
+import contextlib
+import csv
+import gzip
+import json
+import os
+import re
+import subprocess
+import urllib.parse
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import decoders
+import graphs
+from harness import assert_same, call, eventually, json_request, send, unsplit
+from ports import listening_address
+from server import ROOT, Server
+
+KEY = "correct-horse-battery-staple"
+WITH_KEY = {"Authorization": f"Bearer {KEY}"}
+DIRECT = os.environ | {"no_proxy": "*", "NO_PROXY": "*", "PYTHONNOUSERSITE": "1"}
+
+# The first test may have to wait for the tools to download.
+pytestmark = pytest.mark.timeout(600)
+
+
+def run(*words, **options):
+    result = subprocess.run(
+        list(map(str, words)), capture_output=True, text=True, env=DIRECT, **options
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def tools():
+    run(ROOT / "tests" / "tools.sh")
+    return ROOT / ".toolchain-test"
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return graphs.perceptron(tmp_path_factory.mktemp("model") / "model.onnx", width=4)
+
+
+@pytest.fixture(scope="module")
+def server(model):
+    with Server(model, ranks=2) as server:
+        yield server
+
+
+def answered(server):
+    return server.get("/v2/models/m/stats")["model_stats"][0]["inference_stats"]["success"]["count"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--shape x:3,4",
+        # In JSON, perf_analyzer sends only the first row.
+        "--shape x:1,4 --async --input-tensor-format json --output-tensor-format json -x 1",
+    ],
+    ids=["defaults", "json"],
+)
+def test_perf_analyzer_measures_us_and_reads_our_statistics(tools, server, tmp_path, options):
+    glibc = tools / "x86_64-conda-linux-gnu" / "sysroot" / "lib64"
+    before = answered(server)
+    printed = run(
+        *[glibc / "ld-linux-x86-64.so.2", "--library-path", f"{glibc}:{tools / 'lib'}"],
+        tools / "nvidia" / "perf_analyzer" / "bin" / "perf_analyzer",
+        *f"-m m -u {server.address} --concurrency-range 4".split(),
+        *["--request-count", 200, "-f", tmp_path / "figures.csv", *options.split()],
+    )
+    with (tmp_path / "figures.csv").open() as file:
+        (figures,) = csv.DictReader(file)
+    assert float(figures["Inferences/Second"]) > 0
+    assert int(figures["Server Compute Infer"]) > 0
+    assert int(re.search(r"Successful request count: (\d+)", printed)[1]) > 0
+    assert answered(server) - before >= 200
+
+
+@pytest.mark.parametrize(
+    ("options", "encode"),
+    [
+        ([], bytes),
+        (["--http1.0"], bytes),
+        (["-H", "Transfer-Encoding: chunked"], bytes),
+        # Were the server silent, curl would wait for longer than it may take in all.
+        (["-H", "Expect: 100-continue", "--expect100-timeout", 120], bytes),
+        (["-H", "Content-Encoding: gzip", "--compressed"], gzip.compress),
+    ],
+    ids=["plain", "http1.0", "chunked", "expect", "gzip"],
+)
+def test_curl_gets_the_right_answer(tools, server, model, tmp_path, options, encode):
+    inputs = {"x": graphs.floats(500, 4)}
+    (tmp_path / "body").write_bytes(encode(json.dumps(json_request(inputs)).encode()))
+    reply = run(
+        *[tools / "bin" / "curl", "-q", "-sS", "--fail-with-body", "--max-time", 60, *options],
+        *["--data-binary", f"@{tmp_path / 'body'}", f"{server.url}/v2/models/m/infer"],
+    )
+    (output,) = json.loads(reply)["outputs"]
+    actual = np.array(output["data"], np.float32).reshape(output["shape"])
+    assert_same({"y": actual}, unsplit(model)(inputs))
+
+
+def test_prometheus_scrapes_us_with_a_key(tools, model, tmp_path, monkeypatch):
+    monkeypatch.setenv("STAGEPIPE_API_KEY", KEY)
+    name = 'a "quoted\\ name'
+    route = f"/v2/models/{urllib.parse.quote(name)}/infer"
+    with Server(model, ranks=2, name=name) as server:
+        for _ in range(5):
+            request = json_request({"x": graphs.floats(3, 4)})
+            assert call(server, "POST", route, request, WITH_KEY)[0] == 200
+        assert call(server, "POST", route, {"inputs": []}, WITH_KEY)[0] == 400
+        job = {
+            "job_name": "stagepipe",
+            "scrape_interval": "500ms",
+            "authorization": {"credentials": KEY},
+            "static_configs": [{"targets": [server.address]}],
+        }
+        (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
+        command = [tools / "bin" / "prometheus", "--web.listen-address=127.0.0.1:0"]
+        with subprocess.Popen(command, cwd=tmp_path, env=DIRECT) as process:
+            try:
+                check_scraped(SimpleNamespace(address=listening_address(process)), name)
+            finally:
+                process.kill()
+
+
+def check_scraped(prometheus, name):
+    def query(expression, label="model"):
+        route = "/api/v1/query?" + urllib.parse.urlencode({"query": expression})
+        results = call(prometheus, "GET", route)[1]["data"]["result"]
+        return {each["metric"].get(label): float(each["value"][1]) for each in results}
+
+    def is_ready():
+        with contextlib.closing(send(prometheus, "GET", "/-/ready")) as connection:
+            return connection.getresponse().status == 200
+
+    eventually(is_ready)
+    eventually(lambda: query("up", "job") == {"stagepipe": 1})
+    assert query('nv_inference_request_success{version="1"}') == {name: 5}
+    assert query("sum by (model) (nv_inference_request_failure)") == {name: 1}
+    assert query("nv_inference_pending_request_count") == {name: 0}
+    for histogram in ("stagepipe_request_duration_seconds", "stagepipe_queue_duration_seconds"):
+        (median,) = query(f"histogram_quantile(0.5, {histogram}_bucket)").values()
+        assert 0 < median < 60
+    figures = ["rss_bytes", "budget_bytes", "busy_seconds_total", "sent_bytes_total"]
+    all_counted = " and ".join(f"stagepipe_rank_{figure} > 0" for figure in figures)
+    eventually(lambda: set(query(all_counted, "rank")) == {"0", "1"})
+
+
+def fuzz(tools, server, folder, examples, *options):
+    """Fails on a 5xx, and on any reply that the OpenAPI file does not describe."""
+    document = server.get("/openapi.json")
+    request = document["components"]["schemas"]["InferRequest"]
+    del request["properties"]["parameters"]["properties"]["timeout"]  # A short one asks for a 503.
+    (folder / "openapi.json").write_text(json.dumps(document))
+    (folder / "schemathesis.toml").write_text(
+        '[parameters]\n"path.name" = "m"\n"path.version" = "1"\n'
+    )
+    checks = "not_a_server_error status_code_conformance content_type_conformance"
+    checks += " response_headers_conformance response_schema_conformance"
+    run(
+        *[tools / "bin" / "schemathesis", "run", "openapi.json", "--url", server.url],
+        *["--exclude-path", "/api/v1/stop", "--checks", ",".join(checks.split())],
+        *["--seed", 1, "--max-examples", examples, "--generation-database", "none"],
+        *["--suppress-health-check", "all", "--max-redirects", 0, "--no-color", *options],
+        cwd=folder,
+    )
+    assert call(server, "GET", "/v2/health/ready")[0] == 200
+
+
+def test_schemathesis_finds_no_fault(tools, server, tmp_path):
+    before = answered(server)
+    fuzz(tools, server, tmp_path, 10, "--phases", "examples,fuzzing")
+    assert answered(server) > before
+
+
+@pytest.mark.full
+def test_schemathesis_finds_no_fault_at_length(tools, server, tmp_path):
+    fuzz(tools, server, tmp_path, 200)
+
+
+@pytest.mark.full
+def test_schemathesis_finds_no_fault_in_generation(tools, path, tmp_path):
+    with Server(decoders.decoder(path), ranks=2) as server:
+        only = ["--include-path-regex", "/generate", "--phases", "examples,coverage,fuzzing"]
+        fuzz(tools, server, tmp_path, 20, *only)

@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Installs the tools that the system tests drive, unless they are there, and prints their folder.
+set -euo pipefail
+# shellcheck source=deploy/toolchain.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../deploy/toolchain.sh"
+
+tools=$root/.toolchain-test
+ensure_environment "$tools" "$root"/tests/{environment.yml,requirements.txt}
+
+# Without --platform, pip refuses the wheel on a host whose glibc is older than the one it gets here.
+if [[ ! -x $tools/nvidia/perf_analyzer/bin/perf_analyzer ]]; then
+  PYTHONNOUSERSITE=1 "$tools/bin/python" -m pip install --quiet --root-user-action=ignore \
+    --upgrade --no-deps --platform manylinux_2_38_x86_64 --target "$tools/nvidia" \
+    'perf-analyzer==2.60.*' >&2
+fi
+echo "$tools"
