@@ -7,7 +7,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/../deploy/toolchain.sh"
 tools=$root/.toolchain-test
 ensure_environment "$tools" "$root"/tests/{environment.yml,requirements.txt}
 
-# Without --platform, pip refuses the wheel on a host whose glibc is older than the one it gets here.
+# Without --platform, pip refuses the wheel where the glibc of the host is too old for it.
 if [[ ! -x $tools/nvidia/perf_analyzer/bin/perf_analyzer ]]; then
   PYTHONNOUSERSITE=1 "$tools/bin/python" -m pip install --quiet --root-user-action=ignore \
     --upgrade --no-deps --platform manylinux_2_38_x86_64 --target "$tools/nvidia" \

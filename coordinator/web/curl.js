@@ -7,10 +7,20 @@ const MAX_PRINTED_BYTES = 4096;
 
 // An empty string is its 4-byte length.
 const ELEMENT_BYTES = {
-  BOOL: 1, INT8: 1, UINT8: 1,
-  INT16: 2, UINT16: 2, FP16: 2, BF16: 2,
-  INT32: 4, UINT32: 4, FP32: 4, BYTES: 4,
-  INT64: 8, UINT64: 8, FP64: 8,
+  BOOL: 1,
+  INT8: 1,
+  UINT8: 1,
+  INT16: 2,
+  UINT16: 2,
+  FP16: 2,
+  BF16: 2,
+  INT32: 4,
+  UINT32: 4,
+  FP32: 4,
+  BYTES: 4,
+  INT64: 8,
+  UINT64: 8,
+  FP64: 8,
 };
 
 // Printable ASCII with no quote or backtick: safe between single quotes, and as long as its bytes.
@@ -34,7 +44,12 @@ function sampleInput({ name, datatype, shape: declared }, plan) {
   const shape = planned ?? declared.map((size) => (size < 0 ? 1 : size));
   const count = shape.reduce((product, size) => product * size, 1);
   if (count > MAX_LISTED_ELEMENTS) {
-    return { name, datatype, shape, parameters: { binary_data_size: count * ELEMENT_BYTES[datatype] } };
+    return {
+      name,
+      datatype,
+      shape,
+      parameters: { binary_data_size: count * ELEMENT_BYTES[datatype] },
+    };
   }
   const fixed = new Map(Object.entries(plan.fixed_inputs ?? {})).get(name);
   const number = Number(fixed ?? /mask/i.test(name));
@@ -56,8 +71,12 @@ export function inferCommand(modelUrl, { metadata, config, hasKey }, plan) {
   const output = replyBytes > MAX_PRINTED_BYTES ? ["-o reply.json"] : [];
   const url = `${modelUrl}/infer`;
   if (zeros === 0) return curl(url, hasKey, [...output, `-d '${body}'`]);
-  const options = [`-H 'Inference-Header-Content-Length: ${body.length}' --data-binary @-`, ...output];
-  return `{ printf %s '${body}'\n  head -c ${zeros} /dev/zero\n} | ${curl(url, hasKey, options)}`;
+  const options = [
+    `-H 'Inference-Header-Content-Length: ${body.length}' --data-binary @-`,
+    ...output,
+  ];
+  const source = `{ printf %s '${body}'\n  head -c ${zeros} /dev/zero\n}`;
+  return `${source} | ${curl(url, hasKey, options)}`;
 }
 
 export const generateCommand = (modelUrl, { hasKey }) =>

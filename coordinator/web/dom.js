@@ -31,6 +31,10 @@ export function table(columns, rows) {
     "table",
     {},
     html("thead", {}, html("tr", {}, headings)),
-    html("tbody", {}, rows.map((row) => html("tr", {}, row.map(cell)))),
+    html(
+      "tbody",
+      {},
+      rows.map((row) => html("tr", {}, row.map(cell))),
+    ),
   );
 }

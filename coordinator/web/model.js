@@ -29,11 +29,17 @@ export function showModel(model, plan) {
     `[${tensor.shape.map((size) => (size < 0 ? "?" : size)).join(", ")}]`,
   ];
   const columns = [[""], ["Name", "code prose"], ["Datatype", "code"], ["Shape", "code"]];
-  show(byId("tensors"), table(columns, [...inputs.map(row("input")), ...outputs.map(row("output"))]));
+  show(
+    byId("tensors"),
+    table(columns, [...inputs.map(row("input")), ...outputs.map(row("output"))]),
+  );
 
   const write = isDecoder(model) ? generateCommand : inferCommand;
   const command = write(address(modelPath(name)), model, plan);
-  show(byId("request"), command ?? "There is no example: an input is not a tensor of a common type.");
+  show(
+    byId("request"),
+    command ?? "There is no example: an input is not a tensor of a common type.",
+  );
   byId("copy").hidden = !command;
 }
 

@@ -35,10 +35,15 @@ export function showRanks(ranks, loads, rings) {
   if (!ranks) return show(byId("ranks"), empty("No report yet."));
   // All share one scale. A budget far above any use runs off its end, lest the rest be slivers.
   const used = Math.max(1, ...ranks.flatMap((rank) => [rank.peak_rss_bytes, rank.estimated_bytes]));
-  const scale = Math.max(used, Math.min(3 * used, Math.max(...ranks.map((rank) => rank.budget_bytes))));
+  const scale = Math.max(
+    used,
+    Math.min(3 * used, Math.max(...ranks.map((rank) => rank.budget_bytes))),
+  );
   const row = (rank) => {
     const isOver = rank.budget_bytes > 0 && rank.peak_rss_bytes > rank.budget_bytes;
-    const isBottleneck = rings.some((ring) => ring.isMeasured && ring.bottleneck?.rank === rank.rank);
+    const isBottleneck = rings.some(
+      (ring) => ring.isMeasured && ring.bottleneck?.rank === rank.rank,
+    );
     return [
       [rank.rank, isBottleneck && html("span", { class: "tag" }, "bottleneck")],
       rank.host,

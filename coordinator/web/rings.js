@@ -6,17 +6,19 @@ import { bytes, countOf, duration, percent } from "./format.js";
 // A ring's bottleneck is its slowest stage: as measured, or as planned until all have had work.
 export function findRings(plan, loads) {
   const replicas = [...new Set(plan.stages.map((stage) => stage.replica))];
-  return replicas.filter((replica) => replica >= 0).map((replica) => {
-    const members = plan.stages.filter((stage) => stage.replica === replica);
-    const isMeasured = members.every((stage) => loads.get(stage.rank)?.seconds >= 0);
-    const stages = members.map((stage) => ({
-      ...stage,
-      share: loads.get(stage.rank)?.share,
-      seconds: isMeasured ? loads.get(stage.rank).seconds : stage.estimated_seconds,
-    }));
-    const slowest = stages.reduce((one, other) => (other.seconds > one.seconds ? other : one));
-    return { replica, stages, isMeasured, bottleneck: stages.length > 1 ? slowest : null };
-  });
+  return replicas
+    .filter((replica) => replica >= 0)
+    .map((replica) => {
+      const members = plan.stages.filter((stage) => stage.replica === replica);
+      const isMeasured = members.every((stage) => loads.get(stage.rank)?.seconds >= 0);
+      const stages = members.map((stage) => ({
+        ...stage,
+        share: loads.get(stage.rank)?.share,
+        seconds: isMeasured ? loads.get(stage.rank).seconds : stage.estimated_seconds,
+      }));
+      const slowest = stages.reduce((one, other) => (other.seconds > one.seconds ? other : one));
+      return { replica, stages, isMeasured, bottleneck: stages.length > 1 ? slowest : null };
+    });
 }
 
 function label(x, y, size, kind, text) {
@@ -69,26 +71,31 @@ function drawRing({ stages, isMeasured, bottleneck }, zoom) {
     svg("path", {
       class: "arrow",
       d: "M-4,-4L5,0L-4,4Z",
-      transform: `rotate(${(360 * (place + 0.5)) / places}) translate(0 ${-orbit}) scale(${radius / 24})`,
+      transform: `rotate(${(360 * (place + 0.5)) / places})
+        translate(0 ${-orbit}) scale(${radius / 24})`,
     }),
   );
-  const labels = hasLabels && stages.map((stage, index) => {
-    const [x, y] = at(index + 1, orbit + 74, orbit + 54);
-    return [
-      label(x, y - 8, 13, "strong", duration(stage.seconds)),
-      label(x, y + 8, 12, "", contents(stage)),
-    ];
-  });
-  const verdict = bottleneck && (zoom === 1
-    ? [
-        label(0, -22, 12, "", isMeasured ? "measured bottleneck" : "planned bottleneck"),
-        label(0, 0, 20, "verdict", `rank ${bottleneck.rank}`),
-        label(0, 22, 12, "", `${duration(bottleneck.seconds)} a microbatch`),
-      ]
-    : [
-        label(0, -8 * zoom, 12 * zoom, "verdict", `rank ${bottleneck.rank}`),
-        label(0, 8 * zoom, 11 * zoom, "", duration(bottleneck.seconds)),
-      ]);
+  const labels =
+    hasLabels &&
+    stages.map((stage, index) => {
+      const [x, y] = at(index + 1, orbit + 74, orbit + 54);
+      return [
+        label(x, y - 8, 13, "strong", duration(stage.seconds)),
+        label(x, y + 8, 12, "", contents(stage)),
+      ];
+    });
+  const verdict =
+    bottleneck &&
+    (zoom === 1
+      ? [
+          label(0, -22, 12, "", isMeasured ? "measured bottleneck" : "planned bottleneck"),
+          label(0, 0, 20, "verdict", `rank ${bottleneck.rank}`),
+          label(0, 22, 12, "", `${duration(bottleneck.seconds)} a microbatch`),
+        ]
+      : [
+          label(0, -8 * zoom, 12 * zoom, "verdict", `rank ${bottleneck.rank}`),
+          label(0, 8 * zoom, 11 * zoom, "", duration(bottleneck.seconds)),
+        ]);
   const side = radius * 0.8;
   const lowest = Math.max(orbit, ...stages.map((_, index) => at(index + 1, 0, orbit + 54)[1] + 14));
   const bareBox = zoom === 1 ? "-220 -162 440 324" : "-165 -165 330 330";
@@ -99,7 +106,14 @@ function drawRing({ stages, isMeasured, bottleneck }, zoom) {
     arrows,
     svg(
       "rect",
-      { class: "coordinator", x: -side / 2, y: -orbit - side / 2, width: side, height: side, rx: side / 4 },
+      {
+        class: "coordinator",
+        x: -side / 2,
+        y: -orbit - side / 2,
+        width: side,
+        height: side,
+        rx: side / 4,
+      },
       svg("title", {}, "coordinator"),
     ),
     zoom === 1 && label(0, hasLabels ? -orbit - 22 : -orbit + radius + 10, 12, "", "coordinator"),
@@ -111,13 +125,16 @@ function drawRing({ stages, isMeasured, bottleneck }, zoom) {
 
 export function showRings(plan, rings) {
   if (!plan) return show(byId("rings"), empty("No plan yet."));
-  const [size, zoom] = rings.length === 1 ? ["", 1] : rings.length <= 6 ? ["half", 1.6] : ["quarter", 2.2];
+  const [size, zoom] =
+    rings.length === 1 ? ["", 1] : rings.length <= 6 ? ["half", 1.6] : ["quarter", 2.2];
   const idle = plan.stages.filter((stage) => stage.replica < 0).map((stage) => stage.rank);
   const caption = (ring) =>
     html("figcaption", {}, `replica ${ring.replica}${ring.isMeasured ? "" : ", as planned"}`);
   show(
     byId("rings"),
-    rings.map((ring) => html("figure", { class: size }, drawRing(ring, zoom), size && caption(ring))),
+    rings.map((ring) =>
+      html("figure", { class: size }, drawRing(ring, zoom), size && caption(ring)),
+    ),
     idle.length > 0 && html("p", {}, `Idle ranks: ${idle.join(", ")}`),
   );
 }

@@ -20,13 +20,23 @@ export function statusAfter(error) {
   return { state, reason: error.status ? error.message : "", missing_hosts: [] };
 }
 
-export function showStatus({ state, reason, model = "", missing_hosts: missing = [], events = [] }) {
+export function showStatus({
+  state,
+  reason,
+  model = "",
+  missing_hosts: missing = [],
+  events = [],
+}) {
   document.body.dataset.state = state;
   document.title = [state !== "ready" && state, model, "stagepipe"].filter(Boolean).join(" · ");
   show(byId("model"), model);
   show(byId("state"), state);
 
-  const lines = [NOTICES[state], reason, missing.length > 0 && `Missing hosts: ${missing.join(", ")}`];
+  const lines = [
+    NOTICES[state],
+    reason,
+    missing.length > 0 && `Missing hosts: ${missing.join(", ")}`,
+  ];
   const notice = lines.filter(Boolean).join("\n");
   show(byId("notice"), notice);
   byId("notice").hidden = !notice;

@@ -12,8 +12,9 @@ const laneName = (rank) => (rank < 0 ? "coordinator" : `rank ${rank}`);
 
 function describe({ cat, dur, args }) {
   const request = args.request ? `\nrequest ${args.request}` : "";
+  const rows = countOf(args.rows, "row") + (args.failed ? ", failed" : "");
   return `${cat} on ${laneName(args.rank)}: ${duration(dur / 1e6)}
-microbatch ${args.correlation_id}, ${countOf(args.rows, "row")}${args.failed ? ", failed" : ""}${request}`;
+microbatch ${args.correlation_id}, ${rows}${request}`;
 }
 
 export function showTimeline(trace) {
@@ -27,7 +28,10 @@ export function showTimeline(trace) {
   const lane = ranks.length > 12 ? 14 : 26;
   const [width, height] = [parent.clientWidth, ranks.length * lane];
   // From the first dispatch: a long wait before it would squeeze all the work into a corner.
-  const begin = slices.reduce((least, { cat, ts }) => (cat === "queue" ? least : Math.min(least, ts)), Infinity);
+  const begin = slices.reduce(
+    (least, { cat, ts }) => (cat === "queue" ? least : Math.min(least, ts)),
+    Infinity,
+  );
   const span = slices.reduce((most, { ts, dur }) => Math.max(most, ts + dur - begin), 1);
   const x = (time) => LEFT + (Math.max(0, time - begin) / span) * (width - LEFT - RIGHT);
   const middle = (rank) => (ranks.indexOf(rank) + 0.5) * lane;
@@ -37,7 +41,11 @@ export function showTimeline(trace) {
     const at = x(begin + index * step);
     return [
       svg("line", { class: "grid", x1: at, x2: at, y2: height }),
-      svg("text", { x: at, y: height + 11, "text-anchor": "middle" }, duration((index * step) / 1e6)),
+      svg(
+        "text",
+        { x: at, y: height + 11, "text-anchor": "middle" },
+        duration((index * step) / 1e6),
+      ),
     ];
   });
   const names = ranks.map((rank) => svg("text", { y: middle(rank) }, laneName(rank)));
@@ -50,8 +58,14 @@ export function showTimeline(trace) {
       width: Math.max(x(ts + dur) - x(ts) - 0.5, cat === "compute" ? 1.5 : 0),
       height: lane * KINDS[cat],
     };
-    return svg("rect", { class: `slice ${cat} ${colour}`, rx: 2, ...box }, svg("title", {}, describe(slice)));
+    return svg(
+      "rect",
+      { class: `slice ${cat} ${colour}`, rx: 2, ...box },
+      svg("title", {}, describe(slice)),
+    );
   };
-  const layers = Object.keys(KINDS).map((kind) => slices.filter(({ cat }) => cat === kind).map(draw));
+  const layers = Object.keys(KINDS).map((kind) =>
+    slices.filter(({ cat }) => cat === kind).map(draw),
+  );
   show(parent, svg("svg", { width, height: height + BOTTOM }, ticks, names, layers));
 }

@@ -31,9 +31,15 @@ function chart(parent, points, series, format) {
     svg("line", { class: "grid", x1: LEFT, x2: width - RIGHT, y1: y(value), y2: y(value) }),
     svg("text", { x: LEFT - 8, y: y(value), "text-anchor": "end" }, format(value)),
   ]);
-  const times = [0, 1, 2, 3, 4].map((quarter) => (quarter * span) / 4).map((ago) =>
-    svg("text", { x: x(now - ago), y: HEIGHT - 17, "text-anchor": "middle" }, ago ? `−${ago} s` : "now"),
-  );
+  const times = [0, 1, 2, 3, 4]
+    .map((quarter) => (quarter * span) / 4)
+    .map((ago) =>
+      svg(
+        "text",
+        { x: x(now - ago), y: HEIGHT - 17, "text-anchor": "middle" },
+        ago ? `−${ago} s` : "now",
+      ),
+    );
   const lines = Object.entries(series).map(([key, colour]) =>
     stretches(points, key).map((stretch) => {
       const path = `M${stretch.map((point) => `${x(point.time)},${y(point[key])}`).join("L")}h0`;
@@ -44,7 +50,16 @@ function chart(parent, points, series, format) {
       ];
     }),
   );
-  show(parent, svg("svg", { width, height: HEIGHT, role: "img", "aria-label": parent.id }, levels, times, lines));
+  show(
+    parent,
+    svg(
+      "svg",
+      { width, height: HEIGHT, role: "img", "aria-label": parent.id },
+      levels,
+      times,
+      lines,
+    ),
+  );
 }
 
 export function showTraffic(points) {
