@@ -97,5 +97,8 @@ class Cluster:
             timeout=170,
         )
 
+    def running(self) -> list[Host]:
+        return [host for host in self.hosts if host.is_on]
+
     def leftovers(self) -> list[str]:
-        return [each for host in self.hosts if host.is_on for each in host.leftovers()]
+        return [each for host in self.running() for each in host.leftovers()]

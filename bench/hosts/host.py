@@ -86,7 +86,8 @@ class Host:
         """Limits the link in each direction; None lifts the limit."""
         if bits_per_second is not None or self._bits_per_second is not None:
             self._switch.shape(self.name, bits_per_second)
-            self.run(*shaping("eth0", bits_per_second))
+            # What fq_codel, the usual default, aims for. Not every kernel has that.
+            self.run(*shaping("eth0", bits_per_second, queue_ms=5))
         self._bits_per_second = bits_per_second
 
     def received_bytes(self) -> int:

@@ -3,14 +3,15 @@
 import subprocess
 
 
-def shaping(device: str, bits_per_second: float | None) -> list[str]:
+def shaping(device: str, bits_per_second: float | None, queue_ms: int) -> list[str]:
     """The command that limits what leaves `device`, or lifts the limit."""
     replace = ["tc", "qdisc", "replace", "dev", device, "root"]
     if bits_per_second is None:
         return [*replace, "pfifo"]
     # The bucket holds a whole offloaded packet, and covers a timer that fires 2 ms late.
     burst = max(72_000, int(bits_per_second / 8 * 0.002))
-    return [*replace, *f"tbf rate {bits_per_second:.0f}bit burst {burst} latency 50ms".split()]
+    limits = f"rate {bits_per_second:.0f}bit burst {burst} latency {queue_ms}ms"
+    return [*replace, "tbf", *limits.split()]
 
 
 class Switch:
@@ -40,7 +41,7 @@ class Switch:
         self._run("ip", "link", "set", port, *(["master", "switch"] if forwards else ["nomaster"]))
 
     def shape(self, port: str, bits_per_second: float | None) -> None:
-        self._run(*shaping(port, bits_per_second))
+        self._run(*shaping(port, bits_per_second, queue_ms=50))
 
     def close(self) -> None:
         self._holder.communicate()

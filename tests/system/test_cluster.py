@@ -67,7 +67,7 @@ def cluster():
         try:
             eventually(lambda: not cluster.leftovers())
         finally:
-            assert cluster.leftovers() == []
+            assert not cluster.leftovers(), "\n".join(cluster.leftovers())
 
 
 @pytest.fixture
@@ -256,17 +256,13 @@ def test_a_host_that_returns_is_used_again(cluster, layers):
 
 
 def test_a_model_that_no_longer_fits_gives_503_until_the_host_returns(cluster, path):
-    graphs.perceptron(path, layers=12, width=1536)
-
-    def largest_stage(ranks):
-        plan = stagepipe("plan", path, "--balance", "memory", "--json", ranks=ranks).stdout
-        return max(stage["estimated_bytes"] for stage in json.loads(plan)["stages"])
-
-    budget = (largest_stage(3) + largest_stage(4)) // 2
+    graphs.perceptron(path, layers=12, width=1920)
+    on_three = json.loads(stagepipe("plan", path, "--balance", "memory", "--json", ranks=3).stdout)
+    budget = max(stage["estimated_bytes"] for stage in on_three["stages"]) - 3 * MIB
     with cluster.serve(cluster.put(path), "--memory", budget, *IMPATIENT) as server:
         cluster.hosts[3].power_off()
         code, reply = call(
-            server, "POST", "/v2/models/m/infer", json_request({"x": floats(1, 1536)})
+            server, "POST", "/v2/models/m/infer", json_request({"x": floats(1, 1920)})
         )
         assert code == 503
         assert "does not fit" in reply["error"]
@@ -306,11 +302,12 @@ def test_plain_mpirun_ends_and_names_the_rank_and_host(cluster, layers, fault):
             getattr(victim, fault)()
         try:
             assert server.process.wait(15) != 0
+            eventually(lambda: not any(h.process_with("serve", 1) for h in cluster.running()))
         finally:
             print(server.log())
+            for host in cluster.hosts:  # What the user's own mpirun leaves is not ours to remove.
+                host.power_off()
         assert re.search(r"rank 2\b.*\bhost2", server.log()[logged:])
-    # Behind a cut link, the user's own MPI settings decide when its daemon ends.
-    victim.power_off()
 
 
 @pytest.mark.parametrize("is_frozen", [False, True])
