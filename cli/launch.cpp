@@ -1,19 +1,24 @@
 #include "cli/launch.h"
 
 #include <csignal>
+#include <thread>
 
 #include <sys/prctl.h>
+#include <unistd.h>
 
 #include "cli/files/hostfile.h"
 #include "cli/hosted_job.h"
 #include "cli/logging.h"
 #include "coordinator/launch/launched_job.h"
+#include "runtime/text/words.h"
 #include "worker/rank.h"
 
 namespace stagepipe {
 
 std::unique_ptr<MpiWorld> join_mpi_job() {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  // A rank whose neighbour dies aborts, and Open MPI would name that one as the cause.
+  setenv("OMPI_MCA_opal_abort_delay", "1", 0);
   return std::make_unique<MpiWorld>();
 }
 
@@ -58,6 +63,24 @@ int with_ranks(const LaunchChoices& choices, const ModelSource& source, PlanChoi
   }
   if (launched) resolve(source, plan, interrupts.drain());
   return coordinate(job, interrupts);
+}
+
+void end_stuck_mpirun() {
+  const pid_t parent = getppid();
+  std::error_code unknown;
+  const char* here = std::getenv("OMPI_COMM_WORLD_LOCAL_SIZE");
+  const bool has_other_hosts =
+      here != nullptr &&
+      parse_number<std::uint32_t>(here) < mpi_launch().value_or(LaunchedAs()).rank_count;
+  if (!has_other_hosts ||
+      std::filesystem::read_symlink(fmt::format("/proc/{}/exe", parent), unknown).filename() !=
+          "prte")
+    return;
+  for (int signals = 0; signals < 3 && getppid() == parent; ++signals) {
+    std::this_thread::sleep_for(
+        std::chrono::milliseconds(100));  // At first, for it to print our last words.
+    kill(parent, SIGTERM);
+  }
 }
 
 }  // namespace stagepipe

@@ -7,6 +7,7 @@
 
 #include "cli/arguments.h"
 #include "cli/exit_status.h"
+#include "cli/launch.h"
 #include "cli/logging.h"
 #include "worker/mpi_world.h"
 
@@ -54,6 +55,7 @@ int main(int argc, char** argv) {
     std::fflush(stdout);
     spdlog::set_level(spdlog::level::err);
     spdlog::error("{}", error.what());
+    if (error.kind() == stagepipe::ErrorKind::unavailable) stagepipe::end_stuck_mpirun();
     return stagepipe::exit_status(error.kind());
   }
 }

@@ -62,7 +62,7 @@ std::string describe_largest_value(const Graph& graph, const Sizes& sizes) {
 
 Error explain_misfit(const Graph& graph, const Sizes& sizes, const Costs& costs,
                      const std::vector<Resources>& ranks, const std::vector<Role>& roles) {
-  // Rank 0's share for the coordinator is measured, and differs a little from start to start.
+  // What is reserved is measured, and differs a little from start to start.
   const std::uint64_t slack = ranks.front().reserved_bytes > 0 ? 2_MiB : 0;
   const std::uint64_t mebibytes =
       (smallest_budget_that_fits(costs, ranks, roles) + slack + 1_MiB - 1) / 1_MiB;

@@ -6,12 +6,17 @@
 
 #include "proto/control.pb.h"
 #include "runtime/error.h"
+#include "runtime/text/byte_size.h"
 #include "runtime/text/words.h"
 
 namespace stagepipe {
 namespace {
 
 constexpr double ten_gigabits = 1.25e9;  // In bytes.
+
+// What the estimate allows a rank that has only started MPI. Drivers for networks take more.
+constexpr std::uint64_t usual_resident_bytes = 34_MiB;
+constexpr std::uint64_t weight_server_bytes = 8_MiB;
 
 // How many working ranks draw on each thing that one host has.
 struct Sharers {
@@ -98,6 +103,9 @@ std::vector<Resources> share_hosts(const std::vector<proto::Host>& hosts,
         chosen[rank].budget_bytes.value_or(std::min(on_host.memory_share(host), ceilings[rank]));
     ranks[rank].threads = chosen[rank].threads.value_or(on_host.core_share(host));
     ranks[rank].speed = chosen[rank].speed;
+    ranks[rank].reserved_bytes =
+        host.resident_bytes() - std::min(host.resident_bytes(), usual_resident_bytes);
+    if (rank == 0 && sharers.size() > 1) ranks[rank].reserved_bytes += weight_server_bytes;
   }
   return ranks;
 }

@@ -17,7 +17,8 @@ inline constexpr std::uint32_t max_threads = 1024;
 struct Resources {
   std::uint64_t budget_bytes = 0;  // For its whole process. With 0, it only relays.
   std::uint32_t threads = 1;
-  std::uint64_t reserved_bytes = 0;  // Of the budget, for a coordinator in the same process.
+  std::uint64_t reserved_bytes =
+      0;  // Of the budget, for a coordinator in the same process, or a larger MPI.
   std::uint64_t result_bytes = 0;    // Of a frame that comes back round the ring to this rank.
   double speed = 1;                  // Of each thread, where 1 is the time model's own core.
   double link_bytes_per_second = 0;  // To the next rank. 0: it is on the same host.

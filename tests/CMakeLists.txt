@@ -23,12 +23,17 @@ target_link_libraries(test_ops PRIVATE stagepipe_runtime)
 add_library(ort_ops MODULE plugins/ort_ops.cpp)
 target_link_libraries(ort_ops PRIVATE imported::onnxruntime)
 
-# The system tests build the examples as a user would. This target only shows them to clang-tidy.
-add_library(examples OBJECT EXCLUDE_FROM_ALL ../examples/embed/embed.cpp ../examples/custom_op/clamp_norm.cpp)
-target_link_libraries(examples PRIVATE stagepipe_runtime)
+# The system tests build the examples as a user would, and fuzz/run.sh the fuzzers. This target only
+# shows them to clang-tidy.
+file(GLOB built_elsewhere CONFIGURE_DEPENDS ../examples/*/*.cpp fuzz/*.cpp)
+add_library(linted OBJECT EXCLUDE_FROM_ALL ${built_elsewhere})
+target_link_libraries(linted PRIVATE stagepipe_runtime)
 
-add_executable(session_bench ../bench/session.cpp)
+add_executable(session_bench EXCLUDE_FROM_ALL ../bench/session.cpp)
 target_link_libraries(session_bench PRIVATE stagepipe_runtime imported::onnxruntime)
+add_executable(bare_server EXCLUDE_FROM_ALL ../bench/bare_server.cpp)
+target_link_libraries(bare_server PRIVATE Boost::headers Threads::Threads)
 
 # CMake puts programs in bin/, which is for what users run.
-set_target_properties(unit_tests link_tests session_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+set_target_properties(unit_tests link_tests session_bench bare_server PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -5,8 +5,8 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/../deploy/toolchain.sh"
 
 case "$*" in
-  "") selection="not full" ;;
-  --full) selection="" && export STAGEPIPE_FULL=1 ;;
+  "") selection=(-m "not full" --numprocesses 3 --dist loadfile) ;; # They mostly wait.
+  --full) selection=() && export STAGEPIPE_FULL=1 ;;
   *)
     echo "usage: tests/run.sh [--full]" >&2
     exit 2
@@ -16,5 +16,5 @@ esac
 "$root/deploy/build.sh" all
 use_toolchain
 cd "$root"
-ctest --test-dir build --output-on-failure --no-tests=error
-python -m pytest -m "$selection"
+ctest --test-dir build --output-on-failure --no-tests=error --parallel 2
+python -m pytest "${selection[@]}"

@@ -38,6 +38,7 @@ class Rank {
         frames_(std::move(uplink.frames)) {
     proto::Control hello;
     *hello.mutable_hello()->mutable_host() = host_;
+    hello.mutable_hello()->mutable_host()->set_resident_bytes(resident_bytes());
     hello.mutable_hello()->set_rank_count(rank_count_);
     hello.mutable_hello()->set_build(build_id());
     tell(std::move(hello));

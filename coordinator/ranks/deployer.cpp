@@ -108,7 +108,9 @@ Deployment Deployer::deploy(Ranks& ranks, const std::vector<proto::Host>& hosts,
   const PlanChoices choices = choices_for(remaining);
   std::vector<Resources> resources = share_hosts(hosts, choices.resources);
   const SharedBudget shared(*model_, 2 * hosts.size() + 2);
-  if (shares_process_) resources.front().reserved_bytes = shared.reserved_bytes();
+  if (shares_process_)
+    resources.front().reserved_bytes =
+        std::max(resources.front().reserved_bytes, shared.reserved_bytes());
   apply_calibration(resources, remaining);
   Partition result = calibration_ && remaining.empty() ? plan_as_it_is(*model_, resources, choices)
                                                        : plan_model(model_, resources, choices);

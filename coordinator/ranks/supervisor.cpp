@@ -54,8 +54,10 @@ void Supervisor::supervise(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
     Attempt attempt;
     const std::uint64_t finished = activity_.executions().count;
+    const auto start = std::chrono::steady_clock::now();
     fault = run_job(attempt, stop);
-    if (activity_.executions().count > finished) fruitless_jobs_ = 0;
+    const bool lasted = attempt.was_ready && std::chrono::steady_clock::now() - start > 60s;
+    if (lasted || activity_.executions().count > finished) fruitless_jobs_ = 0;
     if (!fault || stop.stop_requested()) {
       end_job(attempt, attempt.loss ? Job::Ending::forced : Job::Ending::orderly);
       continue;

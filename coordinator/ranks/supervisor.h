@@ -72,7 +72,7 @@ class Supervisor {
   Job::Hosts on_trial_;  // They have returned, but no job has started with them yet.
   std::chrono::seconds probe_pause_{2};
   int failed_launches_ = 0;  // In a row.
-  int fruitless_jobs_ = 0;   // In a row, that ended before any microbatch came back.
+  int fruitless_jobs_ = 0;   // In a row, that ended soon, before any microbatch came back.
 
   mutable std::mutex mutex_;  // For the next two, and each attempt's `loss`.
   proto::Plan plan_;

@@ -30,7 +30,7 @@ TEST(OptionValues, AddressesAsPeopleTypeThem) {
   }
   EXPECT_EQ(Address::parse("[::1]:0").url(), "http://[::1]:0");
   EXPECT_EQ(Address::parse("localhost").url(), "http://localhost:8000");
-  for (const char* text : {"", "host:", "host:70000", "https://host:1", "host:1/v2"}) {
+  for (const char* text : {"", "host:", "host:70000", "ftp://host:1", "host:1/v2"}) {
     EXPECT_THAT([&] { return Address::parse(text); },
                 fails_with(ErrorKind::invalid, "not an address"))
         << text;

@@ -41,4 +41,5 @@ def no_file_is_left():
 
     before = mpi_files()
     yield
-    eventually(lambda: mpi_files() <= before)
+    new = mpi_files() - before  # Those of a test that runs beside this one go too, in time.
+    eventually(lambda: not new & mpi_files(), seconds=120)

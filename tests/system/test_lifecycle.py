@@ -124,8 +124,7 @@ def test_a_long_step_is_not_taken_for_a_frozen_rank(expander):
 def test_killing_the_coordinator_leaves_no_rank(expander):
     with Server(expander, *cuts("big"), ranks=2) as server:
         pending = start_slow_request(server, FOREVER)
-        settings = psutil.Process(server.ranks()[0]["pid"]).environ()
-        scratch = Path(settings["OMPI_MCA_btl_sm_backing_directory"])
+        scratch = Path(psutil.Process(server.ranks()[0]["pid"]).cmdline()[3])
         assert any(scratch.iterdir())
         server.process.kill()
         assert_all_ended(server.family)

@@ -170,7 +170,7 @@ def test_run_takes_its_inputs_as_one_sequence(logbook, tmp_path):
         (["--state", "nothing=y"], "no input 'nothing'"),
         (["--state", "h1=nothing"], "no output 'nothing'"),
         (["--state", "h1"], "INPUT=OUTPUT"),
-        (["--state", "h1=y"], "which input 'h1' cannot take next"),
+        (["--state", "h1=y", "--dim", "steps=3"], "which input 'h1' cannot take next"),
         (["--state", "h1=h2_next", *cuts("between")], "a sequence's state"),
     ],
 )

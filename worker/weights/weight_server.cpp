@@ -7,6 +7,7 @@
 namespace stagepipe {
 
 WeightServer::WeightServer(MpiWorld& world, proto::Setup setup) : setup_(std::move(setup)) {
+  credit_->set_limits({.bytes = 5 * weight_chunk_bytes});
   for (std::uint32_t rank = 1; rank < world.size(); ++rank) {
     std::optional<TaskThread>& slot = threads_.at(rank % threads_.size());
     TaskThread& thread = slot ? *slot : slot.emplace();
@@ -39,7 +40,10 @@ Message WeightServer::answer(const Message& message) {
       if (request.count() == 0) {
         reply.add_sha256(hash_range(file, range, stop_.get_token()));
       } else {
+        if (!credit_->wait_for_room(request.count(), stop_.get_token()))
+          fail(ErrorKind::failed, "interrupted");
         result.payload.emplace_back(read_range(file, range, request.begin(), request.count()));
+        credit_->charge(result.payload);
       }
       unchanged_file(range.path());
     }

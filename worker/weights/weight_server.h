@@ -7,6 +7,7 @@
 #include <stop_token>
 
 #include "proto/control.pb.h"
+#include "runtime/link/credit.h"
 #include "runtime/link/link.h"
 #include "runtime/system/task_thread.h"
 #include "runtime/system/watched_file.h"
@@ -28,6 +29,7 @@ class WeightServer {
 
   proto::Setup setup_;
   std::stop_source stop_;
+  std::shared_ptr<Credit> credit_ = std::make_shared<Credit>();  // For the chunks being sent.
   std::mutex mutex_;
   std::map<std::string, WatchedFile> files_;
   std::array<std::optional<TaskThread>, 4>

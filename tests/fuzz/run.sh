@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# run.sh SECONDS [request|frame|model]...: fuzzes each target for that long, under ASan and UBSan.
+# Only the sources that read the input are instrumented; the rest comes from the usual build.
+set -euo pipefail
+# shellcheck source=deploy/toolchain.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../../deploy/toolchain.sh"
+
+seconds=${1:?usage: tests/fuzz/run.sh SECONDS [request|frame|model]...}
+shift
+(($# > 0)) || set -- request frame model
+[[ -e $root/build/lib/libstagepipe.so ]] || "$root/deploy/build.sh"
+ensure_environment "$root/.toolchain-lint" "$root/.ci/environment.yml"
+cd "$root"
+
+declare -A sources=(
+  [request]="coordinator/kserve/infer_request coordinator/kserve/json_tensor coordinator/kserve/infer_reply
+    coordinator/kserve/classification coordinator/kserve/generate_request coordinator/http/compression
+    runtime/value/value runtime/memory/pool"
+  [frame]="runtime/link/envelope runtime/link/frame runtime/link/intake runtime/correlation_id
+    runtime/memory/pool"
+  [model]="runtime/model/wire_scan runtime/model/external_data runtime/model/not_onnx runtime/model/walk
+    runtime/model/facts runtime/model/tensor_proto"
+)
+clang=("$root/.toolchain-lint/bin/clang++-22" -std=c++23 -O1 -g1 -w "-fsanitize=fuzzer,address,undefined"
+  -fno-sanitize-recover=all "--sysroot=$("$toolchain/bin/g++" -print-sysroot)"
+  "--gcc-install-dir=$(dirname "$("$toolchain/bin/g++" -print-libgcc-file-name)")"
+  -DNDEBUG -DONNX_ML=1 -DONNX_NAMESPACE=onnx -I. -Iruntime/include -Ibuild/generated
+  -isystem "$toolchain/include")
+
+for target in "$@"; do
+  folder=$root/build-fuzz/$target
+  mkdir -p "$folder/corpus"
+  cp -L build/lib/libstagepipe.so.0 "$folder"
+  files=()
+  for source in ${sources[$target]}; do files+=("$source.cpp"); done
+  "${clang[@]}" "tests/fuzz/$target.cpp" "${files[@]}" -o "$folder/fuzzer" "$folder/libstagepipe.so.0" \
+    -L"$toolchain/lib" -Wl,-rpath,"$folder:$toolchain/lib" -Wl,--allow-shlib-undefined \
+    -Wl,--as-needed "$toolchain"/lib/libabsl_*.so -lprotobuf -lonnx_proto -lfmt -lsimdjson -lz
+  "$toolchain/bin/python" tests/fuzz/seeds.py "$target" "$folder/corpus"
+  # Protobuf's own library is not instrumented, so its containers cannot be checked.
+  (cd "$folder" && ASAN_OPTIONS=detect_container_overflow=0 ./fuzzer -max_total_time="$seconds" \
+    -max_len=8192 -timeout=20 -print_final_stats=1 corpus)
+done
