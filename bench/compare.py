@@ -27,7 +27,10 @@ def measure(name: str, rounds: int, seconds: float) -> Figures:
         peers = {kind: stack.enter_context(Peer(kind, name)) for kind in (*RIVALS, "single")}
         servers = {"rest": (stack.enter_context(Server(model, *options, ranks=2)), 6)}
         if name == MERGED:
-            servers["merged"] = stack.enter_context(Server(model, *options, "--max-batch", 32, ranks=2)), 32
+            servers["merged"] = (
+                stack.enter_context(Server(model, *options, "--max-batch", 32, ranks=2)),
+                32,
+            )
         for server, clients in servers.values():
             requests_per_second(server.address, inputs, clients, seconds)
         for _ in range(rounds):
@@ -35,7 +38,10 @@ def measure(name: str, rounds: int, seconds: float) -> Figures:
                 figures[kind].append(peers[kind].items_per_second(seconds))
             (run,) = bench(model, "2", *options, "--seconds", seconds, "--repeats", 1)
             figures["ours"].append(run["items_per_second"])
-            figures["latency"].append(run["latency_alone_seconds"] / (1.05 * peers["single"].latency_seconds(seconds / 2) + 0.001))
+            figures["latency"].append(
+                run["latency_alone_seconds"]
+                / (1.05 * peers["single"].latency_seconds(seconds / 2) + 0.001)
+            )
             for kind, (server, clients) in servers.items():
                 figures[kind].append(requests_per_second(server.address, inputs, clients, seconds))
         peak = max(rank["peak_rss_bytes"] for rank in servers["rest"][0].ranks())
@@ -65,15 +71,21 @@ def main() -> None:
         for kind in ("mpi4py", "torch"):
             targets.at_least(f"{name}: to the {kind} pipeline", over(figures, "ours", kind), 1)
         targets.at_least(f"{name}: through REST, to without", over(figures, "rest", "ours"), 0.95)
-        targets.at_most(f"{name}: one request, to 1.05 x one thread's + 1 ms", figures["latency"], 1)
+        targets.at_most(
+            f"{name}: one request, to 1.05 x one thread's + 1 ms", figures["latency"], 1
+        )
         if name == "resnet":
             targets.show(f"{name}: memory, to one copy's", figures["memory"])
         else:
             targets.at_most(f"{name}: memory, to one copy's", figures["memory"], 0.65)
         if name == MERGED:
             best = max(RIVALS, key=lambda kind: statistics.median(figures[kind]))
-            targets.at_least(f"{name}: 32 clients merged, to {best}", over(figures, "merged", best), 1.3)
-    targets.at_least("to two threads, geometric mean", [statistics.geometric_mean(to_threads)], 1.05)
+            targets.at_least(
+                f"{name}: 32 clients merged, to {best}", over(figures, "merged", best), 1.3
+            )
+    targets.at_least(
+        "to two threads, geometric mean", [statistics.geometric_mean(to_threads)], 1.05
+    )
     targets.finish()
 
 

@@ -28,7 +28,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         model = sleeper.without_weights(Path(folder) / "emulated-bert.onnx", 32, whole / 32, FRAME)
         plot = ["--svg", arguments.svg] if arguments.svg else []
-        efficiency = {run["ranks"]: run["efficiency"] for run in bench(model, "1,4,8,16,32", *options, *plot)}
+        efficiency = {
+            run["ranks"]: run["efficiency"] for run in bench(model, "1,4,8,16,32", *options, *plot)
+        }
         targets.at_least("emulated: efficiency on 16 ranks", [efficiency[16]], 0.95)
         targets.at_least("emulated: efficiency on 32 ranks", [efficiency[32]], 0.90)
 
@@ -40,7 +42,9 @@ def main() -> None:
         (measured,) = bench(model, "8", *options, "--calibrate", environment=slow)
     name = "emulated: 8 ranks, one at half speed, to the ideal"
     targets.show(name, [blind["items_per_second"] / ideal])
-    targets.at_least("emulated: the same with --calibrate", [measured["items_per_second"] / ideal], 0.9)
+    targets.at_least(
+        "emulated: the same with --calibrate", [measured["items_per_second"] / ideal], 0.9
+    )
     targets.finish()
 
 

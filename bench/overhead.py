@@ -19,7 +19,9 @@ nothing (int32[1] x) => (int32[1] y) { a = Identity(x) y = Div(a, a) }"""
 
 
 def body(**changes: object) -> str:
-    return json.dumps({"inputs": [{"name": "x", "datatype": "INT32", "shape": [1], "data": [1]} | changes]})
+    return json.dumps(
+        {"inputs": [{"name": "x", "datatype": "INT32", "shape": [1], "data": [1]} | changes]}
+    )
 
 
 def load(url: str, bodies: list[str], seconds: int, folder: Path) -> tuple[int, int, float]:
@@ -31,13 +33,24 @@ def load(url: str, bodies: list[str], seconds: int, folder: Path) -> tuple[int, 
           for i, body in ipairs({{{texts}}}) do requests[i] = wrk.format("POST", nil, nil, body) end
         end
         function request() turn = turn % #requests + 1 return requests[turn] end""")
-    words = ["-t1", "-c64", f"-d{seconds}", "-s", str(folder / "load.lua"), url + "/v2/models/m/infer"]
+    words = [
+        "-t1",
+        "-c64",
+        f"-d{seconds}",
+        "-s",
+        str(folder / "load.lua"),
+        url + "/v2/models/m/infer",
+    ]
     said = subprocess.check_output([str(ROOT / "bench" / "wrk.sh"), *words], text=True)
 
     def figure(pattern: str) -> float:
         return sum(map(float, re.findall(pattern, said)))
 
-    return int(figure(r"(\d+) requests in")), int(figure(r"3xx responses: (\d+)")), figure(r"Requests/sec: +(\S+)")
+    return (
+        int(figure(r"(\d+) requests in")),
+        int(figure(r"3xx responses: (\d+)")),
+        figure(r"Requests/sec: +(\S+)"),
+    )
 
 
 def rates(model: Path, rounds: int, targets: Targets) -> None:
@@ -45,7 +58,9 @@ def rates(model: Path, rounds: int, targets: Targets) -> None:
     direct, ours, bare = [], [], []
     with (
         Server(model, ranks=2) as server,
-        subprocess.Popen([ROOT / "build" / "tests" / "bare_server"], stdout=subprocess.PIPE, text=True) as echo,
+        subprocess.Popen(
+            [ROOT / "build" / "tests" / "bare_server"], stdout=subprocess.PIPE, text=True
+        ) as echo,
     ):
         try:
             assert echo.stdout is not None
@@ -73,8 +88,13 @@ def soak(model: Path, count: int, targets: Targets) -> None:
             replies, errors, _ = load(server.url, mixed, 5, model.parent)
             assert abs(errors / replies - 0.5) < 0.01
             answered += replies
-        growth = [process.memory_info().rss / rss for process, rss in zip(server.family, before, strict=True)]
-    targets.at_most(f"the largest growth of a process, over {answered} requests", [max(growth)], 1.02)
+        growth = [
+            process.memory_info().rss / rss
+            for process, rss in zip(server.family, before, strict=True)
+        ]
+    targets.at_most(
+        f"the largest growth of a process, over {answered} requests", [max(growth)], 1.02
+    )
 
 
 def main() -> None:

@@ -33,7 +33,9 @@ class Flood:
             inputs = workload.inputs()
             inputs["input_ids"] += number
             body, headers = binary_request(inputs)
-            fields = "".join(f"{k}: {v}\r\n" for k, v in (headers | {"Content-Length": len(body)}).items())
+            fields = "".join(
+                f"{k}: {v}\r\n" for k, v in (headers | {"Content-Length": len(body)}).items()
+            )
             request = f"POST /v2/models/m/infer HTTP/1.1\r\n{fields}\r\n".encode() + body
             self.cases.append((request, oracle.run(None, inputs)[-1].ravel()))
         self.outcomes: Counter[str] = Counter()
@@ -55,7 +57,9 @@ class Flood:
                 sent = time.monotonic()
                 writer.write(request)
                 header = await reader.readuntil(b"\r\n\r\n")
-                body = await reader.readexactly(int(re.findall(rb"\nContent-Length: (\d+)", header)[0]))
+                body = await reader.readexactly(
+                    int(re.findall(rb"\nContent-Length: (\d+)", header)[0])
+                )
                 if header.startswith(b"HTTP/1.1 503") and b"Retry-After" in header:
                     self.outcomes["refused"] += 1
                     self.refusal_seconds.append(time.monotonic() - sent)
@@ -67,7 +71,9 @@ class Flood:
 
         await asyncio.gather(*map(client, range(CONNECTIONS)))
         steady = [moment for moment in answers if 0.5 < moment < seconds]
-        return (len(steady) - 1) / (steady[-1] - steady[0]), (self.outcomes.total() - sent_before) / seconds
+        return (len(steady) - 1) / (steady[-1] - steady[0]), (
+            self.outcomes.total() - sent_before
+        ) / seconds
 
 
 def main() -> None:
@@ -93,8 +99,13 @@ def main() -> None:
     targets = Targets()
     targets.show("load offered, to the peak", offered)
     targets.at_least("throughput, to the peak", kept, 0.9)
-    targets.at_most(f"wrong answers, beside {flood.outcomes['right']} right", [flood.outcomes["wrong"]], 0)
-    targets.show("milliseconds to refuse, 99th percentile", [1e3 * float(np.quantile(flood.refusal_seconds, 0.99))])
+    targets.at_most(
+        f"wrong answers, beside {flood.outcomes['right']} right", [flood.outcomes["wrong"]], 0
+    )
+    targets.show(
+        "milliseconds to refuse, 99th percentile",
+        [1e3 * float(np.quantile(flood.refusal_seconds, 0.99))],
+    )
     targets.at_most("the coordinator's growth, to its queue's limit", [growth / QUEUE_BYTES], 1)
     targets.at_most("the ranks' peaks, to their estimates", [max(ranks)], 1)
     targets.finish()

@@ -38,7 +38,9 @@ def command(
 def bench(model: Path, ranks: str, *options: Any, environment: dict[str, str] | None = None) -> Any:
     """The runs of `stagepipe bench`."""
     words = command(["bench", model, "--ranks", ranks, "--json", *options])
-    result = subprocess.run(words, capture_output=True, text=True, env=os.environ | (environment or {}))
+    result = subprocess.run(
+        words, capture_output=True, text=True, env=os.environ | (environment or {})
+    )
     if result.returncode != 0:
         raise RuntimeError(result.stderr)
     return json.loads(result.stdout)["runs"]

@@ -25,4 +25,8 @@ class Targets:
 
     def _judge(self, name: str, figures: Sequence[float], target: str, is_met: bool) -> None:
         self._missed += not is_met
-        self.show(name, [round(figure, 3) for figure in figures], f"{target} {'met' if is_met else 'MISSED'}")
+        self.show(
+            name,
+            [round(figure, 3) for figure in figures],
+            f"{target} {'met' if is_met else 'MISSED'}",
+        )

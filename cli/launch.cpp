@@ -1,9 +1,10 @@
 #include "cli/launch.h"
 
 #include <csignal>
-#include <thread>
 
+#include <poll.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "cli/files/hostfile.h"
@@ -76,11 +77,14 @@ void end_stuck_mpirun() {
       std::filesystem::read_symlink(fmt::format("/proc/{}/exe", parent), unknown).filename() !=
           "prte")
     return;
-  for (int signals = 0; signals < 3 && getppid() == parent; ++signals) {
-    std::this_thread::sleep_for(
-        std::chrono::milliseconds(100));  // At first, for it to print our last words.
-    kill(parent, SIGTERM);
-  }
+  const int handle = static_cast<int>(syscall(SYS_pidfd_open, parent, 0));
+  if (handle < 0 || fork() != 0) return;
+  setsid();
+  dup2(handle, 0);
+  close_range(1, ~0U, 0);
+  pollfd ended{.fd = 0, .events = POLLIN};
+  if (poll(&ended, 1, 2000) == 0) syscall(SYS_pidfd_send_signal, 0, SIGKILL, nullptr, 0);
+  _exit(0);
 }
 
 }  // namespace stagepipe

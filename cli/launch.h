@@ -22,8 +22,8 @@ namespace stagepipe {
 int with_ranks(const LaunchChoices& choices, const ModelSource& source, PlanChoices& plan,
                const std::function<int(Job&, Interrupts&)>& coordinate);
 
-// Open MPI's mpirun waits for ever for a host that is gone, even after its ranks have failed. This
-// tells it to give up, as a user's repeated Ctrl-C would, if it is our parent. It may not return.
+// Open MPI's mpirun waits for ever for a host that is gone, even after its ranks have failed. If it
+// is our parent, this leaves a process behind that kills it unless it ends within two seconds.
 void end_stuck_mpirun();
 
 }  // namespace stagepipe

@@ -42,9 +42,14 @@ void follow(const proto::Plan& plan, PlanChoices& choices) {
   choices.cuts.saved = plan;
   choices.cuts.balance = plan.balance() == "memory" ? Balance::memory : Balance::time;
   for (const auto& [name, number] : plan.fixed_inputs()) choices.fixed_inputs[name] = number;
+  if (choices.state.pairs.empty()) {
+    for (const auto& [input, output] : plan.state()) choices.state.pairs.push_back({input, output});
+  }
   if (choices.sizes.dimensions.empty() && choices.sizes.shapes.empty()) {
-    for (const proto::Plan::Input& input : plan.inputs())
-      choices.sizes.shapes[input.name()].assign(input.shape().begin(), input.shape().end());
+    for (const proto::Plan::Input& input : plan.inputs()) {
+      if (!plan.state().contains(input.name()))
+        choices.sizes.shapes[input.name()].assign(input.shape().begin(), input.shape().end());
+    }
   }
   for (const proto::Plan::Stage& stage : plan.stages())
     choices.resources.saved_budget_bytes.push_back(stage.budget_bytes());

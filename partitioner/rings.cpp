@@ -16,6 +16,11 @@ Costs forbidding(Costs costs, bool Costs::Cut::* trait) {
   return costs;
 }
 
+std::vector<Resources> without_links(std::vector<Resources> ranks) {
+  for (Resources& rank : ranks) rank.link_bytes_per_second = 0;
+  return ranks;
+}
+
 class RingChooser {
  public:
   RingChooser(const Graph& graph, const Sizes& sizes, const Costs& costs,
@@ -116,8 +121,18 @@ class RingChooser {
   [[nodiscard]] Cuts choose_cuts(const Costs& costs, const std::vector<Resources>& ranks) const {
     std::vector<Role> roles = all_working(costs, ranks);
     if (choices_.cut_after.empty() && !fits(costs, ranks, roles)) roles = any_working(ranks);
-    const std::optional<Cuts> best = best_cuts(costs, ranks, roles, choices_.balance);
+    std::optional<Cuts> best = best_cuts(costs, ranks, roles, choices_.balance);
     if (!best) throw explain_misfit(graph_, sizes_, costs, ranks, roles);
+    // Where a link is the bottleneck, many cuts tie; those that also balance computing are the
+    // safest.
+    if (std::vector<Resources> unlinked = without_links(ranks);
+        choices_.balance == Balance::time && bottleneck_of(costs, unlinked, *best).nanoseconds <
+                                                 bottleneck_of(costs, ranks, *best).nanoseconds) {
+      const Cuts even = best_cuts(costs, unlinked, roles, Balance::time).value_or(*best);
+      if (bottleneck_of(costs, ranks, even).nanoseconds <=
+          bottleneck_of(costs, ranks, *best).nanoseconds)
+        best = even;
+    }
     if (std::ranges::none_of(*best, [&](Position cut) { return costs.cuts[cut].parts_fusion; }))
       return *best;
     const std::optional<Cuts> clean =

@@ -7,6 +7,7 @@ target_precompile_headers(unit_tests PRIVATE ${precompiled_headers} <gmock/gmock
 file(GLOB onnx_test_data ${PROJECT_SOURCE_DIR}/.toolchain/lib/python3.??/site-packages/onnx/backend/test/data)
 set_source_files_properties(runtime/backend_data_test.cpp PROPERTIES
                             COMPILE_DEFINITIONS ONNX_TEST_DATA="${onnx_test_data}")
+target_compile_options(unit_tests PRIVATE -O0)  # Optimising them takes longer than running them.
 include(GoogleTest)
 gtest_discover_tests(unit_tests PROPERTIES TIMEOUT 1200)
 

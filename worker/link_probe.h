@@ -9,8 +9,8 @@
 
 namespace stagepipe {
 
-// Measures the link to the next rank, and answers the previous rank's measurement. All ranks make
-// one, and measure at once, as all send at once in a pipeline.
+// Measures the link to the next rank, and answers the previous rank's measurement. All ranks must
+// make one.
 class LinkProbe {
  public:
   explicit LinkProbe(MpiWorld& world);

@@ -2,11 +2,14 @@
 
 #include <map>
 
+#include <spdlog/spdlog.h>
+
 #include "runtime/link/frame.h"
 #include "runtime/system/build_id.h"
 #include "runtime/system/clock.h"
 #include "runtime/system/host.h"
 #include "runtime/system/process_memory.h"
+#include "worker/heartbeats.h"
 #include "worker/link_probe.h"
 #include "worker/piece_timer.h"
 #include "worker/reports.h"
@@ -45,6 +48,7 @@ class Rank {
     control_->start(
         {.on_message = [this](const Message& message) { orders_.push(decode_control(message)); },
          .on_close = [this] { orders_.push(std::nullopt); }});
+    if (rank_ != 0) heartbeats_ = std::make_unique<Heartbeats>(*world);
     for (std::uint32_t other = 1; rank_ == 0 && other < rank_count_; ++other) {
       others_[other] = world->connect(other, MpiWorld::Channel::control);
       others_[other]->start(
@@ -70,9 +74,9 @@ class Rank {
         obey(**std::move(order));
         if (std::chrono::steady_clock::now() >= next_tick) break;
       }
-      stage_.guard().check();
+      if (const std::optional<CorrelationId> stuck = stage_.guard().check()) give_up(*stuck);
       if (ticks % ticks_per_heartbeat == 0) send_heartbeats();
-      if (rank_ != 0) check_on_rank_zero();
+      if (heartbeats_) check_on_peers();
     }
   }
 
@@ -126,8 +130,9 @@ class Rank {
              time_pieces(std::move(*order.mutable_time_pieces()), *weights_, stop))
           measurement.add_piece_seconds(seconds);
       } else if (rank_count_ > 1) {
-        probe_ = std::make_unique<LinkProbe>(*world_);
-        measurement.set_link_bytes_per_second(probe_->bytes_per_second(stop));
+        if (!probe_) probe_ = std::make_unique<LinkProbe>(*world_);
+        if (order.measure_link())
+          measurement.set_link_bytes_per_second(probe_->bytes_per_second(stop));
       }
     } catch (const std::exception& exception) {
       tell_failure(to_error(exception).at("--calibrate"));
@@ -140,8 +145,8 @@ class Rank {
 
   void set_up(const proto::Setup& setup) {
     setup_ = setup;
-    // Longer than the coordinator waits, so that one message tells of the loss, and not one a rank.
-    max_silence_ = std::chrono::duration<double>(setup.heartbeat_timeout_seconds()) + 1s;
+    if (heartbeats_)
+      heartbeats_->set_timeout(std::chrono::duration<double>(setup.heartbeat_timeout_seconds()));
     weights_ = std::make_unique<WeightSupply>(rank_ == 0 ? nullptr : world_, setup);
     if (rank_ == 0 && rank_count_ > 1)
       weight_server_ = std::make_unique<WeightServer>(*world_, setup);
@@ -161,6 +166,7 @@ class Rank {
   }
 
   void send_heartbeats() {
+    if (heartbeats_) heartbeats_->send();
     proto::Control message;
     proto::Heartbeat& heartbeat = *message.mutable_heartbeat();
     for (const auto& [other, link] : others_) link->send(encode(message));
@@ -172,13 +178,25 @@ class Rank {
     tell(std::move(message));
   }
 
-  // Silence is counted in ticks, so that a rank that was itself paused blames no other.
-  void check_on_rank_zero() {
-    silence_ = world_->has_heard_from(0) ? 0s : silence_ + tick;
-    if (silence_ <= max_silence_) return;
+  void check_on_peers() {
+    const std::optional<std::uint32_t> silent = heartbeats_->tick(tick);
+    if (!silent) return;
     world_->abandon();
-    fail(ErrorKind::unavailable, "rank {} on {} has not heard from rank 0 on {} for {:.0f} s",
-         rank_, host_.name(), setup_.first_host(), silence_.count());
+    fail(ErrorKind::unavailable,
+         "rank {} on {} has not heard from rank {}{} in time: it is frozen, or the link is down",
+         rank_, host_.name(), *silent, *silent == 0 ? " on " + setup_.first_host() : "");
+  }
+
+  // Nothing can stop a kernel but the end of its process, which may also be the coordinator's.
+  void give_up(const CorrelationId& microbatch) {
+    proto::Control message;
+    message.set_stuck(microbatch.saved());
+    tell(std::move(message));
+    std::thread([rank = rank_, host = host_.name()] {
+      std::this_thread::sleep_for(2s);
+      spdlog::error("rank {} on {} ends, as one of its kernels does not", rank, host);
+      std::_Exit(1);
+    }).detach();
   }
 
   [[nodiscard]] proto::RankReport report() const {
@@ -195,8 +213,6 @@ class Rank {
   proto::Host host_;
   proto::Setup setup_;
   proto::Plan::Stage planned_;
-  std::chrono::duration<double> silence_{};
-  std::chrono::duration<double> max_silence_ = 20s;
   std::shared_ptr<Pool> pool_ = std::make_shared<Pool>();
   Queue<std::optional<proto::Control>> orders_;  // An empty one means stop.
   Stage stage_;
@@ -204,6 +220,7 @@ class Rank {
   // Each link's callbacks use only what is declared above it.
   std::unique_ptr<Link> control_;
   std::unique_ptr<Link> frames_;
+  std::unique_ptr<Heartbeats> heartbeats_;
   std::unique_ptr<WeightSupply> weights_;
   std::unique_ptr<WeightServer> weight_server_;
   std::unique_ptr<LinkProbe> probe_;

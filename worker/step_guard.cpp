@@ -31,11 +31,16 @@ std::optional<Error> StepGuard::end() {
   return std::exchange(why_stopped_, std::nullopt);
 }
 
-void StepGuard::check() {
+std::optional<CorrelationId> StepGuard::check() {
+  constexpr double grace_seconds = 3;  // Beside the time-out over again.
   const std::scoped_lock lock(mutex_);
-  if (!running_) return;
-  if (timeout_seconds_ > 0 && std::chrono::steady_clock::now() - running_->start >
-                                  std::chrono::duration<double>(timeout_seconds_)) {
+  if (!running_) return std::nullopt;
+  const double seconds =
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - running_->start).count();
+  if (timeout_seconds_ > 0 && seconds > 2 * timeout_seconds_ + grace_seconds &&
+      !std::exchange(running_->is_stuck, true))
+    return running_->microbatch;
+  if (timeout_seconds_ > 0 && seconds > timeout_seconds_) {
     stop({ErrorKind::timed_out,
           fmt::format("the step was stopped at its time-out of {} s (--step-timeout)",
                       timeout_seconds_)});
@@ -44,6 +49,7 @@ void StepGuard::check() {
           "the step was stopped as it passed the memory budget; send a smaller request, or raise "
           "--memory"});
   }
+  return std::nullopt;
 }
 
 void StepGuard::abandon(const CorrelationId& microbatch) {

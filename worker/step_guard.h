@@ -23,8 +23,9 @@ class StepGuard {
   std::optional<Error> end();
 
   // Stops a microbatch that is past its time, or has taken the process past its budget with memory
-  // that the pool does not see. Call it often.
-  void check();
+  // that the pool does not see. Call it often. Returns, once, one that is still inside a kernel
+  // long after its time.
+  [[nodiscard]] std::optional<CorrelationId> check();
 
   // Nobody waits for this one: stops it now, or as soon as it begins.
   void abandon(const CorrelationId& microbatch);
@@ -36,6 +37,7 @@ class StepGuard {
   struct Running {
     CorrelationId microbatch;
     std::chrono::steady_clock::time_point start;
+    bool is_stuck = false;
   };
 
   void stop(Error why);

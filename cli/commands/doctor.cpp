@@ -83,8 +83,7 @@ class Doctor {
     ranks.set_up(setup);
     const auto caches = ranks.ask_all(
         [](std::uint32_t, proto::Control& order) { order.mutable_measure_cache(); }, stop_);
-    const auto links = ranks.ask_all(
-        [](std::uint32_t, proto::Control& order) { order.mutable_measure_link(); }, stop_);
+    const std::vector<double> links = ranks.measure_links(stop_);
     const std::vector<Resources> shares = share_hosts(hosts, {});
     for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
       const std::string name = fmt::format("rank {} on {}", rank, hosts[rank].name());
@@ -93,7 +92,7 @@ class Doctor {
                                      [](const proto::Host& host) { return host.name(); }));
       check_cache(name, caches[rank].measurement(), shares[rank]);
       if (hosts.size() == 1) continue;
-      const double megabits = links[rank].measurement().link_bytes_per_second() * 8 / 1e6;
+      const double megabits = links[rank] * 8 / 1e6;
       say(megabits < 50 ? "warn" : "ok", name,
           fmt::format(
               "{:.0f} Mbit/s to rank {}{}", megabits, (rank + 1) % hosts.size(),
@@ -105,7 +104,7 @@ class Doctor {
                    std::ptrdiff_t ranks_on_host) {
     const bool is_crowded = ranks_on_host > host.cores_size();
     say(is_crowded ? "warn" : "ok", name,
-        fmt::format("{} on the {} that it is bound to{}", count_of(share.threads, "thread"),
+        fmt::format("{} on the {} that it may use{}", count_of(share.threads, "thread"),
                     count_of(host.cores_size(), "core"),
                     is_crowded
                         ? "; ranks share cores, so give this host fewer slots, or check its binding"

@@ -1,5 +1,10 @@
 #include "worker/rank.h"
 
+#include <csignal>
+
+#include <sys/prctl.h>
+#include <unistd.h>
+
 #include "cli/commands/commands.h"
 #include "cli/launch.h"
 #include "runtime/link/local_socket.h"
@@ -10,6 +15,9 @@ namespace stagepipe {
 
 int execute(const RankCommand& command) {
   if (!mpi_launch()) fail(ErrorKind::invalid, "`rank` is started by --ranks; use `run` or `serve`");
+  // If its launcher has died already, MPI would start a job of its own, and leave files behind.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() == 1) return 1;
   // Only the first host has it. Elsewhere, Open MPI's daemon clears up after its ranks.
   if (std::error_code missing; std::filesystem::exists(command.scratch, missing))
     setenv("OMPI_MCA_btl_sm_backing_directory", command.scratch.c_str(), 0);

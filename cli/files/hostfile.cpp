@@ -21,7 +21,7 @@ HostSlots parse_line(std::string_view line) {
   for (std::string_view rest = trim(line.substr(first.size())); !rest.empty();) {
     const std::string key = lowercase(trim(rest.substr(0, rest.find('='))));
     if (!rest.contains('=') || (key != "slots" && key != "max_slots" && key != "max-slots")) {
-      fail(ErrorKind::invalid, "{} is not slots=N; put a port or a user in ~/.ssh/config",
+      fail(ErrorKind::invalid, "{} is not slots=N, which is all that may follow a name",
            quote(rest));
     }
     rest = trim(rest.substr(rest.find('=') + 1));

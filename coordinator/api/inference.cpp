@@ -34,7 +34,7 @@ bool is_quick_to_decode(const HttpRequest& request) {
          request.header("content-encoding").empty();
 }
 
-bool is_quick_to_encode(const Answer& answer, const ReplyForm& form, Coding coding) {
+bool is_quick_to_encode(const Answer& answer, const ReplyForm& form) {
   const auto is_sent_as_it_is = [](const ReplyForm::Output& output) {
     return output.binary && output.classes == 0;
   };
@@ -42,7 +42,7 @@ bool is_quick_to_encode(const Answer& answer, const ReplyForm& form, Coding codi
                              [](const NumberedValue& output) {
                                return output.value.bytes.size() <= max_inline_bytes;
                              }) ||
-         (coding == Coding::identity && std::ranges::all_of(form.outputs, is_sent_as_it_is));
+         std::ranges::all_of(form.outputs, is_sent_as_it_is);
 }
 
 }  // namespace
@@ -118,7 +118,7 @@ void Inference::submit(HttpRequest request, Call& call) {
       std::move(work), asked.sequence,
       [this, coding, form = std::move(asked.form), call = std::move(call)](Result result) mutable {
         if (!result) return refuse(result.error(), call);
-        const bool is_quick = is_quick_to_encode(*result, form, coding);
+        const bool is_quick = is_quick_to_encode(*result, form);
         convert(is_quick,
                 [this, coding, form = std::move(form), call = std::move(call),
                  done = *std::move(result)]() mutable { answer(done, form, coding, call); });

@@ -199,6 +199,10 @@ std::optional<HttpReply> Service::screen(const HttpRequest& request) {
       reply.headers.emplace_back("Allow", route.method);
       return reply;
     }
+    // Or a client without the key could fill the queue through a health route.
+    const bool has_body = !request.header("transfer-encoding").empty() ||
+                          parse_number<std::uint64_t>(request.header("content-length")) > 1_KiB;
+    if (route.method == "GET" && has_body) fail(ErrorKind::invalid, "this route takes no body");
     const std::optional<Error> refusal = route.runs_model ? pipeline_.why_no_room() : std::nullopt;
     if (!refusal) return std::nullopt;
     inference_.statistics().add_failure(*refusal, false, 0);

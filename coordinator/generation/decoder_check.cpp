@@ -17,8 +17,8 @@ class Trial {
  public:
   Trial(Dispatcher& dispatcher, const Signature& signature, std::int64_t vocabulary)
       : dispatcher_(dispatcher), signature_(signature) {
-    for (const std::int64_t token : {1013, 290, 4057, 77})
-      tokens_.push_back(token % std::max<std::int64_t>(vocabulary, 2));
+    for (std::int64_t i = 0; i < 260; ++i)
+      tokens_.push_back((1013 + 723 * i) % std::clamp<std::int64_t>(vocabulary, 2, 5000));
   }
   ~Trial() {
     for (const GenerationId id : ids)
@@ -92,10 +92,7 @@ void check_decoder(Dispatcher& dispatcher, const Signature& signature, std::int6
   for (std::size_t past = 0; past < 4; ++past)
     after.push_back(trial.run({trial.row(0, past)}).front());
 
-  // With dynamic quantisation, whole prompts are asked for because they do differ.
-  const bool wants_whole_prompts =
-      limits.chunk_tokens + 1 == limits.max_context && limits.max_rows == 1;
-  if (limits.chunk_tokens > 1 && !wants_whole_prompts &&
+  if (limits.chunk_tokens > 1 && !limits.whole_prompts &&
       !trial.gives({{trial.row(1, 0, 2)}, {trial.row(1, 2, 2)}}, after[3])) {
     spdlog::warn(
         "this export is wrong for several new tokens at once, so prompts go in one token at a "
@@ -103,21 +100,24 @@ void check_decoder(Dispatcher& dispatcher, const Signature& signature, std::int6
     limits.chunk_tokens = 1;
   }
   if (limits.max_rows == 1) return;
-  const std::vector<std::vector<Row>> padded{{trial.row(0, 0)},
-                                             {trial.row(0, 1)},
-                                             {trial.row(0, 2)},
-                                             {trial.row(1, 0)},
-                                             {trial.row(1, 1), trial.row(0, 3)}};
+  // A model that is not told the positions may get them slightly wrong, which only long padding
+  // shows.
+  const bool has_positions =
+      std::ranges::contains(signature.inputs, "position_ids", &Signature::Port::name);
+  const std::size_t length = std::min(
+      has_positions ? 3UZ : std::min(256UZ, 32 * limits.chunk_tokens), limits.max_context - 1);
+  std::vector<std::vector<Row>> padded;
+  for (std::size_t past = 0; past < length; past += limits.chunk_tokens)
+    padded.push_back({trial.row(0, past, std::min(limits.chunk_tokens, length - past))});
+  padded.insert(padded.end(), {{trial.row(1, 0)}, {trial.row(1, 1), trial.row(0, length)}});
   if (trial.gives(padded, after[1])) return;
   limits.can_pad = false;
   if (!trial.gives({{trial.row(0, 0)}, {trial.row(1, 0)}, {trial.row(1, 1), trial.row(0, 1)}},
                    after[1]))
     limits.max_rows = 1;
-  spdlog::warn(
-      "padding changes this export's answers, so {}; an export with position_ids and "
-      "attention_mask is faster",
-      limits.max_rows == 1 ? "sequences do not share microbatches"
-                           : "only sequences of equal length share a microbatch");
+  spdlog::warn("padding changes this export's answers, so {}",
+               limits.max_rows == 1 ? "sequences do not share microbatches"
+                                    : "only sequences of equal length share a microbatch");
 }
 
 }  // namespace stagepipe

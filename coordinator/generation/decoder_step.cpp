@@ -33,6 +33,7 @@ Request make_decoder_request(const Signature& signature, const GenerationSchedul
     entry.set_incarnation(row.incarnation);
     entry.set_start(row.past_length == 0);
     entry.set_past_length(static_cast<std::uint32_t>(row.past_length));
+    entry.set_token_count(static_cast<std::uint32_t>(row.tokens.size()));
     if (row.sampling) *entry.mutable_sampling() = *row.sampling;
   }
   return request;

@@ -110,7 +110,10 @@ void GenerationScheduler::send_prompts(std::uint32_t replica) {
   for (const GenerationId id : ids) {
     while (unsent(id) > 0 && in_flight(replica, true) < depths_[replica]) {
       running_.at(id).ready_since = ++counter_;
-      send(replica, {take_row(id, limits_.chunk_tokens)}, true);
+      const Generation& generation = running_.at(id);
+      const std::size_t as_at_first = generation.fed == 0 ? generation.prompt_length : 1;
+      send(replica, {take_row(id, limits_.whole_prompts ? as_at_first : limits_.chunk_tokens)},
+           true);
     }
   }
 }

@@ -32,7 +32,8 @@ class GenerationScheduler {
     std::size_t max_context = 2;
     std::size_t max_rows = 1;
     std::size_t chunk_tokens = 1;
-    bool can_pad = true;  // If not, only rows of equal length share a microbatch.
+    bool can_pad = true;         // If not, only rows of equal length share a microbatch.
+    bool whole_prompts = false;  // Its answers depend on how tokens are grouped.
   };
 
   struct Began {
@@ -94,6 +95,7 @@ class GenerationScheduler {
     bool is_decoding = false;  // Its prompt is in its caches.
     std::uint64_t ready_since = 0;
     int fruitless_rebuilds = 0;
+    std::size_t prompt_length = prompt.tokens.size();
   };
   struct Flight {
     Step step;

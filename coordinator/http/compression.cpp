@@ -12,6 +12,7 @@ namespace stagepipe {
 namespace {
 
 constexpr std::size_t max_step_bytes = 1_GiB;  // zlib counts in 32 bits.
+constexpr std::size_t deflate_bytes = 64_KiB;
 constexpr int window_bits = 15;
 constexpr int gzip_window_bits = window_bits + 16;
 
@@ -26,8 +27,35 @@ int window_for(const Buffer& body, Coding coding) {
              : -window_bits;
 }
 
-std::generator<Buffer> each_of(std::vector<Buffer> pieces) {
-  for (Buffer& piece : pieces) co_yield std::move(piece);
+// `bytes` are no more than `deflate_bytes`.
+Buffer deflate_some(z_stream& stream, std::span<std::byte> bytes, int flush) {
+  std::string result;
+  std::array<char, 16384> room{};
+  stream.next_in = zlib_bytes(bytes.data());
+  stream.avail_in = static_cast<uInt>(bytes.size());
+  do {
+    stream.next_out = zlib_bytes(room.data());
+    stream.avail_out = room.size();
+    deflate(&stream, flush);
+    result.append(room.data(), room.size() - stream.avail_out);
+  } while (stream.avail_out == 0);
+  return Buffer(std::move(result));
+}
+
+std::generator<Buffer> deflated(std::generator<Buffer> pieces, Coding coding) {
+  z_stream stream{};
+  if (deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED,
+                   coding == Coding::gzip ? gzip_window_bits : window_bits, 8,
+                   Z_DEFAULT_STRATEGY) != Z_OK)
+    throw std::bad_alloc();
+  const std::unique_ptr<z_stream, decltype(&deflateEnd)> end(&stream, deflateEnd);
+  for (const Buffer& piece : pieces) {
+    for (std::size_t at = 0; at < piece.size(); at += deflate_bytes) {
+      co_yield deflate_some(
+          stream, piece.span().subspan(at, std::min(deflate_bytes, piece.size() - at)), Z_NO_FLUSH);
+    }
+  }
+  co_yield deflate_some(stream, {}, Z_FINISH);
 }
 
 }  // namespace
@@ -95,33 +123,9 @@ Buffer decompress(const Buffer& body, Coding coding, std::uint64_t max_bytes, Po
 
 HttpReply compress(HttpReply reply, Coding coding) {
   if (coding == Coding::identity) return reply;
-  z_stream stream{};
-  if (deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED,
-                   coding == Coding::gzip ? gzip_window_bits : window_bits, 8,
-                   Z_DEFAULT_STRATEGY) != Z_OK)
-    throw std::bad_alloc();
-  const std::unique_ptr<z_stream, decltype(&deflateEnd)> end(&stream, deflateEnd);
-  std::vector<Buffer> pieces;
-  std::array<char, 32768> room{};
-  const auto add = [&](std::span<std::byte> bytes, int flush) {
-    stream.next_in = zlib_bytes(bytes.data());
-    stream.avail_in = static_cast<uInt>(bytes.size());
-    do {
-      stream.next_out = zlib_bytes(room.data());
-      stream.avail_out = room.size();
-      deflate(&stream, flush);
-      if (stream.avail_out < room.size())
-        pieces.emplace_back(std::string(room.data(), room.size() - stream.avail_out));
-    } while (stream.avail_out == 0);
-  };
-  for (const Buffer& piece : reply.body) {
-    for (std::size_t at = 0; at < piece.size(); at += max_step_bytes)
-      add(piece.span().subspan(at, std::min(max_step_bytes, piece.size() - at)), Z_NO_FLUSH);
-  }
-  add({}, Z_FINISH);
   reply.headers.emplace_back("Content-Encoding", coding == Coding::gzip ? "gzip" : "deflate");
-  reply.body_bytes = total_bytes(pieces);
-  reply.body = each_of(std::move(pieces));
+  reply.body = deflated(std::move(reply.body), coding);
+  reply.body_bytes.reset();
   return reply;
 }
 

@@ -17,6 +17,7 @@ enum class Coding : std::uint8_t { identity, gzip, deflate };
 [[nodiscard]] Buffer decompress(const Buffer& body, Coding coding, std::uint64_t max_bytes,
                                 Pool& pool);
 
+// As the client takes it, so a large reply needs little memory.
 [[nodiscard]] HttpReply compress(HttpReply reply, Coding coding);
 
 }  // namespace stagepipe

@@ -32,6 +32,11 @@ constexpr std::uint64_t max_skipped_bytes =
   fail(ErrorKind::invalid, "the request is not valid HTTP: {}", error.message());
 }
 
+[[noreturn]] void fail_too_many() {
+  fail(ErrorKind::unavailable,
+       "too many connections are open (--max-connections); try again later");
+}
+
 // Resumes the coroutine on its own thread, with what `start` passes to its argument on any.
 template <class Item, class Start>
 asio::awaitable<std::unique_ptr<Item>> from_any_thread(Start start) {
@@ -60,14 +65,15 @@ class Connection {
 
   // It ends by the exception for a closed socket.
   asio::awaitable<void> run() {
-    const bool is_one_too_many = context_.clients.size() > context_.options.max_connections;
+    constexpr std::size_t spare_connections = 64;
+    is_spare_ = context_.clients.size() > context_.options.max_connections;
+    const bool is_one_too_many =
+        context_.clients.size() > context_.options.max_connections + spare_connections;
     client_.expire_after(timeout_);
     co_await client_.handshake();
     std::optional<Error> refusal;
     try {
-      if (is_one_too_many)
-        fail(ErrorKind::unavailable,
-             "too many connections are open (--max-connections); try again later");
+      if (is_one_too_many) fail_too_many();
       while (co_await answer_one()) {
       }
     } catch (const Error& error) {
@@ -118,7 +124,8 @@ class Connection {
       if (!parse(parser)) co_await read_more();
     }
     const auto& header = parser.get();
-    keep_alive_ = header.keep_alive();
+    if (is_spare_ && !header.target().starts_with("/v2/health/")) fail_too_many();
+    keep_alive_ = header.keep_alive() && !is_spare_;
     takes_chunks_ = header.version() >= 11;
     wants_body_ = header.method() != http::verb::head;
     HttpRequest request{.method = std::string(header.method_string()),
@@ -188,7 +195,7 @@ class Connection {
     std::size_t filled = asio::buffer_copy(asio::buffer(body.data(), body.size()), input_.data());
     input_.consume(filled);
     for (std::size_t renew_at = 0; filled < length;) {
-      if (filled == body.size()) grow(body, length);
+      if (filled == body.size()) grow(body, length > 16 * filled ? 8 * filled : length);
       keep_pace(filled, renew_at);
       filled +=
           co_await client_.read_some(asio::buffer(body.data() + filled, body.size() - filled));
@@ -297,6 +304,7 @@ class Connection {
   ConnectionContext& context_;
   std::chrono::duration<double> timeout_;
   boost::beast::flat_buffer input_;
+  bool is_spare_ = false;  // Past the limit: it serves one health probe.
   bool keep_alive_ = false;
   bool takes_chunks_ = false;
   bool wants_body_ = true;

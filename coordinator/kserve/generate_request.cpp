@@ -72,6 +72,8 @@ Prompt decode_generate_request(const Buffer& body) {
       prompt.tokens = read_tokens(value, key);
     } else if (key == "stop_token_ids") {
       prompt.stop_tokens = read_tokens(value, key);
+      if (prompt.stop_tokens.size() > 1024)
+        fail(ErrorKind::invalid, "stop_token_ids may have 1024 tokens at most");
     } else if (key == "max_tokens") {
       prompt.max_tokens = read_number<std::uint64_t>(value, key, 1, largest);
     } else if (key == "temperature") {

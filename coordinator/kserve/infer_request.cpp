@@ -15,6 +15,7 @@ namespace json = simdjson::ondemand;
 static_assert(Pool::padding >= simdjson::SIMDJSON_PADDING);
 
 constexpr std::size_t max_rank = 64;
+constexpr std::size_t max_id_bytes = 4096;
 
 template <class Type>
 Type expect(json::value value, std::string_view field, std::string_view what) {
@@ -115,6 +116,8 @@ class RequestReader {
  private:
   void read_field(std::string_view key, json::value value) {
     if (key == "id") request_.form.id = expect<std::string_view>(value, key, "a string");
+    if (request_.form.id.size() > max_id_bytes)
+      fail(ErrorKind::invalid, "id is longer than {} bytes", max_id_bytes);
     if (key == "parameters") {
       for_each_field(
           expect<json::object>(value, key, "an object"),
@@ -289,7 +292,10 @@ InferRequest decode_infer_request(const Buffer& body, std::optional<std::size_t>
   try {
     return RequestReader(text, binary, signature, pool).read();
   } catch (const simdjson::simdjson_error& error) {
-    fail(ErrorKind::invalid, "the request is not valid JSON: {}", printable(error.what()));
+    fail(ErrorKind::invalid, "the request is not valid JSON: {}",
+         error.error() == simdjson::TAPE_ERROR
+             ? "a comma, a colon or a bracket is missing or out of place"
+             : printable(error.what()));
   }
 }
 

@@ -32,6 +32,13 @@ std::string find_mpirun(const fs::path& program) {
   fail(ErrorKind::failed, "cannot find mpirun; put your MPI's bin folder on PATH");
 }
 
+bool uses_ssh() {
+  const char* agent = std::getenv("PRTE_MCA_plm_ssh_agent");
+  return agent == nullptr ||
+         fs::path(std::string_view(agent).substr(0, std::string_view(agent).find(' ')))
+                 .filename() == "ssh";
+}
+
 // Given as variables, so that a user's own setting of any of them wins.
 std::vector<std::string> mpi_settings(const fs::path& scratch, bool one_host) {
   std::vector<std::string> settings{
@@ -45,7 +52,14 @@ std::vector<std::string> mpi_settings(const fs::path& scratch, bool one_host) {
         "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,sm", "PRTE_MCA_plm_ssh_agent=false",
         "PRTE_MCA_prte_tmpdir_base=" + scratch.string()});
   } else {
-    // MPI stays free to choose InfiniBand. A daemon that is cut off notices, and ends.
+    // Without these, the ssh to a host that is gone would outlive the job.
+    if (uses_ssh())
+      settings.emplace_back(
+          "PRTE_MCA_plm_ssh_args=-o BatchMode=yes -o ConnectTimeout=10 -o ServerAliveInterval=3 -o "
+          "ServerAliveCountMax=3");
+    // That one takes a second to start, and fast networks go through UCX or the ofi MTL.
+    settings.emplace_back("OMPI_MCA_btl=^ofi");
+    // A daemon that is cut off notices, and ends.
     settings.append_range(std::vector<std::string>{
         "PRTE_MCA_prte_local_tmpdir_base=" + scratch.string(), "PRTE_MCA_plm_ssh_no_tree_spawn=1",
         "PRTE_MCA_oob_tcp_keepalive_time=5", "PRTE_MCA_oob_tcp_keepalive_intvl=1",
@@ -115,9 +129,11 @@ Uplink LaunchedJob::connect(const std::stop_token& stop) {
   const LocalListener listener;
   const ScratchFolder& scratch = scratch_.emplace();
   spdlog::info("starting {}", count_of(count_ranks(in_use_), "rank"));
-  ChildProcess& mpirun =
-      mpirun_.emplace(command(scratch.path(), listener.name()),
-                      mpi_settings(scratch.path(), options_.hosts.empty()), scratch.lifeline());
+  ChildProcess& mpirun = mpirun_.emplace(
+      command(scratch.path(), listener.name()),
+      mpi_settings(scratch.path(), in_use_.size() == 1 && (in_use_.front().name == "localhost" ||
+                                                           restart_timeout_.has_value())),
+      scratch.lifeline());
 
   const auto start = std::chrono::steady_clock::now();
   const std::chrono::seconds timeout = restart_timeout_.value_or(120s);

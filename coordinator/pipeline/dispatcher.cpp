@@ -16,11 +16,11 @@ namespace {
 // Results that callers have not taken yet. Past it, further results wait on rank 0.
 constexpr std::size_t max_held_result_bytes = 1_GiB;
 
-// Empty unless all inputs have the same rows, and some.
+// Empty unless all inputs have the same rows, and elements.
 std::string merge_key(const NumberedValues& inputs) {
   std::string key;
   for (const auto& [id, value] : inputs) {
-    if (value.shape.empty() || value.shape.front() == 0 ||
+    if (value.shape.empty() || value.bytes.size() == 0 ||
         value.shape.front() != inputs.front().value.shape.front())
       return "";
     Shape words = value.shape;
@@ -29,6 +29,14 @@ std::string merge_key(const NumberedValues& inputs) {
     key.append(reinterpret_cast<const char*>(words.data()), words.size() * sizeof(std::int64_t));
   }
   return key;
+}
+
+Error no_room_for_result(bool has_company) {
+  if (has_company)
+    return {ErrorKind::unavailable,
+            "other requests leave no room to put the result together; try again later"};
+  return {ErrorKind::does_not_fit,
+          "the result is too large to put together; send fewer rows, or raise --max-queued-bytes"};
 }
 
 NumberedValues slice_all(NumberedValues values, std::size_t first, std::size_t count) {
@@ -46,6 +54,10 @@ void Dispatcher::submit(Request request, OnResult on_result) {
     std::ranges::sort(request.inputs, {}, &NumberedValue::id);
     traits.merge_key = merge_key(request.inputs);
   }
+  constexpr std::int64_t max_pieces = 65536;  // Past it, a request goes whole.
+  if (!traits.merge_key.empty() && request.inputs.front().value.shape.front() / max_pieces >
+                                       static_cast<std::int64_t>(max_batch_))
+    traits.merge_key.clear();
   if (!traits.merge_key.empty()) traits.rows = request.inputs.front().value.shape.front();
   const RequestId id{++submitted_count_};
   entries_.emplace(id, Entry{std::move(request), std::move(on_result), traits.rows,
@@ -98,6 +110,11 @@ void Dispatcher::empty_the_rings(const std::stop_token& stop) {
   handle(lock, Scheduler::Paused{});
   lock.lock();
   rings_emptied_.wait(lock, stop, [&] { return scheduler_.in_rings() == 0; });
+}
+
+void Dispatcher::give_up_on(const CorrelationId& microbatch, const Error& error) {
+  std::unique_lock lock(mutex_);
+  handle(lock, Scheduler::Finished{microbatch, error});
 }
 
 void Dispatcher::refuse(const Error& error, bool for_good) {
@@ -180,10 +197,11 @@ void Dispatcher::handle(std::unique_lock<std::mutex>& lock, Scheduler::Event eve
     }
   }
   if (scheduler_.in_rings() == 0) rings_emptied_.notify_all();
+  const bool has_company = entries_.size() + answered.size() > 1;
   lock.unlock();
   for (Entry& entry : answered) {
     OnResult on_result = std::move(entry.on_result);
-    on_result(answer(std::exchange(entry, {}), now_ns));
+    on_result(answer(std::exchange(entry, {}), now_ns, has_company));
   }
 }
 
@@ -234,13 +252,15 @@ void Dispatcher::collect(const Scheduler::Collect& collect, const NumberedValues
       if (collect.piece.rows < entry.rows) value.bytes = copy_into(*pool_, value.bytes.text());
     }
   } catch (const Error& error) {
-    entry.error = error;
+    entry.error =
+        error.kind() == ErrorKind::does_not_fit ? no_room_for_result(entries_.size() > 1) : error;
     part.clear();
   }
 }
 
-Result Dispatcher::answer(Entry entry, std::int64_t now_ns) const {
+Result Dispatcher::answer(Entry entry, std::int64_t now_ns, bool has_company) const {
   if (entry.error) return std::unexpected(*entry.error);
+  entry.request.inputs.clear();
   try {
     return Answer{join_all_rows(entry.collected | std::views::values | std::views::as_rvalue |
                                     std::ranges::to<std::vector>(),
@@ -248,7 +268,8 @@ Result Dispatcher::answer(Entry entry, std::int64_t now_ns) const {
                   entry.rows, entry.dispatched_ns - entry.submitted_ns,
                   now_ns - entry.dispatched_ns};
   } catch (const Error& error) {
-    return std::unexpected(error);
+    return std::unexpected(error.kind() == ErrorKind::does_not_fit ? no_room_for_result(has_company)
+                                                                   : error);
   }
 }
 

@@ -40,6 +40,9 @@ class Dispatcher {
   // Lets no microbatch in until the next `attach`, and blocks until the others are back.
   void empty_the_rings(const std::stop_token& stop);
 
+  // For a microbatch that will never come back.
+  void give_up_on(const CorrelationId& microbatch, const Error& error);
+
   // See Scheduler::Refused.
   void refuse(const Error& error, bool for_good);
 
@@ -74,7 +77,7 @@ class Dispatcher {
   void send(const Scheduler::Dispatch& dispatch, std::int64_t now_ns);
   void collect(const Scheduler::Collect& collect, const NumberedValues& outputs,
                std::size_t output_rows);
-  [[nodiscard]] Result answer(Entry entry, std::int64_t now_ns) const;
+  [[nodiscard]] Result answer(Entry entry, std::int64_t now_ns, bool has_company) const;
 
   std::shared_ptr<Pool> pool_;
   std::shared_ptr<Pool> merged_pool_ =

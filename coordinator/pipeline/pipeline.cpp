@@ -59,8 +59,9 @@ void Pipeline::start(const std::stop_token& stop) {
 
 void Pipeline::start_generator() {
   GenerationScheduler::Limits limits{workload_.max_sequences, options_.max_queued_requests,
-                                     workload_.max_context, workload_.max_rows,
-                                     workload_.chunk_tokens};
+                                     workload_.max_context,   workload_.max_rows,
+                                     workload_.chunk_tokens,  true,
+                                     workload_.whole_prompts};
   for (int tries = 1; !generator_; ++tries) {
     try {
       check_decoder(dispatcher_, signature_, workload_.vocabulary, limits);
@@ -150,6 +151,14 @@ void Pipeline::submit(Request request, const SequenceMark& mark, OnResult on_res
     refusal = Error(ErrorKind::invalid,
                     "this model keeps state, so each request needs parameters.sequence_id, and the "
                     "first one sequence_start");
+  }
+  // Sequences that wait for a place must leave room for the steps of those that have one.
+  if (!refusal && sequences_ && mark.start &&
+      sequences_->live_count() >= workload_.max_sequences * dispatcher_.depths().size() &&
+      request_pool_->room_bytes() < request_pool_->options().limit_bytes / 2) {
+    close_one();
+    refusal = Error(ErrorKind::unavailable,
+                    "all places for sequences are taken (--max-sequences); try again later");
   }
   if (refusal) return on_result(std::unexpected(*refusal));
   auto finish = [this, on_result = std::move(on_result)](Result result) mutable {

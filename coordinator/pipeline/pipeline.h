@@ -90,8 +90,9 @@ class Pipeline {
   std::unique_ptr<Sequences> sequences_;
   std::unique_ptr<Generator> generator_;
   std::string why_no_generator_ =
-      "the model is not a decoder with past_key_values.* inputs and present.* outputs, or "
-      "generation is off";
+      "the model is not a decoder, or generation is off: a decoder takes just input_ids, "
+      "past_key_values.* "
+      "and perhaps attention_mask and position_ids, and gives logits and present.*";
   std::atomic<bool> started_ = false;
 
   mutable std::mutex mutex_;  // For the next four.

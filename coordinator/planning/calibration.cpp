@@ -150,11 +150,9 @@ proto::Calibration calibrate(const SizedModel& model, Ranks& ranks,
                                 own.mutable_stage()->set_budget_bytes(resources[rank].budget_bytes);
                               },
                               stop));
-  for (const proto::Control& link : ranks.ask_all(
-           [](std::uint32_t, proto::Control& order) { order.mutable_measure_link(); }, stop)) {
-    calibration.mutable_ranks(static_cast<int>(link.rank()))
-        ->set_link_bytes_per_second(link.measurement().link_bytes_per_second());
-  }
+  const std::vector<double> links = ranks.measure_links(stop);
+  for (auto [rank, link] : std::views::zip(*calibration.mutable_ranks(), links))
+    rank.set_link_bytes_per_second(link);
   save(calibration, cached);
   return calibration;
 }

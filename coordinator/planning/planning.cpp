@@ -65,6 +65,8 @@ Partition plan_as_it_is(const SizedModel& model, const std::vector<Resources>& r
                         const PlanChoices& choices) {
   Partition result = partition(model.graph, model.sizes, model.costs, ranks, choices.cuts);
   if (model.split_weight_bytes > 0) result.plan.set_split_weight_bytes(model.split_weight_bytes);
+  for (const StateNames& pair : choices.state.pairs)
+    (*result.plan.mutable_state())[printable(pair.input)] = printable(pair.output);
   auto& fixed = *result.plan.mutable_fixed_inputs();
   for (const auto& [name, number] : choices.fixed_inputs) fixed[printable(name)] = number;
   if (std::ranges::contains(model.graph.model().fixed_inputs, decoder_flag,

@@ -68,16 +68,21 @@ void size_decoder(SizedModel& model, const PlanChoices& choices) {
   Workload& workload = model.workload = {.kind = Workload::Kind::decoder,
                                          .max_sequences = choices.state.max_sequences.value_or(16)};
   const ValueType ids = from_onnx(graph[graph.id_of("input_ids")].declared->type());
-  const bool rows_interact = find_dynamic_quantisation(graph) != nullptr;
-  if (ids.allows({2, 1}) && !rows_interact)
+  model.state = decoder_state(graph, find_decoder_caches(graph.model().proto.graph()));
+  const std::uint32_t context = choices.state.max_context.value_or(default_context);
+  const auto step_of = [&](std::uint32_t rows) {
+    return size_values(graph, decoder_shapes(graph, rows, 1, std::min(context - 1, 64U)));
+  };
+  if (ids.allows({2, 1}))
     workload.max_rows =
         std::min(workload.max_sequences, choices.max_batch > 0 ? choices.max_batch : 8);
-  model.state = decoder_state(graph, find_decoder_caches(graph.model().proto.graph()));
-
-  const std::uint32_t context = choices.state.max_context.value_or(default_context);
-  const Sizes usual = size_values(
-      graph,
-      model.timed_shapes = decoder_shapes(graph, workload.max_rows, 1, std::min(context - 1, 64U)));
+  Sizes usual = step_of(workload.max_rows);
+  const bool rows_interact =
+      (ids.allows({2, 1}) ? find_reduction(graph, usual, step_of(workload.max_rows + 1))
+                          : find_dynamic_quantisation(graph)) != nullptr;
+  if (rows_interact) usual = step_of(workload.max_rows = 1);
+  workload.whole_prompts = rows_interact && ids.allows({1, 2});
+  model.timed_shapes = usual.input_shapes;
   const std::vector<Dimension> logits =
       usual.types[graph.id_of("logits")].dimensions.value_or(std::vector<Dimension>());
   workload.vocabulary = logits.empty() ? -1 : logits.back().size;
@@ -87,7 +92,8 @@ void size_decoder(SizedModel& model, const PlanChoices& choices) {
          positions);
   workload.max_context = static_cast<std::uint32_t>(std::min<std::int64_t>(context, positions));
 
-  // A dynamic scale also depends on a prompt's other tokens, so there a prompt goes in whole.
+  // What depends on other rows also depends on a prompt's other tokens, so there a prompt goes in
+  // whole.
   if (ids.allows({1, 2}))
     workload.chunk_tokens = std::max(
         1U,

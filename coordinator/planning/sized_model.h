@@ -21,6 +21,7 @@ struct Workload {
   // For a decoder.
   std::uint32_t max_rows = 1;
   std::uint32_t chunk_tokens = 1;
+  bool whole_prompts = false;
   std::int64_t vocabulary = 0;
 };
 

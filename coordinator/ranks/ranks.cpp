@@ -130,6 +130,21 @@ proto::Report Ranks::report() {
   return report;
 }
 
+// In two turns, or a rank's receipts would wait behind its own probe.
+std::vector<double> Ranks::measure_links(const std::stop_token& stop) {
+  std::vector<double> rates;
+  for (const std::uint32_t turn : {0, 1}) {
+    const std::vector<proto::Control> answers =
+        ask_all([&](std::uint32_t rank,
+                    proto::Control& order) { order.set_measure_link(rank % 2 == turn); },
+                stop);
+    rates.resize(answers.size());
+    for (const proto::Control& answer : answers)
+      rates[answer.rank()] += answer.measurement().link_bytes_per_second();
+  }
+  return rates;
+}
+
 proto::Report Ranks::last_report() {
   const std::scoped_lock lock(mutex_);
   proto::Report report;
@@ -184,7 +199,18 @@ std::vector<proto::Control> Ranks::ask_all(const Ask& ask, const std::stop_token
   return answers;
 }
 
+void Ranks::lose_stuck(const proto::Control& message) {
+  std::unique_lock lock(mutex_);
+  const std::string why =
+      name_of(message.rank()) + " is stuck in a kernel, long past --step-timeout";
+  lock.unlock();
+  if (listener_.on_stuck)
+    listener_.on_stuck(CorrelationId::from_saved(message.stuck()), {ErrorKind::timed_out, why});
+  lose({ErrorKind::unavailable, why});
+}
+
 void Ranks::receive(proto::Control message) {
+  if (message.has_stuck()) return lose_stuck(message);
   const std::scoped_lock lock(mutex_);
   Rank& rank = ranks_[message.rank()];
   rank.silence = {};

@@ -25,6 +25,7 @@ class Ranks {
   struct Listener {
     std::function<void(const Error&)> on_lost;  // At most once.
     std::function<void(std::uint32_t rank, std::int64_t ahead_nanoseconds)> on_clock;
+    std::function<void(const CorrelationId&, const Error&)> on_stuck;  // Then `on_lost` follows.
   };
 
   Ranks(std::unique_ptr<Link> control, std::chrono::duration<double> heartbeat_timeout,
@@ -50,6 +51,9 @@ class Ranks {
   [[nodiscard]] proto::Report report();
   [[nodiscard]] proto::Profile profile();
 
+  // The bytes a second from each rank to the next.
+  [[nodiscard]] std::vector<double> measure_links(const std::stop_token& stop);
+
   // From the last heartbeats. Does not block.
   [[nodiscard]] proto::Report last_report();
 
@@ -72,6 +76,7 @@ class Ranks {
   };
 
   void receive(proto::Control message);
+  void lose_stuck(const proto::Control& message);
   void read_clock(std::uint32_t number, const proto::Ping& ping);
   void ping_all();
   void watch_heartbeats(const std::stop_token& stop);

@@ -115,7 +115,9 @@ void Supervisor::launch(Attempt& attempt) {
                 attempt.over.request_stop();
               },
           .on_clock = [this](std::uint32_t rank,
-                             std::int64_t ahead) { activity_.set_clock(rank, ahead); }});
+                             std::int64_t ahead) { activity_.set_clock(rank, ahead); },
+          .on_stuck = [this](const CorrelationId& microbatch,
+                             const Error& error) { dispatcher_.give_up_on(microbatch, error); }});
   const std::vector<proto::Host> hosts = attempt.ranks->wait_for_hosts(over);
   log_.note_hosts(hosts);
   Deployment deployment = deployer_->deploy(*attempt.ranks, hosts, remaining, over);
@@ -148,6 +150,7 @@ void Supervisor::wait_for_a_host(const std::stop_token& over) {
   while (pause_for(missing_.empty() ? 1h : probe_pause_, over)) {
     if (missing_.empty() || !listener_.may_restart()) continue;
     on_trial_ = hosts_that_run(missing_, "true", 10s, over);
+    if (!listener_.may_restart()) on_trial_.clear();
     if (on_trial_.empty()) continue;
     for (const std::string& host : on_trial_)
       log_.add_event("host_returned", host + " answers again");
@@ -169,7 +172,10 @@ void Supervisor::end_job(Attempt& attempt, Job::Ending ending) {
 bool Supervisor::prepare_retry(const Error& fault, bool was_ready) {
   constexpr int patience = 4;  // Failed launches for which requests are kept waiting.
   failed_launches_ += was_ready ? 0 : 1;
-  const bool is_passing = fault.kind() == ErrorKind::unavailable && failed_launches_ < patience;
+  // Hosts that were only slow to answer get a longer look before anyone is refused for their lack.
+  const bool may_be_slow_hosts = failed_launches_ == 1 && !missing_.empty();
+  const bool is_passing =
+      (fault.kind() == ErrorKind::unavailable && failed_launches_ < patience) || may_be_slow_hosts;
   if (!first_signature_ && (job_.shares_process() || !is_passing)) return false;
   if (job_.shares_process() || fault.kind() == ErrorKind::model_changed) {
     log_.set_state("failed", fault.what());
@@ -199,7 +205,8 @@ void Supervisor::back_off(const std::stop_token& stop) {
 
 void Supervisor::find_missing_hosts(const Job::Hosts& among, const std::stop_token& stop) {
   const Job::Hosts candidates = without(among, std::exchange(on_trial_, {}));
-  const Job::Hosts answering = hosts_that_run(candidates, "true", 2s, stop);
+  const Job::Hosts answering =
+      hosts_that_run(candidates, "true", 2s * (1 + std::min(failed_launches_, 4)), stop);
   for (const std::string& host : candidates) {
     if (answering.contains(host) && missing_.erase(host) > 0)
       log_.add_event("host_returned", host + " answers again");

@@ -32,11 +32,14 @@ void SequenceTable::on(const Submitted& event) {
         Refuse{event.request,
                {ErrorKind::unavailable,
                 "the queue is full (--max-queued, --max-sequences); try again later"}});
+    // Its client is sending ahead, so the next step may be on its way already.
+    if (known != sequences_.end() && !known->second.waiting.empty() && known->second.waiting.back())
+      known->second.waiting.emplace_back();
     return;
   }
   ++waiting_count_;
   Sequence& sequence = sequences_[event.mark.id];
-  sequence.waiting.push_back(event);
+  sequence.waiting.emplace_back(event);
   if (!sequence.wants_place) advance(event.mark.id);
 }
 
@@ -58,9 +61,13 @@ void SequenceTable::on(const Stepped& event) {
 void SequenceTable::on(const Withdrawn& event) {
   const auto found = sequences_.find(event.sequence);
   if (found == sequences_.end()) return;
-  if (std::erase_if(found->second.waiting,
-                    [&](const Submitted& each) { return each.request == event.request; }) == 0)
-    return;
+  auto& waiting = found->second.waiting;
+  const auto step = std::ranges::find_if(waiting, [&](const std::optional<Submitted>& each) {
+    return each && each->request == event.request;
+  });
+  if (step == waiting.end()) return;
+  step->reset();
+  if (step + 1 == waiting.end()) waiting.pop_back();
   --waiting_count_;
   actions_.emplace_back(Refuse{event.request, event.error});
   advance(event.sequence);
@@ -86,7 +93,13 @@ void SequenceTable::advance(const CorrelationId& id) {
   Sequence& sequence = sequences_.at(id);
   const bool wanted_place = std::exchange(sequence.wants_place, false);
   while (!sequence.running && !sequence.waiting.empty()) {
-    const Submitted next = sequence.waiting.front();
+    const std::optional<Submitted> first = sequence.waiting.front();
+    if (!first) {
+      sequence.waiting.pop_front();
+      if (sequence.place) end(id, Fate::failed);
+      continue;
+    }
+    const Submitted& next = *first;
     if (next.mark.start && !sequence.place && !closed_) {
       const std::optional<std::uint32_t> replica = free_replica();
       sequence.wants_place = !replica;

@@ -71,7 +71,7 @@ class SequenceTable {
  private:
   enum class Fate : std::uint8_t { ended, expired, failed, lost };
   struct Sequence {
-    std::deque<Submitted> waiting;
+    std::deque<std::optional<Submitted>> waiting;  // An empty one is a gap, left by a refused step.
     std::optional<SequenceMark> running;
     std::optional<Place> place;
     bool wants_place = false;

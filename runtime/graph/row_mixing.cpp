@@ -29,24 +29,6 @@ std::string describe(const onnx::NodeProto& node) {
   return fmt::format("node {} ({})", quote(node.name()), printable(node.op_type()));
 }
 
-// One whose result comes from the rows' contents, but is no larger for more rows.
-const onnx::NodeProto* find_reduction(const Graph& graph, const Sizes& fewer, const Sizes& more) {
-  PerValue<std::uint8_t> from_rows(graph);
-  for (const ValueId id : graph.inputs()) from_rows[id] = 1;
-  for (const Graph::Node& node : graph.nodes()) {
-    if (is_standard(*node.proto, "Shape") || is_standard(*node.proto, "Size") ||
-        std::ranges::none_of(node.reads, [&](ValueId id) { return from_rows[id] != 0; }))
-      continue;
-    for (const ValueId id : node.outputs) {
-      from_rows[id] = 1;
-      const std::optional<Shape> shape = fewer.types[id].fixed_shape();
-      if (shape && element_count(*shape) != 0 && shape == more.types[id].fixed_shape())
-        return node.proto;
-    }
-  }
-  return nullptr;
-}
-
 }  // namespace
 
 InputShapes with_rows(InputShapes shapes, std::int64_t rows) {
@@ -64,6 +46,25 @@ const onnx::NodeProto* find_dynamic_quantisation(const Graph& graph) {
     }
   });
   return found;
+}
+
+// One whose result comes from the rows' contents, but is no larger for more rows.
+const onnx::NodeProto* find_reduction(const Graph& graph, const Sizes& fewer, const Sizes& more) {
+  if (const onnx::NodeProto* node = find_dynamic_quantisation(graph)) return node;
+  PerValue<std::uint8_t> from_rows(graph);
+  for (const ValueId id : graph.inputs()) from_rows[id] = 1;
+  for (const Graph::Node& node : graph.nodes()) {
+    if (is_standard(*node.proto, "Shape") || is_standard(*node.proto, "Size") ||
+        std::ranges::none_of(node.reads, [&](ValueId id) { return from_rows[id] != 0; }))
+      continue;
+    for (const ValueId id : node.outputs) {
+      from_rows[id] = 1;
+      const std::optional<Shape> shape = fewer.types[id].fixed_shape();
+      if (shape && element_count(*shape) != 0 && shape == more.types[id].fixed_shape())
+        return node.proto;
+    }
+  }
+  return nullptr;
 }
 
 std::optional<std::string> find_row_mixing(const Graph& graph, const InputShapes& one_row) {

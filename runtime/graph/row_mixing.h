@@ -13,7 +13,11 @@ namespace stagepipe {
 [[nodiscard]] std::optional<std::string> find_row_mixing(const Graph& graph,
                                                          const InputShapes& one_row);
 
-// A node that scales its input by the range of all its rows. Null if there is none.
+// A node that makes one result from all rows, as dynamic quantisation does. Null if there is none.
+// The two sizes differ only in their number of rows.
+[[nodiscard]] const onnx::NodeProto* find_reduction(const Graph& graph, const Sizes& fewer,
+                                                    const Sizes& more);
+
 [[nodiscard]] const onnx::NodeProto* find_dynamic_quantisation(const Graph& graph);
 
 [[nodiscard]] InputShapes with_rows(InputShapes shapes, std::int64_t rows);

@@ -28,9 +28,13 @@ StatePair find_pair(const Graph& graph, const StateNames& names, bool may_lend_s
       std::ranges::find(graph.inputs(), names.input, [&](ValueId id) { return graph[id].name; });
   const auto output = std::ranges::find(graph.outputs(), names.output, &Graph::Output::name);
   if (input == graph.inputs().end())
-    fail(ErrorKind::invalid, "--state: the model has no input {}", quote(names.input));
+    fail(ErrorKind::invalid,
+         "--state: the model has no input {} that is not a weight; `stagepipe inspect` lists them",
+         quote(names.input));
   if (output == graph.outputs().end() || graph[output->id].origin != Graph::Origin::computed) {
-    fail(ErrorKind::invalid, "--state: the model computes no output {}", quote(names.output));
+    fail(ErrorKind::invalid,
+         "--state: the model computes no output {}; `stagepipe inspect` lists them",
+         quote(names.output));
   }
   const Position producer = graph[output->id].producer;
   StatePair pair{.input = *input, .output = output->id, .begin = producer, .end = producer + 1};
@@ -68,15 +72,19 @@ Shape first_guess(const Graph& graph, ValueId input, const InputSizes& sizes) {
 void find_growth(const Graph& graph, const Sizes& sizes, StatePair& pair) {
   const ValueType& next = sizes.types[pair.output];
   const std::vector<Dimension> declared = dimensions_of(graph, pair.input);
+  const std::vector<Dimension> declared_next = dimensions_of(graph, pair.output);
   bool suits = next.element == sizes.types[pair.input].element &&
                (!next.dimensions || next.dimensions->size() == pair.initial_shape.size());
   for (int axis = 0; suits && axis < std::ssize(pair.initial_shape); ++axis) {
     const std::int64_t size = next.dimensions ? (*next.dimensions)[axis].size : -1;
     const Dimension dimension = declared.empty() ? Dimension() : declared[axis];
     const std::string name = lowercase(dimension.name);
-    const bool grows = size < 0
-                           ? name.contains("past") || name.contains("seq") || name.contains("len")
-                           : size != pair.initial_shape[axis];
+    const bool is_renamed = axis < std::ssize(declared_next) &&
+                            declared_next[axis].name != dimension.name && !name.contains("batch");
+    const bool seems_to_grow = dimension.size < 0 && (pair.initial_shape[axis] == 0 || is_renamed ||
+                                                      name.contains("past") ||
+                                                      name.contains("seq") || name.contains("len"));
+    const bool grows = size < 0 ? seems_to_grow : size != pair.initial_shape[axis];
     if (!grows) continue;
     suits = dimension.size < 0 && pair.length_axis < 0;
     pair.length_axis = axis;

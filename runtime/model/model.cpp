@@ -3,11 +3,10 @@
 #include <ranges>
 #include <unordered_set>
 
-#include <onnx/inliner/inliner.h>
-
 #include "runtime/error.h"
 #include "runtime/model/division_guard.h"
 #include "runtime/model/external_data.h"
+#include "runtime/model/functions.h"
 #include "runtime/model/not_onnx.h"
 #include "runtime/model/sort.h"
 #include "runtime/model/walk.h"
@@ -67,22 +66,6 @@ void copy_weights_that_are_outputs(Model& model) {
     *graph.add_node() = make_node("Identity", {weight}, output);
     model.overridable.erase(output);
   }
-}
-
-// ONNX inlines a function only if it imports the model's own opsets. A valid one that names others
-// has the same operators in both, and ONNX Runtime reads it by the model's too.
-void inline_functions(onnx::ModelProto& model) {
-  for (onnx::FunctionProto& function : *model.mutable_functions()) {
-    for (onnx::OperatorSetIdProto& opset : *function.mutable_opset_import()) {
-      const auto own = std::ranges::find(model.opset_import(), opset.domain(),
-                                         &onnx::OperatorSetIdProto::domain);
-      if (own == model.opset_import().end())
-        *model.add_opset_import() = opset;
-      else
-        opset = *own;
-    }
-  }
-  if (model.functions_size() > 0) onnx::inliner::InlineLocalFunctions(model);
 }
 
 // A step can be stopped only between nodes, so no loop may go round without one.

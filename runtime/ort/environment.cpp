@@ -76,6 +76,8 @@ OrtFailure parse_ort_failure(std::string_view message) {
   std::string reason(trim(skip_source_location(message)).substr(0, 2000));
   std::ranges::replace(reason, '\n', ' ');
   failure.reason = printable(reason);
+  if (reason.contains("is not a registered function/op"))
+    failure.reason += "; --op-library loads your own operators";
   return failure;
 }
 

@@ -35,7 +35,8 @@ std::string find_first_difference(const std::filesystem::path& path, const Opera
                          makers[actual.name], same.error());
     }
   }
-  return "run one node at a time, no value differs: rounding in fused kernels adds up to it";
+  return "run whole and one node at a time, no value differs; so suspect --max-batch, or else "
+         "rounding in fused kernels";
 }
 
 }  // namespace stagepipe

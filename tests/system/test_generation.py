@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 from decoders import decoder, prompts
@@ -190,6 +191,43 @@ def test_the_plan_counts_the_caches_and_a_bundle_generates(path, tmp_path):
     stagepipe("split", path, "-o", tmp_path / "bundle", ranks=2)
     with Server(tmp_path / "bundle") as server:
         assert_greedy(oracle, [4, 2], generate(server, [4, 2], 9)["output_ids"], 9)
+
+
+def edited(path, change):
+    model = onnx.load(decoder(path))
+    change(model.graph)
+    onnx.save(model, path)
+    return path
+
+
+def test_a_decoder_whose_rows_interact_runs_one_whole_prompt_at_a_time(path):
+    def shift_by_the_last_position(graph):
+        for node in graph.node:
+            node.input[:] = ["shifted" if name == "position_ids" else name for name in node.input]
+        graph.node.insert(0, onnx.helper.make_node("ReduceMax", ["position_ids"], ["last"]))
+        graph.node.insert(1, onnx.helper.make_node("Add", ["position_ids", "last"], ["shifted"]))
+
+    oracle = Decoder(edited(path, shift_by_the_last_position))
+    batch = prompts(4, longest=150)
+    with Server(path, ranks=2) as server:
+        answers = concurrently(lambda prompt: streamed_tokens(server.address, prompt, 9), batch, 4)
+    assert answers == [oracle.generate(prompt, 9) for prompt in batch]
+
+
+def test_a_cache_that_drops_tokens_is_an_error(path):
+    def keep_a_window(graph):
+        for node in graph.node:
+            for names in (node.input, node.output):
+                names[:] = ["whole" if name == "present.0.key" else name for name in names]
+        for name, number in {"from": -30, "to": 10**6, "along": 2}.items():
+            graph.initializer.append(onnx.numpy_helper.from_array(np.array([number]), name))
+        graph.node.append(
+            onnx.helper.make_node("Slice", ["whole", "from", "to", "along"], ["present.0.key"])
+        )
+
+    with Server(edited(path, keep_a_window)) as server:
+        status, reply = call(server, "POST", GENERATE, {"input_ids": [1] * 29, "max_tokens": 9})
+    assert (status, "keeps 30 of 31 tokens" in reply["error"]) == (400, True)
 
 
 def test_a_model_that_is_no_decoder_says_so(perceptron):

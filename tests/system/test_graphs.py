@@ -157,3 +157,21 @@ def test_a_chain_of_50000_nodes_is_planned(path):
 def test_a_sample_of_onnxs_backend_models_over_mpi(name):
     folder = Path(onnx.__file__).parent / "backend" / "test" / "data" / name
     stagepipe("run", folder / "model.onnx", "--input", folder, "--verify", ranks=3)
+
+
+def test_a_functions_default_attributes_apply_at_any_depth(path):
+    header = '<domain: "local", opset_import: ["" : 17, "local" : 1]>'
+    build(
+        path,
+        f"""g (float[9] x) => (float[9] a, float[9] b, float[9] c) {{
+            a = local.Leak(x)
+            b = local.Outer(x)
+            c = local.Outer <t = 0.7> (x)
+        }}
+        {header} Leak <s: float = 0.3> (p) => (q) {{ q = LeakyRelu <alpha: float = @s> (p) }}
+        {header} Outer <t> (p) => (q) {{ q = local.Leak <s: float = @t> (p) }}""",
+    )
+    np.save(path.with_name("x.npy"), -np.ones(9, np.float32))
+    stagepipe("run", path, "--input", path.with_name("x.npy"), "--output", path.parent, ranks=2)
+    answers = np.load(path.with_name("x.npz"))
+    np.testing.assert_allclose([answers[name][0] for name in "abc"], [-0.3, -0.3, -0.7])

@@ -101,6 +101,14 @@ def test_only_the_request_that_crashes_a_rank_fails(path):
     assert [answer["y"][0] for answer in answers] == [1, 3, 4, 5]
 
 
+def test_a_kernel_that_never_ends_costs_its_request_and_a_restart(path):
+    build(path, "g (float[1] x) => (float[1] y) { y = local.Sleep <seconds = 3600.0> (x) }")
+    with Server(path, "--op-library", TEST_OPS, "--step-timeout", 0.1, ranks=1) as server:
+        code, reply = call(server, "POST", INFER, json_request({"x": floats(1)}))
+        assert (code, "stuck in a kernel" in reply["error"]) == (504, True)
+        eventually(lambda: status(server)["restarts"] == 1)
+
+
 def test_nothing_is_replayed_onto_another_model(path, tmp_path):
     with Server(graphs.perceptron(path), ranks=2) as server:
         victim = server.ranks()[1]["pid"]

@@ -66,6 +66,12 @@ def test_merged_and_cut_requests_get_their_own_rows_and_a_bad_one_fails_alone(lo
             assert_same(answer, {"y": np.tanh(floats(50, 8)[ids]), "same": tag})
 
 
+def test_countless_empty_rows_are_not_cut_up(path):
+    build(path, "g (float[rows, n] x) => (float[rows, n] y) { y = Neg(x) }")
+    with Server(path, "--max-batch", 2) as server:
+        assert infer(server, {"x": np.empty((10**12, 0), np.float32)})["y"].shape == (10**12, 0)
+
+
 def test_one_large_request_is_cut_into_microbatches(perceptron):
     inputs = {"x": floats(64, 64)}
     with Server(perceptron, "--max-batch", 64, ranks=2) as server:
@@ -125,9 +131,7 @@ def test_a_rank_that_holds_nothing_feeds_the_replicas(perceptron):
 
 def test_calibration_gives_a_slow_rank_less_and_is_cached(path, tmp_path):
     names = ["x", *(f"v{i}" for i in range(11)), "y"]
-    nodes = "\n".join(
-        f"{b} = local.Sleep <seconds = 0.01> ({a})" for a, b in pairwise(names)
-    )
+    nodes = "\n".join(f"{b} = local.Sleep <seconds = 0.01> ({a})" for a, b in pairwise(names))
     build(path, f"g (float[4] x) => (float[4] y) {{ {nodes} }}")
     environment = {"STAGEPIPE_SLOW_RANK": "1", "XDG_CACHE_HOME": str(tmp_path)}
     for is_cached in (False, True):

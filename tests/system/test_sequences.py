@@ -10,6 +10,7 @@ import tritonclient.http as triton
 from graphs import build, floats
 from harness import (
     INFER,
+    TEST_OPS,
     arrays,
     assert_same,
     call,
@@ -17,6 +18,8 @@ from harness import (
     cuts,
     eventually,
     json_request,
+    receive,
+    send,
     stagepipe,
     the_error,
     triton_inputs,
@@ -52,7 +55,8 @@ def logbook(path):
     """Keeps all numbers on one rank, and their sum on the next, where a zero fails."""
     return build(
         path,
-        """g (int64[1] x, int64[n] past, int64[1] total) => (int64[m] present, int64[1] sum, int64[1] count, int64[1] y) {
+        """g (int64[1] x, int64[n] past, int64[1] total)
+            => (int64[m] present, int64[1] sum, int64[1] count, int64[1] y) {
             present = Concat <axis = 0> (past, x)
             count = Shape(present)
             one = Div(x, x)
@@ -144,6 +148,46 @@ def test_each_way_to_lose_a_sequence_has_its_own_error(logbook):
         os.kill(server.ranks()[1]["pid"], signal.SIGKILL)
         assert ["lost with a rank" in step(server, 3, 1)[1] for _ in range(2)] == [True, True]
         assert step(server, 3, 7, start=True) == [1, 7]
+
+
+def test_a_sequence_never_goes_on_past_a_step_that_was_dropped(path):
+    build(
+        path,
+        """g (int64[1] x, int64[1] total) => (int64[1] sum, int64[1] y) {
+            sum = Add(total, x)
+            y = local.Sleep <seconds = 1.0> (sum)
+        }""",
+    )
+    with Server(path, "--state", "total=sum", "--op-library", TEST_OPS) as server:
+
+        def ask(**parameters):
+            request = json_request({"x": np.array([1])})
+            return send(
+                server, "POST", INFER, request | {"parameters": {"sequence_id": 1} | parameters}
+            )
+
+        first = ask(sequence_start=True)
+        eventually(lambda: server.ranks()[0]["value_map"]["current_bytes"] > 0)
+        dropped = ask(timeout=400_000)
+        server.ranks()  # The server has read that one by now.
+        last = ask()
+        assert [receive(each)[0] for each in (first, dropped, last)] == [200, 503, 400]
+
+
+def test_a_bundle_remembers_its_state_and_growth_may_hide_in_a_loop(path, tmp_path):
+    build(
+        path,
+        """g (int64[1] x, int64[t] h) => (int64[u] h2, int64[1] y) <int64 once = {1}> {
+            h2 = Loop(once, , h) <body = b (int64 i, bool go, int64[] v) => (bool on, int64[] w) {
+                on = Identity(go)
+                w = Concat <axis = 0> (v, x)
+            }>
+            y = ReduceSum(h2)
+        }""",
+    )
+    stagepipe("split", path, "--state", "h=h2", "-o", tmp_path / "bundle")
+    with Server(tmp_path / "bundle") as server:
+        assert [step(server, 1, x, start=x == 3) for x in (3, 4)] == [[3], [7]]
 
 
 def test_a_thousand_abandoned_sequences_leave_no_state(logbook, plain):

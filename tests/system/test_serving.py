@@ -100,6 +100,7 @@ def test_a_body_is_limited_however_it_comes(perceptron):
         for body, headers in [(large, {}), (iter([large]), {}), (gzip.compress(large), zipped)]:
             status, reply = call(server, "POST", INFER, body, headers)
             assert (status, "--max-body-bytes" in reply["error"]) == (413, True)
+        assert call(server, "POST", INFER, json_request(X) | {"id": "x" * 5000})[0] == 400
         for body in (good, gzip.compress(good)[:-9], b""):
             assert call(server, "POST", INFER, body, zipped)[0] == 400
         assert (
@@ -111,12 +112,11 @@ def test_a_body_is_limited_however_it_comes(perceptron):
 
 
 def test_slow_clients_and_those_past_the_limit_are_closed(perceptron):
-    with Server(perceptron, "--client-timeout", 1, "--max-connections", 3) as server:
+    with Server(perceptron, "--client-timeout", 3, "--max-connections", 3) as server:
         silent, slow_header, slow_body = (connect(server) for _ in range(3))
         slow_header.sendall(b"POST /v2 HTT")
         slow_body.sendall(raw_request(X)[:-5])
-        with connect(server) as fourth:
-            assert fourth.recv(100).startswith(b"HTTP/1.1 503")
+        assert [call(server, "GET", path)[0] for path in ("/v2", "/v2/health/live")] == [503, 200]
         for client in (silent, slow_header, slow_body):
             assert client.recv(100) == b""
             client.close()
@@ -182,6 +182,7 @@ def test_a_key_guards_everything_but_health(perceptron, tmp_path):
     with Server(perceptron, "--api-key-file", tmp_path / "key") as server:
         for path in ("/v2/health/live", "/v2/health/ready", "/v2/models/m/ready"):
             assert call(server, "GET", path)[0] == 200
+            assert call(server, "GET", path, b" " * 2000)[0] == 400
         for path in (
             "/",
             "/v2",

@@ -121,7 +121,8 @@ void StateStore::check_next(const proto::StateLayout::Pair& pair, const Value& n
   if (grows) wanted[pair.length_axis()] = next.shape[pair.length_axis()];
   if (next.shape != wanted) {
     fail(ErrorKind::invalid,
-         "state {} would become {}, and not {}; a sequence's request has a batch of 1",
+         "state {} would become {}, and not {}; a sequence has a batch of 1, and --shape with a 0 "
+         "marks an axis that grows",
          quote(pair.name()), format_shape(next.shape), format_shape(wanted));
   }
   if (grows && wanted[pair.length_axis()] > layout_.max_length()) {
@@ -133,17 +134,21 @@ void StateStore::check_next(const proto::StateLayout::Pair& pair, const Value& n
 void StateStore::keep(const proto::Itinerary& itinerary, ValueMap& values) {
   const Steps& steps = itinerary.steps();
   std::vector<Value> kept(layout_.pairs_size());
-  std::optional<std::int64_t> added;
+  bool keeps_any = false;
   for (auto [pair, next] : std::views::zip(layout_.pairs(), kept)) {
     values.remove(ValueId{pair.input()});
     if (pair.only_shape()) continue;
     next = values.remove(ValueId{pair.output()}).value_or(Value());
     check_next(pair, next, steps.size());
-    const std::int64_t growth =
-        layout_.is_decoder() ? next.shape[pair.length_axis()] - longest_past(steps) : 0;
-    if (growth < 0 || growth != added.value_or(growth))
-      fail(ErrorKind::node_failed, "cache {} does not grow as the others do", quote(pair.name()));
-    added = growth;
+    keeps_any = true;
+    if (layout_.is_decoder() &&
+        next.shape[pair.length_axis()] != longest_past(steps) + steps[0].token_count()) {
+      fail(ErrorKind::node_failed,
+           "cache {} keeps {} of {} tokens, and a sliding window is not supported; keep "
+           "--max-context within it",
+           quote(pair.name()), next.shape[pair.length_axis()],
+           longest_past(steps) + steps[0].token_count());
+    }
   }
   if (layout_.has_logits() && !itinerary.keeps_logits()) {
     Value tokens =
@@ -151,13 +156,13 @@ void StateStore::keep(const proto::Itinerary& itinerary, ValueMap& values) {
     values.remove_all();
     values.insert(ValueId{layout_.logits()}, std::move(tokens));
   }
-  if (!added) return;
+  if (!keeps_any) return;
 
   const auto batch = std::make_shared<const Batch>(std::move(kept), steps.size(), bytes_);
   std::size_t row = 0;
   for (const proto::SequenceStep& step : steps) {
     const CorrelationId id = CorrelationId::from_saved(step.sequence());
-    entries_[id] = {step.incarnation(), batch, row++, step.past_length() + *added};
+    entries_[id] = {step.incarnation(), batch, row++, step.past_length() + step.token_count()};
     if (step.end()) entries_.erase(id);
   }
   sequence_count_ = entries_.size();

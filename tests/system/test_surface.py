@@ -1,0 +1,97 @@
+"""What users' scripts and programs depend on. Names may be added here, and never taken away."""
+
+import json
+import re
+import subprocess
+
+import pytest
+
+from harness import stagepipe
+from server import ROOT, STAGEPIPE, Server
+
+MODEL = "dim shape op-library"
+PLAN = f"{MODEL} memory balance cut-after plan cluster fix-input threads max-batch ranks"
+STATE = "state max-sequences max-context"
+PIPELINE = f"""{PLAN} replicas hostfile calibrate recalibrate step-timeout heartbeat-timeout
+    start-timeout max-queued-bytes cache-dir cache-size log-format"""
+CLIENT = "url api-key-file tls-ca"
+FLAGS = {
+    "inspect": f"{MODEL} json dot",
+    "plan": f"{PLAN} {STATE} replicas json dot output",
+    "split": f"{PLAN} {STATE} output",
+    "run": f"{PIPELINE} {STATE} trace input random output resume verify report profile",
+    "serve": f"""{PIPELINE} {STATE} trace name listen sequence-timeout api-key-file allow-host
+        allow-unauthenticated tls-cert tls-key max-body-bytes max-connections client-timeout
+        max-queued""",
+    "bench": f"{PIPELINE} seconds repeats clients json svg",
+    "doctor": "hostfile ranks cache-dir",
+    "report": f"{CLIENT} json",
+    "stop": CLIENT,
+    "completion": "",
+}
+KEYS = {
+    "/api/v1/plan": """format_version model model_fingerprint balance inputs name shape stages rank
+        node_count weight_bytes activation_bytes estimated_bytes budget_bytes send_bytes
+        estimated_seconds load_bytes frame_bytes process_bytes threads first_node last_node
+        send_seconds replica state_bytes unsized_values requests_per_second latency_seconds
+        split_weight_bytes fixed_inputs calibrated state""",
+    "/api/v1/memory": """ranks rank host pid budget_bytes estimated_bytes weight_bytes state_bytes
+        rss_bytes peak_rss_bytes value_map current_bytes peak_bytes pool in_use_bytes idle_bytes
+        hits misses fragmentation busy_seconds microbatches sent_bytes fetched_bytes sequences""",
+    "/api/v1/status": "state reason restarts ranks missing_hosts events time kind message model",
+}
+DOCS = "\n".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+
+
+@pytest.mark.parametrize("command", FLAGS)
+def test_a_command_has_its_flags_an_example_and_docs(command):
+    text = stagepipe(command, "--help").stdout
+    flags = set(re.findall(r"^ +(?:-\w, +)?--([a-z-]+)", text, re.M)) - {"help"}
+    assert flags == set(FLAGS[command].split())
+    assert "Example: " in text
+    assert [flag for flag in flags if f"--{flag}" not in DOCS] == []
+
+
+def test_json_keys(perceptron):
+    with Server(perceptron) as server:
+        for route, keys in KEYS.items():
+            assert set(re.findall(r'"(\w+)":', json.dumps(server.get(route)))) == set(keys.split())
+
+
+def test_the_docs_list_the_public_names():
+    rows = re.findall(r"^\| `(\w+\.h)` \| (.*) \|$", DOCS, re.M)
+    headers = ROOT / "runtime" / "include" / "stagepipe"
+    assert {header for header, _ in rows} == {header.name for header in headers.iterdir()}
+    for header, names in rows:
+        pattern = r"^(?:(?:class|struct|enum class|using) (\w+)|(?:\[\[|extern).* (\w+)\()"
+        declared = {
+            one or other for one, other in re.findall(pattern, (headers / header).read_text(), re.M)
+        }
+        assert declared == set(re.findall(r"`(\w+)`", names))
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]:
+        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            file = page.parent / target if target else page
+            assert file.exists(), (page, target)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", file.read_text().lower(), re.M)
+                assert anchor in [
+                    re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles
+                ], (page, anchor)
+
+
+def test_version_and_completion():
+    assert re.fullmatch(
+        r"stagepipe \S+ \(build \w{12}\), with .*MPI.* and ONNX Runtime 1\.\S+\n",
+        stagepipe("--version").stdout,
+    )
+    script = """source <("$0" completion)
+        COMP_WORDS=(stagepipe serve --tls) COMP_CWORD=2
+        _stagepipe && echo "${COMPREPLY[*]}"
+    """
+    assert (
+        subprocess.check_output(["bash", "-c", script, STAGEPIPE], text=True)
+        == "--tls-cert --tls-key\n"
+    )
