@@ -35,12 +35,14 @@ void MpiChannel::take_notice(Notice notice, MPI_Message& message, int bytes) {
     return;
   }
   MPI_Mrecv(nullptr, 0, MPI_BYTE, &message, MPI_STATUS_IGNORE);
-  check_invariant(!awaiting_answer_.empty());
-  if (notice == Notice::accept) {
-    sending_.emplace_back(MpiTransfer::Direction::send, payloads_,
-                          std::move(awaiting_answer_.front()));
+  if (owed_answers_ > 0) {
+    --owed_answers_;
+    return;
   }
-  awaiting_answer_.pop_front();
+  const auto answered = std::ranges::find(sending_, false, &Outgoing::is_accepted);
+  check_invariant(answered != sending_.end());
+  answered->is_accepted = true;
+  if (notice == Notice::skip) sending_.erase(answered);
 }
 
 bool MpiChannel::advance() {
@@ -58,11 +60,13 @@ bool MpiChannel::advance() {
   return moved;
 }
 
-bool MpiChannel::is_transferring() const { return receiving_ || !sending_.empty(); }
+bool MpiChannel::is_transferring() const {
+  return receiving_ || (!sending_.empty() && sending_.front().is_accepted);
+}
 
 bool MpiChannel::is_finished() const {
-  return sent_close_ && received_close_ && sent_.empty() && awaiting_answer_.empty() &&
-         !is_transferring();
+  return sent_close_ && received_close_ && sent_.empty() && sending_.empty() &&
+         owed_answers_ == 0 && !receiving_;
 }
 
 void MpiChannel::post(Notice notice, std::string bytes) {
@@ -81,18 +85,24 @@ bool MpiChannel::advance_outgoing() {
     lock.unlock();
     for (Message& message : messages) {
       post(Notice::envelope, Envelope::seal(message));
-      if (!message.payload.empty()) awaiting_answer_.push_back(std::move(message.payload));
+      if (message.payload.empty()) continue;
+      const bool is_early = total_bytes(message.payload) <= max_early_bytes;
+      sending_.push_back(
+          {{MpiTransfer::Direction::send, payloads_, std::move(message.payload)}, is_early});
     }
   } else {
     lock.unlock();
   }
   if (closing && !std::exchange(sent_close_, true)) post(Notice::close);
   while (!sent_.empty() && is_complete(sent_.front().request)) sent_.pop_front();
-  if (!sending_.empty() && sending_.front().advance()) {
-    moved = true;
-    if (sending_.front().is_done()) sending_.pop_front();
+  if (sending_.empty()) return moved;
+  Outgoing& first = sending_.front();
+  if ((!first.is_early && !first.is_accepted) || !first.transfer.advance()) return moved;
+  if (first.transfer.is_done()) {
+    owed_answers_ += first.is_accepted ? 0 : 1;
+    sending_.pop_front();
   }
-  return moved;
+  return true;
 }
 
 // Takes the oldest message one phase further.
@@ -125,11 +135,15 @@ bool MpiChannel::advance_incoming() {
 bool MpiChannel::admit_envelope(Envelope& envelope) {
   if (!sent_close_ && !(receiver_ && envelope.admit(receiver_->intake.get(), incoming_)))
     return false;
-  if (envelope.payload_follows()) post(incoming_.payload.empty() ? Notice::skip : Notice::accept);
-  if (envelope.payload_follows() && !incoming_.payload.empty()) {
-    receiving_.emplace(MpiTransfer::Direction::receive, payloads_, incoming_.payload);
-  } else {
+  std::vector<Buffer> room = envelope.payload_follows() ? incoming_.payload : std::vector<Buffer>();
+  if (envelope.payload_follows() && room.empty() && envelope.payload_bytes() <= max_early_bytes) {
+    for (const std::uint64_t size : envelope.sizes) room.emplace_back(std::string(size, '\0'));
+  }
+  if (envelope.payload_follows()) post(room.empty() ? Notice::skip : Notice::accept);
+  if (room.empty()) {
     deliver();
+  } else {
+    receiving_.emplace(MpiTransfer::Direction::receive, payloads_, std::move(room));
   }
   return true;
 }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <list>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -13,14 +14,17 @@
 
 namespace stagepipe {
 
-// The protocol of one link over MPI. Envelopes go at once. A large payload waits at the sender
-// until the receiver has buffers for it and answers `accept`, or never will and answers `skip`.
+// The protocol of one link over MPI. Envelopes go at once. A payload waits at the sender until the
+// receiver has buffers for it and answers `accept`, or never will and answers `skip`. But one of up
+// to `max_early_bytes` is always accepted, if only to be dropped, so its sends are posted without
+// waiting: on one host the receiver can then take it while the sender's polls are rare.
 // Each end sends `close` once, last but for such answers.
 class MpiChannel {
  public:
   // A notice's tag is `notice_kinds` times the channel's number, plus one of these.
   enum class Notice : std::uint8_t { envelope, accept, skip, close };
   static constexpr int notice_kinds = 4;
+  static constexpr std::size_t max_early_bytes = std::size_t{4} << 20U;
 
   MpiChannel(MPI_Comm notices, const MpiTransfer::Route& payloads)
       : notices_(notices), payloads_(payloads) {}
@@ -48,6 +52,12 @@ class MpiChannel {
     bool is_close = false;
   };
 
+  struct Outgoing {
+    MpiTransfer transfer;
+    bool is_early = false;
+    bool is_accepted = false;
+  };
+
   void post(Notice notice, std::string bytes = {});
   bool advance_outgoing();
   bool advance_incoming();
@@ -65,8 +75,8 @@ class MpiChannel {
   std::optional<Link::Receiver> receiver_;
 
   std::deque<Posted> sent_;
-  std::deque<std::vector<Buffer>> awaiting_answer_;
-  std::deque<MpiTransfer> sending_;
+  std::list<Outgoing> sending_;
+  std::size_t owed_answers_ = 0;  // For early payloads that have gone already.
   bool sent_close_ = false;
 
   std::deque<Posted> arrived_;

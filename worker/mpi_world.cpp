@@ -52,7 +52,7 @@ class MpiLink final : public Link {
 // waste a small share of that time. A transfer needs polls at both ends to move at all.
 Clock::duration pause_after(Clock::duration quiet, bool transferring, bool computing) {
   if (transferring) return quiet < 100us ? 0us : 20us;
-  if (computing) return std::clamp<Clock::duration>(quiet, 100us, 4ms);
+  if (computing) return std::clamp<Clock::duration>(4 * quiet, 250us, 4ms);
   return std::clamp<Clock::duration>(quiet / 4, 20us, quiet > 1s ? 4ms : 1ms);
 }
 
