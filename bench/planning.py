@@ -1,6 +1,7 @@
 """How long `stagepipe plan` takes for 64 ranks, and in how much memory, as models grow.
 
-The targets: 50,000 nodes, or 8 GiB of weights, in 5 s and 300 MiB. Exits with 1 if one is missed.
+The targets: 50,000 nodes, or 8 GiB of weights, in 5 s and 300 MiB; and `inspect` of those weights
+in 2 s. Exits with 1 if one is missed.
 """
 
 import os
@@ -71,6 +72,11 @@ def main() -> None:
                 met = met and seconds < 5 and peak < 300
                 weights = nodes * width**2 >> 20
                 print(f"{nodes:6}  {weights:12}  {balance:7}  {seconds:7.2f}  {peak:9.0f}")
+        start = time.perf_counter()
+        subprocess.run(command(["inspect", path]), check=True, stdout=subprocess.DEVNULL)
+        seconds = time.perf_counter() - start
+        met = met and seconds < 2
+        print(f"inspecting the last takes {seconds:.2f} s")
     print("targets met" if met else "a target was missed")
     sys.exit(not met)
 

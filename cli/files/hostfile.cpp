@@ -1,5 +1,7 @@
 #include "cli/files/hostfile.h"
 
+#include <ranges>
+
 #include "cli/files/text_file.h"
 #include "partitioner/resources.h"
 #include "runtime/text/printable.h"

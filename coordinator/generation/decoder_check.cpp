@@ -88,9 +88,9 @@ class Trial {
 void check_decoder(Dispatcher& dispatcher, const Signature& signature, std::int64_t vocabulary,
                    GenerationScheduler::Limits& limits) {
   Trial trial(dispatcher, signature, vocabulary);
-  std::vector<Logits> after;
-  for (std::size_t past = 0; past < 4; ++past)
-    after.push_back(trial.run({trial.row(0, past)}).front());
+  std::array<Logits, 4> after;
+  for (std::size_t past = 0; past < after.size(); ++past)
+    after.at(past) = trial.run({trial.row(0, past)}).front();
 
   if (limits.chunk_tokens > 1 && !limits.whole_prompts &&
       !trial.gives({{trial.row(1, 0, 2)}, {trial.row(1, 2, 2)}}, after[3])) {

@@ -39,7 +39,8 @@ asio::awaitable<void> ClientSocket::write(std::vector<asio::const_buffer> bytes,
     } else {
       written = co_await socket_.async_write_some(view, asio::use_awaitable);
     }
-    if ((since_renewal += written) >= 256_KiB) {
+    since_renewal += written;
+    if (since_renewal >= 256_KiB) {
       since_renewal = 0;
       expire_after(timeout);
     }
@@ -66,8 +67,7 @@ void ClientSocket::sweep(const All& all) {
       polls.push_back({.fd = client->socket_.native_handle(), .events = POLLRDHUP});
     } else if (*client->deadline_ < now) {
       boost::system::error_code ignored;
-      client->socket_.close(
-          ignored);  // NOLINT(bugprone-unused-return-value): it is `ignored` again.
+      std::ignore = client->socket_.close(ignored);
     }
   }
   if (polls.empty() || poll(polls.data(), polls.size(), 0) <= 0) return;

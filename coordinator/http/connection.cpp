@@ -166,7 +166,8 @@ class Connection {
     co_await write(std::move(*reply));
   }
 
-  std::optional<HttpReply> screen(const HttpRequest& request, std::uint64_t length) const {
+  [[nodiscard]] std::optional<HttpReply> screen(const HttpRequest& request,
+                                                std::uint64_t length) const {
     if (std::optional<HttpReply> refusal = context_.handler.screen(request)) return refusal;
     if (length > context_.options.max_body_bytes) return error_reply(too_large());
     if (length > context_.pool.room_bytes())

@@ -125,6 +125,13 @@ std::vector<std::string> LaunchedJob::command(const fs::path& scratch,
   return words;
 }
 
+void LaunchedJob::fail_to_start(int status) const {
+  const bool was_killed = status == 128 + SIGKILL || status == 128 + SIGTERM;
+  fail(restart_timeout_ || was_killed ? ErrorKind::unavailable : ErrorKind::failed,
+       "mpirun could not start the ranks (status {}); its reason is above{}", status,
+       options_.hosts.empty() ? "" : ", and `stagepipe doctor` checks the hosts");
+}
+
 Uplink LaunchedJob::connect(const std::stop_token& stop) {
   const LocalListener listener;
   const ScratchFolder& scratch = scratch_.emplace();
@@ -141,12 +148,7 @@ Uplink LaunchedJob::connect(const std::stop_token& stop) {
     while (true) {
       if (Descriptor socket = listener.accept(50ms)) return make_socket_link(std::move(socket));
       if (stop.stop_requested()) fail(ErrorKind::failed, "interrupted");
-      if (const std::optional<int> status = mpirun.wait_for(0ms)) {
-        const bool was_killed = *status == 128 + SIGKILL || *status == 128 + SIGTERM;
-        fail(restart_timeout_ || was_killed ? ErrorKind::unavailable : ErrorKind::failed,
-             "mpirun could not start the ranks (status {}); its reason is above{}", *status,
-             options_.hosts.empty() ? "" : ", and `stagepipe doctor` checks the hosts");
-      }
+      if (const std::optional<int> status = mpirun.wait_for(0ms)) fail_to_start(*status);
       if (std::chrono::steady_clock::now() > start + timeout) {
         fail(restart_timeout_ ? ErrorKind::unavailable : ErrorKind::timed_out,
              "the ranks did not start within {} s; `stagepipe doctor` checks the hosts",

@@ -35,6 +35,7 @@ class LaunchedJob final : public Job {
   std::vector<std::uint32_t> leave_out(const Hosts& hosts) override;
 
  private:
+  [[noreturn]] void fail_to_start(int status) const;
   [[nodiscard]] std::vector<std::string> command(const std::filesystem::path& scratch,
                                                  const std::string& socket) const;
 

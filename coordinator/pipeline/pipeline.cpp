@@ -24,7 +24,7 @@ Pipeline::Pipeline(Job& job, Options options, std::function<void()> on_lost)
           job, options_, dispatcher_, activity_,
           {.on_fatal = [this](const Error& error) { lose(error); },
            .may_restart =
-               [this] { return started_ && !(sequences_ && sequences_->live_count() > 0); }}) {
+               [this] { return started_ && (!sequences_ || sequences_->live_count() == 0); }}) {
   request_pool_->configure({.limit_bytes = options_.max_queued_bytes});
 }
 

@@ -71,7 +71,8 @@ void Scheduler::on(const Finished& event) {
     if (!event.error) {
       actions_.emplace_back(Collect{piece, row});
       open_rows_ -= piece.rows;
-      if ((entry->second.rows_left -= piece.rows) == 0) reply(piece.request, std::nullopt);
+      entry->second.rows_left -= piece.rows;
+      if (entry->second.rows_left == 0) reply(piece.request, std::nullopt);
     } else if (flight.pieces.size() > 1) {
       enqueue(piece, Company::unmerged);
     } else if (event.error->kind() == ErrorKind::does_not_fit && flight.company != Company::alone &&

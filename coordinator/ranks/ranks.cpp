@@ -194,6 +194,7 @@ std::vector<proto::Control> Ranks::ask_all(const Ask& ask, const std::stop_token
   });
   throw_if_ended(stop);
   std::vector<proto::Control> answers;
+  answers.reserve(ranks_.size());
   for (const auto& [number, rank] : ranks_)
     answers.push_back(rank.answer.value_or(proto::Control()));
   return answers;

@@ -23,10 +23,10 @@ Job::Hosts without(Job::Hosts hosts, const Job::Hosts& others) {
 
 }  // namespace
 
-Supervisor::Supervisor(Job& job, DeployOptions options, Dispatcher& dispatcher, Activity& activity,
-                       Listener listener)
+Supervisor::Supervisor(Job& job, const DeployOptions& options, Dispatcher& dispatcher,
+                       Activity& activity, Listener listener)
     : job_(job),
-      options_(std::move(options)),
+      options_(options),
       dispatcher_(dispatcher),
       activity_(activity),
       listener_(std::move(listener)) {}

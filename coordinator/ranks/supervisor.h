@@ -20,7 +20,7 @@ class Supervisor {
     std::function<bool()> may_restart;  // Whether a host that has returned is worth one now.
   };
 
-  Supervisor(Job& job, DeployOptions options, Dispatcher& dispatcher, Activity& activity,
+  Supervisor(Job& job, const DeployOptions& options, Dispatcher& dispatcher, Activity& activity,
              Listener listener);
   ~Supervisor() { stop(); }
   Supervisor(const Supervisor&) = delete;
@@ -58,7 +58,7 @@ class Supervisor {
   void find_missing_hosts(const Job::Hosts& among, const std::stop_token& stop);
 
   Job& job_;
-  DeployOptions options_;
+  const DeployOptions& options_;
   Dispatcher& dispatcher_;
   Activity& activity_;
   Listener listener_;

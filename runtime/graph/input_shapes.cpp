@@ -75,13 +75,14 @@ InputShapes choose_input_shapes(const std::vector<ValueInfo>& inputs, const Inpu
   }
   for (const auto& [input, type] : inputs) {
     if (!type.dimensions || shapes.contains(input)) continue;
+    const std::vector<Dimension> dimensions = type.dimensions.value_or(std::vector<Dimension>());
     const auto is_settled = [&](const Dimension& each) {
       return each.size >= 0 || (!each.name.empty() && named.contains(each.name));
     };
-    if (defaults == Defaults::none && !std::ranges::all_of(*type.dimensions, is_settled)) continue;
+    if (defaults == Defaults::none && !std::ranges::all_of(dimensions, is_settled)) continue;
     Shape& shape = shapes[input];
-    for (const auto& [size, name] : *type.dimensions) {
-      const std::int64_t fallback = default_size(name, shape.size(), type.dimensions->size());
+    for (const auto& [size, name] : dimensions) {
+      const std::int64_t fallback = default_size(name, shape.size(), dimensions.size());
       if (size >= 0) {
         shape.push_back(size);
       } else {

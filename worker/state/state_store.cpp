@@ -53,7 +53,7 @@ const StateStore::Entry& StateStore::entry_for(const proto::SequenceStep& step) 
   const CorrelationId id = CorrelationId::from_saved(step.sequence());
   const auto found = entries_.find(id);
   if (found == entries_.end() || found->second.incarnation != step.incarnation() ||
-      (layout_.is_decoder() && found->second.length != step.past_length())) {
+      (layout_.is_decoder() && std::cmp_not_equal(found->second.length, step.past_length()))) {
     fail(ErrorKind::no_sequence, "the state of sequence {} was lost with a rank; start it again",
          id.to_string());
   }
@@ -125,7 +125,7 @@ void StateStore::check_next(const proto::StateLayout::Pair& pair, const Value& n
          "marks an axis that grows",
          quote(pair.name()), format_shape(next.shape), format_shape(wanted));
   }
-  if (grows && wanted[pair.length_axis()] > layout_.max_length()) {
+  if (grows && std::cmp_greater(wanted[pair.length_axis()], layout_.max_length())) {
     fail(ErrorKind::invalid, "state {} would grow to a length of {}, past --max-context {}",
          quote(pair.name()), wanted[pair.length_axis()], layout_.max_length());
   }

@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Measures everything in docs/performance.md, on a machine that is otherwise idle. The emulated
+# cluster needs root. Exits with 1 if a target is missed.
+set -euo pipefail
+# shellcheck source=deploy/toolchain.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../deploy/toolchain.sh"
+
+"$root/deploy/build.sh" test_ops session_bench bare_server
+use_toolchain
+cd "$root"
+status=0
+measure() {
+  echo "== $*"
+  "$@" || status=1
+}
+
+measure python bench/compare.py
+measure python bench/emulated.py --svg docs/scaling.svg
+measure python bench/generation.py --llama-cpp
+for name in overhead overload cluster memory balance planning; do measure python "bench/$name.py"; done
+for model in bert-base resnet-50; do measure build/tests/session_bench "$(bench/export_models.sh "$model")"; done
+exit "$status"
