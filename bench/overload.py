@@ -4,11 +4,12 @@ Takes turns with a load that just keeps it full. Exits with 1 if a target is mis
 """
 
 import argparse
-import asyncio
 import re
 import resource
+import selectors
+import socket
 import time
-from collections import Counter
+from collections import Counter, deque
 
 import numpy as np
 import onnxruntime
@@ -19,6 +20,7 @@ from server import Server
 from targets import Targets
 
 CONNECTIONS = 1000
+TICK_SECONDS = 0.02
 QUEUE_BYTES = 16 * 2**20
 
 
@@ -39,41 +41,48 @@ class Flood:
             request = f"POST /v2/models/m/infer HTTP/1.1\r\n{fields}\r\n".encode() + body
             self.cases.append((request, oracle.run(None, inputs)[-1].ravel()))
         self.outcomes: Counter[str] = Counter()
-        self.refusal_seconds: list[float] = []
 
-    async def run(self, address: str, rate: float, seconds: float) -> tuple[float, float]:
-        """Answers a second once the queue is full, and requests a second sent."""
+    def run(self, address: str, rate: float, seconds: float) -> tuple[float, float]:
+        """Answers a second once the queue is full, and requests a second sent.
+
+        It wakes only once a tick, since it takes its time from the cores that it measures.
+        """
         host, port = address.split(":")
-        links = [await asyncio.open_connection(host, int(port)) for _ in range(CONNECTIONS)]
-        answers: list[float] = []
-        start = time.monotonic()
-        sent_before = self.outcomes.total()
+        links = [socket.create_connection((host, int(port))) for _ in range(CONNECTIONS)]
+        free = deque(range(CONNECTIONS))
+        received = [b""] * CONNECTIONS
+        answers, sent = [], 0
+        with selectors.DefaultSelector() as selector:
+            for number, link in enumerate(links):
+                selector.register(link, selectors.EVENT_READ, number)
+            start = time.monotonic()
+            while (now := time.monotonic() - start) < seconds or len(free) < CONNECTIONS:
+                for key, _ in selector.select(0):
+                    received[key.data] += links[key.data].recv(1 << 17)
+                    if outcome := self._judge(key.data, received[key.data]):
+                        self.outcomes[outcome] += 1
+                        answers += [now] * (outcome != "refused" and 0.5 < now < seconds)
+                        received[key.data] = b""
+                        free.append(key.data)
+                while sent < rate * min(now, seconds):
+                    number = free.popleft()
+                    links[number].sendall(self.cases[number % len(self.cases)][0])
+                    sent += 1
+                time.sleep(TICK_SECONDS)
+        for link in links:
+            link.close()
+        return len(answers) / (seconds - 0.5), sent / seconds
 
-        async def client(number: int) -> None:
-            reader, writer = links[number]
-            request, expected = self.cases[number % len(self.cases)]
-            for due in np.arange(number / rate, seconds, CONNECTIONS / rate):
-                await asyncio.sleep(start + due - time.monotonic())
-                sent = time.monotonic()
-                writer.write(request)
-                header = await reader.readuntil(b"\r\n\r\n")
-                body = await reader.readexactly(
-                    int(re.findall(rb"\nContent-Length: (\d+)", header)[0])
-                )
-                if header.startswith(b"HTTP/1.1 503") and b"Retry-After" in header:
-                    self.outcomes["refused"] += 1
-                    self.refusal_seconds.append(time.monotonic() - sent)
-                    continue
-                answers.append(time.monotonic() - start)
-                pooled = np.frombuffer(body[-expected.nbytes :], np.float32)
-                self.outcomes["right" if abs(pooled - expected).max() < 1e-4 else "wrong"] += 1
-            writer.close()
-
-        await asyncio.gather(*map(client, range(CONNECTIONS)))
-        steady = [moment for moment in answers if 0.5 < moment < seconds]
-        return (len(steady) - 1) / (steady[-1] - steady[0]), (
-            self.outcomes.total() - sent_before
-        ) / seconds
+    def _judge(self, number: int, reply: bytes) -> str | None:
+        """None until the reply is whole."""
+        header, gap, body = reply.partition(b"\r\n\r\n")
+        if not gap or len(body) < int(re.findall(rb"\nContent-Length: (\d+)", header)[0]):
+            return None
+        if header.startswith(b"HTTP/1.1 503") and b"Retry-After" in header:
+            return "refused"
+        expected = self.cases[number % len(self.cases)][1]
+        pooled = np.frombuffer(body[-expected.nbytes :], np.float32)
+        return "right" if abs(pooled - expected).max() < 1e-4 else "wrong"
 
 
 def main() -> None:
@@ -91,7 +100,7 @@ def main() -> None:
         before = server.family[0].memory_info().rss
         for _ in range(arguments.rounds):
             peak = requests_per_second(server.address, workload.inputs(), 6, arguments.seconds)
-            served, sent = asyncio.run(flood.run(server.address, 10 * peak, arguments.seconds))
+            served, sent = flood.run(server.address, 10 * peak, arguments.seconds)
             kept.append(served / peak)
             offered.append(sent / peak)
         growth = server.family[0].memory_info().rss - before
@@ -101,10 +110,6 @@ def main() -> None:
     targets.at_least("throughput, to the peak", kept, 0.9)
     targets.at_most(
         f"wrong answers, beside {flood.outcomes['right']} right", [flood.outcomes["wrong"]], 0
-    )
-    targets.show(
-        "milliseconds to refuse, 99th percentile",
-        [1e3 * float(np.quantile(flood.refusal_seconds, 0.99))],
     )
     targets.at_most("the coordinator's growth, to its queue's limit", [growth / QUEUE_BYTES], 1)
     targets.at_most("the ranks' peaks, to their estimates", [max(ranks)], 1)

@@ -69,8 +69,9 @@ InputShapes choose_input_shapes(const std::vector<ValueInfo>& inputs, const Inpu
       fail(ErrorKind::invalid, "input {} has shape {}, so it cannot be {}", quote(name),
            type.format_dimensions(), format_shape(shape));
     }
-    for (std::size_t axis = 0; type.dimensions && axis < shape.size(); ++axis) {
-      named.try_emplace((*type.dimensions)[axis].name, shape[axis]);
+    const std::vector<Dimension> dimensions = type.dimensions.value_or(std::vector<Dimension>());
+    for (std::size_t axis = 0; axis < dimensions.size(); ++axis) {
+      named.try_emplace(dimensions[axis].name, shape[axis]);
     }
   }
   for (const auto& [input, type] : inputs) {
