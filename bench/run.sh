@@ -17,6 +17,6 @@ measure() {
 measure python bench/compare.py
 measure python bench/emulated.py --svg docs/scaling.svg
 measure python bench/generation.py --llama-cpp
-for name in overhead overload cluster memory balance planning; do measure python "bench/$name.py"; done
+for name in throughput overhead overload cluster memory balance planning; do measure python "bench/$name.py"; done
 for model in bert-base resnet-50; do measure build/tests/session_bench "$(bench/export_models.sh "$model")"; done
 exit "$status"
