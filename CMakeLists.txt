@@ -2,6 +2,10 @@ cmake_minimum_required(VERSION 3.28)
 project(stagepipe VERSION 0.1.0 LANGUAGES CXX)
 
 option(STAGEPIPE_TESTS "Build the C++ tests" ON)
+# Parsing the same headers for each file would be most of the build's time. So a name in an unnamed
+# namespace must be unique in its folder.
+option(CMAKE_UNITY_BUILD "Compile several files at once" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
 
 set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -45,14 +49,11 @@ import_library(zip zip.h)
 add_subdirectory(proto)
 
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion
-                    -Wno-missing-field-initializers)
+                    -Wno-missing-field-initializers
+                    $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)  # It takes unity parts for headers.
 add_compile_definitions(STAGEPIPE_VERSION="${PROJECT_VERSION}")
 include_directories(${PROJECT_SOURCE_DIR})
 add_link_options(LINKER:--build-id)  # Ranks of different builds refuse each other.
-
-# Parsing these again for each file would be half of the build's time.
-set(precompiled_headers <algorithm> <chrono> <filesystem> <functional> <mutex> <ranges> <thread>
-                        <fmt/format.h> <onnx/onnx_pb.h>)
 
 # Makes the calling folder's sources into the library stagepipe_<folder>.
 function(add_folder_library kind)
@@ -61,7 +62,6 @@ function(add_folder_library kind)
   list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
   add_library(stagepipe_${folder} ${kind} ${sources})
   target_link_libraries(stagepipe_${folder} ${ARGN})
-  target_precompile_headers(stagepipe_${folder} PRIVATE ${precompiled_headers})
 endfunction()
 
 add_subdirectory(runtime)

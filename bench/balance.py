@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from server import ROOT, command
+from exports import exported
+from server import command
 
 ROUNDS = 25
 IDS = np.random.default_rng(0).integers(1000, 20000, (1, 128))
@@ -49,9 +50,7 @@ def stage_shares(bundle: Path, inputs: dict[str, Any]) -> Any:
 def main() -> None:
     worst = 0.0
     for name, inputs in MODELS.items():
-        model = subprocess.check_output(
-            [ROOT / "bench" / "export_models.sh", name], text=True
-        ).strip()
+        model = exported(name)
         with tempfile.TemporaryDirectory() as folder:
             bundle = Path(folder) / "bundle"
             subprocess.run(

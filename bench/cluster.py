@@ -9,7 +9,6 @@ import itertools
 import json
 import signal
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -20,8 +19,8 @@ from threading import Event
 from typing import NamedTuple
 
 import sleeper
+from exports import exported
 from hosts import Cluster, why_unavailable
-from server import ROOT
 from steady_load import SteadyLoad
 
 GIGABIT = 1e9
@@ -44,11 +43,9 @@ def count_received(cluster: Cluster, done: Event) -> list[tuple[float, int]]:
 
 def transfer(_: Path) -> Iterator[Result]:
     """All weights leave by the first host's link, so its rate is the limit for their sum."""
-    exported = subprocess.check_output(
-        [ROOT / "bench" / "export_models.sh", "bert-base"], text=True
-    )
+    bert = exported("bert-base")
     with Cluster() as cluster, ThreadPoolExecutor(1) as pool:
-        model = cluster.put(Path(exported.strip()))
+        model = cluster.put(bert)
         cluster.shape(GIGABIT)
         done = Event()
         counting = pool.submit(count_received, cluster, done)

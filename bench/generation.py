@@ -7,7 +7,6 @@ The sides take turns, so that a noisy neighbour slows each. Exits with 1 if a ta
 import argparse
 import contextlib
 import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -20,6 +19,7 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 from decoding import Decoder, Tokens
+from exports import exported
 from llama_server import llama_server, llama_tokens
 from server import ROOT, Server
 from streams import streamed_tokens
@@ -173,8 +173,7 @@ def main() -> None:
     )
     arguments = parser.parse_args()
 
-    export = [ROOT / "bench" / "export_models.sh", arguments.model]
-    model = Path(subprocess.check_output(export, text=True).strip())
+    model = exported(arguments.model)
     repository, width = MODELS[arguments.model]
     prompts = make_prompts(repository)
     oracle = Decoder(model, threads=1)

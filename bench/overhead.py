@@ -11,7 +11,7 @@ from pathlib import Path
 
 import onnx
 
-from server import ROOT, Server, bench
+from server import BUILD, ROOT, Server, bench
 from targets import Targets
 
 MODEL = """<ir_version: 9, opset_import: ["" : 17]>
@@ -59,7 +59,7 @@ def rates(model: Path, rounds: int, targets: Targets) -> None:
     with (
         Server(model, ranks=2) as server,
         subprocess.Popen(
-            [ROOT / "build" / "tests" / "bare_server"], stdout=subprocess.PIPE, text=True
+            [BUILD / "tests" / "bare_server"], stdout=subprocess.PIPE, text=True
         ) as echo,
     ):
         try:

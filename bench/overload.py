@@ -94,7 +94,7 @@ def main() -> None:
 
     workload, flood = WORKLOADS["bert-16"], Flood()
     kept, offered = [], []
-    options = [*workload.options, "--max-queued", 32, "--max-queued-bytes", QUEUE_BYTES]
+    options = [*workload.options, "--max-queued-requests", 32, "--max-queued-bytes", QUEUE_BYTES]
     with Server(workload.model(), *options, ranks=2) as server:
         requests_per_second(server.address, workload.inputs(), 6, 1)
         before = server.family[0].memory_info().rss

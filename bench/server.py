@@ -13,11 +13,15 @@ from typing import Any, Self
 import psutil
 
 ROOT = Path(__file__).resolve().parent.parent
-STAGEPIPE = os.environ.get("STAGEPIPE_BINARY", str(ROOT / "build" / "bin" / "stagepipe"))
+BUILD = Path(os.environ.get("STAGEPIPE_BUILD", ROOT / "build"))
+STAGEPIPE = str(BUILD / "bin" / "stagepipe")
+MPICH = os.environ.get("STAGEPIPE_MPICH")  # Its prefix, if the build uses that MPI.
 
 
 def mpirun(ranks: int) -> list[str]:
     """A plain mpirun, set up for one host that may have fewer cores than ranks."""
+    if MPICH:
+        return [f"{MPICH}/bin/mpirun", "-n", str(ranks)]
     return [
         str(ROOT / ".toolchain" / "bin" / "mpirun"),
         *f"-n {ranks} --allow-run-as-root --oversubscribe --bind-to none --stdin none".split(),

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from server import STAGEPIPE
+from server import BUILD
 from steady_load import Floats
 
-OP_LIBRARY = ("--op-library", Path(STAGEPIPE).resolve().parent.parent / "lib" / "libtest_ops.so")
+OP_LIBRARY = ("--op-library", BUILD / "lib" / "libtest_ops.so")
 
 
 def save(path: Path, shape: str, body: list[str], weights: dict[str, Floats]) -> Path:

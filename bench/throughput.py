@@ -6,19 +6,18 @@ All three take turns, so that a noisy neighbour slows each. Exits with 1 if the 
 
 import argparse
 import statistics
-import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
+from exports import exported
 from load import requests_per_second
-from server import ROOT, Server
+from server import Server
 
 TOKENS = 128
 CLIENTS = 6
@@ -40,8 +39,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=5, help="for each side of a round")
     arguments = parser.parse_args()
 
-    exported = subprocess.check_output([ROOT / "bench" / "export_models.sh"], text=True)
-    model = Path(exported.splitlines()[0])
+    model = exported("bert-base")
     ids = np.random.default_rng(0).integers(1000, 20000, (1, TOKENS))
     inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
     options = onnxruntime.SessionOptions()

@@ -6,6 +6,7 @@
 #include "cli/completion.h"
 #include "cli/logging.h"
 #include "cli/option_values.h"
+#include "cli/typed_options.h"
 #include "runtime/system/build_id.h"
 #include "runtime/text/printable.h"
 #include "runtime/text/words.h"
@@ -13,64 +14,6 @@
 
 namespace stagepipe {
 namespace {
-
-// An option whose text `read` takes, each time that it is given.
-CLI::Option* add_text(CLI::App& app, const std::string& name, const std::string& type,
-                      const std::function<void(const std::string&)>& read,
-                      const std::string& help) {
-  const auto read_all = [name, read](const std::vector<std::string>& texts) {
-    try {
-      for (const std::string& text : texts) read(text);
-    } catch (const Error& error) {
-      throw error.at(name);
-    }
-    return true;
-  };
-  return app.add_option(name, read_all, help)->type_name(type)->take_all();
-}
-
-template <class Number, class Target>
-CLI::Option* add_number(CLI::App& app, const std::string& name, Target& target, Number lowest,
-                        Number highest, const std::string& help) {
-  const auto read = [&target, lowest, highest](const std::string& text) {
-    target = parse_in_range(text, lowest, highest);
-  };
-  return add_text(app, name, std::is_integral_v<Number> ? "N" : "SECONDS", read, help);
-}
-
-void add_address(CLI::App& app, const std::string& name, Address& address,
-                 const std::string& help) {
-  add_text(
-      app, name, name == "--url" ? "URL" : "HOST:PORT",
-      [&](const std::string& text) { address = Address::parse(text); }, help);
-}
-
-void add_bytes(CLI::App& app, const std::string& name, std::uint64_t& bytes,
-               const std::string& help) {
-  add_text(
-      app, name, "SIZE", [&](const std::string& text) { bytes = parse_bytes(text); },
-      help + ". Default: " + format_bytes(bytes));
-}
-
-void add_seconds(CLI::App& app, const std::string& name, double& seconds, double lowest,
-                 const std::string& help) {
-  add_number(app, name, seconds, lowest, 1e7, fmt::format("{}. Default: {}", help, seconds));
-}
-
-// `choose` gets whether it was the second.
-void add_choice(CLI::App& app, const std::string& name, const std::string& first,
-                const std::string& second, const std::function<void(bool)>& choose,
-                const std::string& help) {
-  add_text(
-      app, name, first + "|" + second,
-      [=](const std::string& text) {
-        const std::string word = lowercase(trim(text));
-        if (word != first && word != second)
-          fail(ErrorKind::invalid, "{} is neither {} nor {}", quote(text), first, second);
-        choose(word == second);
-      },
-      help);
-}
 
 void add_log_format(CLI::App& app) {
   add_choice(
@@ -141,16 +84,21 @@ void add_state_options(CLI::App& app, StateChoices& state) {
       app, "--state", "INPUT=OUTPUT",
       [&](const std::string& text) { state.pairs.push_back(parse_state_pair(text)); },
       "Keep OUTPUT on its rank as the sequence's next INPUT");
-  add_number(app, "--max-sequences", state.max_sequences, 0U, 1'000'000U,
-             "Sequences with state on each replica; 0 turns generation off. Default: 16, or more "
-             "if their state is small");
   add_number(app, "--max-context", state.max_context, 2U, 10'000'000U,
              "How long a sequence's state may grow. Default: 1024");
 }
 
+void add_sequence_options(CLI::App& app, StateChoices& state) {
+  add_state_options(app, state);
+  add_number(app, "--max-sequences", state.max_sequences, 0U, 1'000'000U,
+             "Sequences with state on each replica; 0 turns generation off. Default: 16, or more "
+             "if their state is small");
+  state.may_generate = true;
+}
+
 void add_cache_folder(CLI::App& app, DeployOptions& options) {
   app.add_option(
-         "--cache-dir", options.cache_folder,
+         "--weight-cache-dir", options.cache_folder,
          "Where a host that lacks the model keeps its weights. Default: ~/.cache/stagepipe/weights")
       ->type_name("DIR");
 }
@@ -179,7 +127,7 @@ void add_pipeline_options(CLI::App& app, ModelSource& source, Pipeline::Options&
   add_bytes(app, "--max-queued-bytes", options.max_queued_bytes,
             "Memory for requests that have no answer yet");
   add_cache_folder(app, options);
-  add_bytes(app, "--cache-size", options.cache_bytes, "The cap on that cache");
+  add_bytes(app, "--weight-cache-size", options.cache_bytes, "The cap on that cache");
   add_log_format(app);
 }
 
@@ -219,8 +167,7 @@ void define(CLI::App& app, PlanCommand& command) {
   add_number(app, "--ranks", command.rank_count, 1U, max_ranks, "How many ranks. Default: 1");
   add_plan_options(app, command.source, command.plan);
   add_replicas(app, command.plan);
-  add_state_options(app, command.plan.state);
-  command.plan.state.may_generate = true;
+  add_sequence_options(app, command.plan.state);
   CLI::Option* json = app.add_flag("--json", command.json, "Print the plan as JSON");
   app.add_flag("--dot", command.dot, "Print it as a drawing for Graphviz")->excludes(json);
   app.add_option("-o,--output", command.output, "Also save it as JSON")->type_name("FILE");
@@ -232,8 +179,7 @@ void define(CLI::App& app, SplitCommand& command) {
       "Example: stagepipe split bert.onnx --ranks 4 -o bert-in-4 && stagepipe serve bert-in-4");
   add_number(app, "--ranks", command.rank_count, 1U, max_ranks, "How many ranks. Default: 1");
   add_plan_options(app, command.source, command.plan);
-  add_state_options(app, command.plan.state);
-  command.plan.state.may_generate = true;
+  add_sequence_options(app, command.plan.state);
   app.add_option("-o,--output", command.output, "The bundle's folder")
       ->type_name("DIR")
       ->required();
@@ -270,6 +216,7 @@ void define(CLI::App& app, RunCommand& command) {
   add_job_options(app, command.launch, command.trace);
   add_pipeline_options(app, command.source, command.pipeline);
   add_state_options(app, command.pipeline.plan.state);
+  command.pipeline.plan.state.max_sequences = 1;
   app.parse_complete_callback([&] {
     if (command.inputs.empty() && command.random_count == 0)
       throw CLI::RequiredError("--input or --random");
@@ -287,8 +234,7 @@ void define(CLI::App& app, ServeCommand& command) {
   add_address(app, "--listen", http.address, "Port 0 picks a free one. Default: 127.0.0.1:8000");
   add_job_options(app, command.launch, command.trace);
   add_pipeline_options(app, command.source, command.pipeline);
-  add_state_options(app, command.pipeline.plan.state);
-  command.pipeline.plan.state.may_generate = true;
+  add_sequence_options(app, command.pipeline.plan.state);
   add_seconds(app, "--sequence-timeout", command.pipeline.sequence_timeout_seconds, 0.01,
               "A sequence that is idle for longer expires");
   add_api_key_file(app, command.api_key_file);
@@ -306,7 +252,7 @@ void define(CLI::App& app, ServeCommand& command) {
              fmt::format("More get 503. Default: {}", http.max_connections));
   add_seconds(app, "--client-timeout", http.client_timeout_seconds, 0.1,
               "For a request's header, and for each 64 KiB of its body");
-  add_number(app, "--max-queued", command.pipeline.max_queued_requests, std::size_t{1},
+  add_number(app, "--max-queued-requests", command.pipeline.max_queued_requests, std::size_t{1},
              std::size_t{1'000'000},
              fmt::format("Requests that may wait; more get 503. Default: {}",
                          command.pipeline.max_queued_requests));

@@ -18,7 +18,7 @@ class BatchRun {
     Clock::time_point next_progress = Clock::now() + 2s;
     while (true) {
       while (started_ < batch_.count && in_flight() < pipeline_.capacity() &&
-             !drain.stop_requested() && !pipeline_.why_refused() && start_next()) {
+             !drain.stop_requested() && !is_broken_ && !pipeline_.why_refused() && start_next()) {
       }
       if (in_flight() == 0) return started_;
       if (const auto answer = answers_->pop_until(Clock::now() + 100ms))
@@ -68,6 +68,7 @@ class BatchRun {
       if (!result) throw Error(result.error());
       batch_.take(index, pipeline_.signature().name_outputs(result->outputs));
     } catch (const Error& error) {
+      is_broken_ = pipeline_.workload().kind == Workload::Kind::sequences;
       batch_.failed(index, error);
     }
   }
@@ -79,6 +80,7 @@ class BatchRun {
   std::shared_ptr<Answers> answers_ = std::make_shared<Answers>();
   std::size_t started_ = 0;
   std::size_t finished_ = 0;
+  bool is_broken_ = false;  // The inputs are one sequence, whose state now lacks a step.
 };
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <memory>
 #include <thread>
 
-#include "coordinator/ranks/job.h"
+#include "coordinator/launch/job.h"
 #include "worker/mpi_world.h"
 
 namespace stagepipe {

@@ -63,16 +63,17 @@ std::string value_json(const ValueInfo& value) {
     return value.type.dimensions ? json_join(*value.type.dimensions, to_text) : "null";
   };
   return fmt::format(
-      R"({{"name":{},"datatype":"{}","shape":{},"dimension_names":{}}})", json_text(value.name),
+      R"({{"name":{},"datatype":"{}","shape":{},"dimension_names":{}}})", json_string(value.name),
       datatype_of(value.type),
       each([](const Dimension& dimension) { return std::to_string(dimension.size); }),
-      each([](const Dimension& dimension) { return json_text(dimension.name); }));
+      each([](const Dimension& dimension) { return json_string(dimension.name); }));
 }
 
 template <class Map, class ToText>
 std::string map_json(const Map& map, const ToText& to_text) {
   return json_join(
-      map, [&](const auto& entry) { return json_text(entry.first) + ":" + to_text(entry.second); },
+      map,
+      [&](const auto& entry) { return json_string(entry.first) + ":" + to_text(entry.second); },
       "{}");
 }
 
@@ -98,10 +99,10 @@ std::string inspection_json(const Inspection& model) {
   const std::string metadata = fmt::format(
       R"({{"producer":{},"producer_version":{},"ir_version":{},"domain":{},"model_version":{},)"
       R"("graph_name":{},"doc_string":{},"opsets":{},"properties":{}}})",
-      json_text(about.producer), json_text(about.producer_version), about.ir_version,
-      json_text(about.domain), about.model_version, json_text(about.graph_name),
-      json_text(about.doc_string), map_json(about.opsets, number),
-      map_json(about.properties, json_text));
+      json_string(about.producer), json_string(about.producer_version), about.ir_version,
+      json_string(about.domain), about.model_version, json_string(about.graph_name),
+      json_string(about.doc_string), map_json(about.opsets, number),
+      map_json(about.properties, json_string));
   return fmt::format(
       R"({{
  "inputs": {},
@@ -120,7 +121,7 @@ std::string inspection_json(const Inspection& model) {
       model.info.node_count, model.info.parameter_count, model.info.weight_bytes,
       map_json(model.info.op_histogram, number), map_json(model.sized_for, format_shape),
       model.estimate ? std::to_string(model.estimate->bytes) : "null",
-      json_join(model.estimate.value_or(MemoryEstimate()).unsized_values, json_text));
+      json_join(model.estimate.value_or(MemoryEstimate()).unsized_values, json_string));
 }
 
 }  // namespace stagepipe

@@ -26,7 +26,7 @@ class Body final : public spdlog::custom_flag_formatter {
     if (format_ == LogFormat::json) {
       fmt::format_to(std::back_inserter(out), R"("rank":{},"correlation_id":{},"message":{})",
                      rank ? std::to_string(*rank) : "null",
-                     id != nullptr ? id->to_string() : "null", json_text(message));
+                     id != nullptr ? id->to_string() : "null", json_string(message));
     } else {
       fmt::format_to(std::back_inserter(out), "{}{}{}", rank ? fmt::format("rank {}: ", *rank) : "",
                      id != nullptr ? fmt::format("microbatch {}: ", id->to_string()) : "", message);

@@ -34,6 +34,15 @@ proto::Plan read_plan(const fs::path& path) {
   return plan;
 }
 
+void follow_state(const proto::Plan& plan, StateChoices& state) {
+  if (!state.pairs.empty() && plan.state().empty()) return;
+  if (state.pairs.empty()) {
+    for (const auto& [input, output] : plan.state()) state.pairs.push_back({input, output});
+  }
+  if (!state.max_sequences && plan.has_max_sequences()) state.max_sequences = plan.max_sequences();
+  if (!state.max_context && plan.max_context() > 0) state.max_context = plan.max_context();
+}
+
 void follow(const proto::Plan& plan, PlanChoices& choices) {
   if (!choices.cuts.cut_after.empty() || !choices.fixed_inputs.empty()) {
     fail(ErrorKind::invalid,
@@ -42,13 +51,17 @@ void follow(const proto::Plan& plan, PlanChoices& choices) {
   choices.cuts.saved = plan;
   choices.cuts.balance = plan.balance() == "memory" ? Balance::memory : Balance::time;
   for (const auto& [name, number] : plan.fixed_inputs()) choices.fixed_inputs[name] = number;
-  if (choices.state.pairs.empty()) {
-    for (const auto& [input, output] : plan.state()) choices.state.pairs.push_back({input, output});
-  }
+  follow_state(plan, choices.state);
+  const bool is_decoder = plan.max_context() > 0 && plan.state().empty();
+  if (choices.max_batch == 0 && (!is_decoder || choices.state.may_generate))
+    choices.max_batch = plan.max_batch();
   if (choices.sizes.dimensions.empty() && choices.sizes.shapes.empty()) {
     for (const proto::Plan::Input& input : plan.inputs()) {
-      if (!plan.state().contains(input.name()))
-        choices.sizes.shapes[input.name()].assign(input.shape().begin(), input.shape().end());
+      if (plan.state().contains(input.name())) continue;
+      Shape& shape =
+          choices.sizes.shapes[input.name()] = {input.shape().begin(), input.shape().end()};
+      if (plan.max_batch() > 0 && !shape.empty())
+        shape.front() = 1;  // It was a whole microbatch's.
     }
   }
   for (const proto::Plan::Stage& stage : plan.stages())

@@ -19,10 +19,10 @@ namespace {
 
 std::string describe_end(const proto::Plan& plan, const proto::Plan::Stage& stage) {
   if (stage.replica() < 0) return "(idle)";
-  const bool has_replicas = std::ranges::any_of(
+  const bool has_several_rings = std::ranges::any_of(
       plan.stages(), [](const proto::Plan::Stage& each) { return each.replica() > 0; });
   return (stage.node_count() > 0 ? stage.last_node() : "(only relays)") +
-         (has_replicas ? fmt::format(" (replica {})", stage.replica()) : "");
+         (has_several_rings ? fmt::format(" (replica {})", stage.replica()) : "");
 }
 
 std::string format_budget(std::uint64_t bytes) { return bytes == 0 ? "-" : format_bytes(bytes); }

@@ -5,6 +5,7 @@
 #include <spdlog/spdlog.h>
 
 #include "coordinator/planning/planning.h"
+#include "runtime/model/model.h"
 #include "runtime/model/tensor_proto.h"
 #include "runtime/session/first_difference.h"
 #include "runtime/session/unsplit_model.h"
@@ -46,7 +47,10 @@ Verifier::Verdict Verifier::verify(const PlanChoices& plan, const Batch& batch,
   if (kept_.empty()) return verdict;
   spdlog::info("checking the answers against the unsplit model");
   const bool is_bundle = plan.bundle_stage_count > 0;
-  UnsplitModel unsplit = is_bundle || !plan.operators->libraries().empty()
+  // ONNX Runtime refuses a file whose data is in another folder, as linked ones may be.
+  const bool has_linked_data =
+      std::filesystem::is_symlink(plan.model) && !is_bundle && !data_locations(plan.model).empty();
+  UnsplitModel unsplit = is_bundle || has_linked_data || !plan.operators->libraries().empty()
                              ? UnsplitModel(read_whole_model(plan))
                              : UnsplitModel(plan.model);
   const auto pool = std::make_shared<Pool>();

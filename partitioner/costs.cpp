@@ -13,7 +13,7 @@ namespace stagepipe {
 namespace {
 
 // Fusions join a cheap node to the one that feeds it: a bias, an activation, a norm's parts.
-bool parts_fusion(const Graph& graph, Position position) {
+bool splits_fusion(const Graph& graph, Position position) {
   constexpr std::array followers{"Add",
                                  "Sub",
                                  "Mul",
@@ -42,15 +42,15 @@ bool parts_fusion(const Graph& graph, Position position) {
 }
 
 std::vector<Costs::Cut> measure_cuts(const Graph& graph, const Sizes& sizes,
-                                     bool needs_known_ranks) {
+                                     bool needs_axis_counts) {
   const Liveness liveness(graph);
-  const std::vector<bool> allowed = possible_bounds(graph, sizes, needs_known_ranks);
+  const std::vector<bool> allowed = possible_bounds(graph, sizes, needs_axis_counts);
   std::vector<Costs::Cut> cuts;
   for (const std::uint64_t bytes : liveness.sum_at_positions(
            [&](ValueId id) { return graph[id].is_fixed() ? 0 : sizes.bytes[id]; })) {
     cuts.push_back({.allowed = allowed[cuts.size()],
                     .bytes = bytes,
-                    .parts_fusion = parts_fusion(graph, cuts.size())});
+                    .splits_fusion = splits_fusion(graph, cuts.size())});
   }
 
   return cuts;
@@ -164,8 +164,8 @@ class NodeMeasurer {
 
 }  // namespace
 
-Costs measure_costs(const Graph& graph, const Sizes& sizes, bool needs_known_ranks) {
-  Costs costs{.cuts = measure_cuts(graph, sizes, needs_known_ranks)};
+Costs measure_costs(const Graph& graph, const Sizes& sizes, bool needs_axis_counts) {
+  Costs costs{.cuts = measure_cuts(graph, sizes, needs_axis_counts)};
   NodeMeasurer measurer(graph, sizes);
   for (Position position = 0; position < graph.nodes().size(); ++position) {
     costs.nodes.push_back(measurer.measure(position, costs.cuts[position].bytes));

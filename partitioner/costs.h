@@ -31,7 +31,7 @@ struct Costs {
   struct Cut {
     bool allowed = true;
     std::uint64_t bytes = 0;  // Of a frame.
-    bool parts_fusion =
+    bool splits_fusion =
         false;  // ONNX Runtime might have made one kernel of the nodes on either side.
     bool is_last_resort = false;  // Taken only if nothing else fits.
   };
@@ -43,6 +43,6 @@ struct Costs {
 
 // A cut is allowed wherever a step may end.
 [[nodiscard]] Costs measure_costs(const Graph& graph, const Sizes& sizes,
-                                  bool needs_known_ranks = false);
+                                  bool needs_axis_counts = false);
 
 }  // namespace stagepipe

@@ -21,7 +21,7 @@ struct CutChoices {
   Balance balance = Balance::time;
   std::vector<std::string> cut_after;  // Node names. If there are any, these are the cuts.
   std::optional<proto::Plan> saved;    // Likewise.
-  bool needs_known_ranks = false;      // Of the values at each cut, as ONNX's checker does.
+  bool needs_axis_counts = false;      // Of the values at each cut, as ONNX's checker does.
   bool one_node_per_step = false;
 
   static constexpr std::uint32_t automatic = 0;

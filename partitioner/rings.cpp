@@ -133,10 +133,10 @@ class RingChooser {
           bottleneck_of(costs, ranks, *best).nanoseconds)
         best = even;
     }
-    if (std::ranges::none_of(*best, [&](Position cut) { return costs.cuts[cut].parts_fusion; }))
+    if (std::ranges::none_of(*best, [&](Position cut) { return costs.cuts[cut].splits_fusion; }))
       return *best;
     const std::optional<Cuts> clean =
-        best_cuts(forbidding(costs, &Costs::Cut::parts_fusion), ranks, roles, choices_.balance);
+        best_cuts(forbidding(costs, &Costs::Cut::splits_fusion), ranks, roles, choices_.balance);
     const bool will_do =
         clean && !is_clearly_better(bottleneck_of(costs, ranks, *best),
                                     bottleneck_of(costs, ranks, *clean), choices_.balance);

@@ -14,12 +14,12 @@ Sizes without_state(Sizes sizes, const State& state) {
 
 Costs measure_stateful_costs(const Graph& graph, Sizes sizes, const State& state,
                              std::uint64_t rows, std::uint64_t max_sequences,
-                             bool needs_known_ranks) {
+                             bool needs_axis_counts) {
   std::vector<std::uint64_t> row_bytes;
   row_bytes.reserve(state.pairs.size());
   for (const StatePair& pair : state.pairs)
     row_bytes.push_back(std::max(sizes.bytes[pair.input], sizes.bytes[pair.output]) / rows);
-  Costs costs = measure_costs(graph, without_state(std::move(sizes), state), needs_known_ranks);
+  Costs costs = measure_costs(graph, without_state(std::move(sizes), state), needs_axis_counts);
   for (const auto& [pair, bytes] : std::views::zip(state.pairs, row_bytes)) {
     for (Position position = pair.begin + 1; position < pair.end; ++position)
       costs.cuts[position].allowed = false;

@@ -9,7 +9,7 @@ namespace stagepipe {
 // those of the largest microbatch, whose state is `rows` sequences' at their longest.
 [[nodiscard]] Costs measure_stateful_costs(const Graph& graph, Sizes sizes, const State& state,
                                            std::uint64_t rows, std::uint64_t max_sequences,
-                                           bool needs_known_ranks);
+                                           bool needs_axis_counts);
 
 // Takes a decoder's times from a `usual` step, and keeps to cuts that carry little more than the
 // hidden state.

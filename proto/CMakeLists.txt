@@ -1,6 +1,6 @@
 file(GLOB messages CONFIGURE_DEPENDS *.proto)
 add_library(stagepipe_proto OBJECT ${messages})
-set_target_properties(stagepipe_proto PROPERTIES POSITION_INDEPENDENT_CODE ON)
+set_target_properties(stagepipe_proto PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD OFF)
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 protobuf_generate(TARGET stagepipe_proto IMPORT_DIRS ${PROJECT_SOURCE_DIR}

@@ -18,6 +18,10 @@ Error to_error(const std::exception& exception) {
   return {ErrorKind::failed, printable(exception.what())};
 }
 
+void throw_if_stopped(const std::stop_token& stop) {
+  if (stop.stop_requested()) throw Error(ErrorKind::failed, "interrupted");
+}
+
 std::string errno_text() { return std::generic_category().message(errno); }
 
 void check_invariant(bool holds, std::source_location place) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <source_location>
+#include <stop_token>
 #include <string>
 #include <utility>
 
@@ -18,6 +19,8 @@ template <class... Arguments>
 
 // `exception` itself if it is an Error; otherwise an Error of the kind that suits it.
 [[nodiscard]] Error to_error(const std::exception& exception);
+
+void throw_if_stopped(const std::stop_token& stop);
 
 // The system's words for the current `errno`.
 [[nodiscard]] std::string errno_text();

@@ -3,10 +3,11 @@ find_package(GTest CONFIG REQUIRED)
 file(GLOB unit_sources CONFIGURE_DEPENDS cli/*.cpp coordinator/*.cpp partitioner/*.cpp runtime/*.cpp)
 add_executable(unit_tests ${unit_sources})
 target_link_libraries(unit_tests PRIVATE stagepipe_cli ONNX::onnx GTest::gmock_main)
-target_precompile_headers(unit_tests PRIVATE ${precompiled_headers} <gmock/gmock.h>)
 file(GLOB onnx_test_data ${PROJECT_SOURCE_DIR}/.toolchain/lib/python3.??/site-packages/onnx/backend/test/data)
 set_source_files_properties(runtime/backend_data_test.cpp PROPERTIES
                             COMPILE_DEFINITIONS ONNX_TEST_DATA="${onnx_test_data}")
+# ONNX's parser has names that GoogleTest's system headers define as macros.
+target_precompile_headers(unit_tests PRIVATE <onnx/defs/parser.h> <gmock/gmock.h>)
 target_compile_options(unit_tests PRIVATE -O0)  # Optimising them takes longer than running them.
 include(GoogleTest)
 gtest_discover_tests(unit_tests PROPERTIES TIMEOUT 1200)

@@ -1,31 +1,33 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
-#include <condition_variable>
-#include <mutex>
-#include <utility>
+#include <cstdint>
+
+#include "runtime/system/descriptor.h"
 
 namespace stagepipe {
 
-// Wakes the polling thread when another thread has given it work.
+// Wakes a rank's polling thread when there is work for it: from another of its threads, or from
+// another rank on its host. A ring carries no data, so a stranger's costs only a poll.
 class Bell {
  public:
-  void ring() {
-    const std::scoped_lock lock(mutex_);
-    rung_ = true;
-    changed_.notify_one();
-  }
+  enum class Name : std::uint64_t {};
 
+  Bell();
+
+  [[nodiscard]] Name name() const { return name_; }
+  void ring();
+  // False if that bell is not on this host. Never blocks.
+  [[nodiscard]] bool ring(Name other) const;
   // Returns at once if it was rung since the last wait.
-  void wait_for(std::chrono::nanoseconds timeout) {
-    std::unique_lock lock(mutex_);
-    changed_.wait_for(lock, timeout, [&] { return std::exchange(rung_, false); });
-  }
+  void wait_for(std::chrono::nanoseconds timeout);
 
  private:
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  bool rung_ = false;
+  Name name_;
+  Descriptor socket_;
+  Descriptor event_;
+  std::atomic<bool> rung_ = false;
 };
 
 }  // namespace stagepipe

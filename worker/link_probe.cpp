@@ -38,7 +38,7 @@ double LinkProbe::seconds_to_send(std::size_t bytes, const std::stop_token& stop
   const std::int64_t start = steady_nanoseconds();
   next_->send(std::move(probe));
   while (!receipts_.pop_until(std::chrono::steady_clock::now() + std::chrono::milliseconds(50))) {
-    if (stop.stop_requested()) fail(ErrorKind::failed, "interrupted");
+    throw_if_stopped(stop);
   }
   return to_seconds(steady_nanoseconds() - start);
 }

@@ -64,6 +64,10 @@ bool MpiChannel::is_transferring() const {
   return receiving_ || (!sending_.empty() && sending_.front().is_accepted);
 }
 
+bool MpiChannel::waits_only_for_peer() const {
+  return sent_.empty() && arrived_.empty() && !awaiting_room_;
+}
+
 bool MpiChannel::is_finished() const {
   return sent_close_ && received_close_ && sent_.empty() && sending_.empty() &&
          owed_answers_ == 0 && !receiving_;
@@ -71,6 +75,7 @@ bool MpiChannel::is_finished() const {
 
 void MpiChannel::post(Notice notice, std::string bytes) {
   check_invariant(std::in_range<int>(bytes.size()));
+  has_news_for_peer_ = true;
   Posted& posted = sent_.emplace_back(std::move(bytes));
   MPI_Isend(posted.bytes.data(), static_cast<int>(posted.bytes.size()), MPI_BYTE, payloads_.peer,
             payloads_.tag * notice_kinds + std::to_underlying(notice), notices_, &posted.request);
@@ -94,10 +99,13 @@ bool MpiChannel::advance_outgoing() {
     lock.unlock();
   }
   if (closing && !std::exchange(sent_close_, true)) post(Notice::close);
-  while (!sent_.empty() && is_complete(sent_.front().request)) sent_.pop_front();
+  for (; !sent_.empty() && is_complete(sent_.front().request); sent_.pop_front())
+    has_news_for_peer_ = true;
   if (sending_.empty()) return moved;
   Outgoing& first = sending_.front();
   if ((!first.is_early && !first.is_accepted) || !first.transfer.advance()) return moved;
+  // Chunks that are posted after their envelope are news; that the last has gone is not.
+  has_news_for_peer_ = has_news_for_peer_ || !first.transfer.is_done();
   if (first.transfer.is_done()) {
     owed_answers_ += first.is_accepted ? 0 : 1;
     sending_.pop_front();
@@ -109,7 +117,7 @@ bool MpiChannel::advance_outgoing() {
 bool MpiChannel::advance_incoming() {
   if (receiving_) {
     if (!receiving_->advance()) return false;
-    chunk_arrived_ = true;
+    chunk_arrived_ = has_news_for_peer_ = true;
     if (receiving_->is_done()) {
       receiving_.reset();
       deliver();

@@ -42,7 +42,10 @@ class MpiChannel {
   void take_notice(Notice notice, MPI_Message& message, int bytes);
   bool advance();  // Whether anything happened.
   bool take_chunk_arrived() { return std::exchange(chunk_arrived_, false); }
+  // Whether anything has been sent, or taken off the peer's hands, since the last such call.
+  bool take_news_for_peer() { return std::exchange(has_news_for_peer_, false); }
   [[nodiscard]] bool is_transferring() const;
+  [[nodiscard]] bool waits_only_for_peer() const;
   [[nodiscard]] bool is_finished() const;
 
  private:
@@ -78,6 +81,7 @@ class MpiChannel {
   std::list<Outgoing> sending_;
   std::size_t owed_answers_ = 0;  // For early payloads that have gone already.
   bool sent_close_ = false;
+  bool has_news_for_peer_ = false;
 
   std::deque<Posted> arrived_;
   std::optional<Envelope> awaiting_room_;

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <latch>
 #include <map>
+#include <set>
 #include <thread>
 
 #include "runtime/error.h"
@@ -47,13 +48,28 @@ class MpiLink final : public Link {
   Bell& bell_;
 };
 
+enum class Awaiting : std::uint8_t {
+  transfer,     // Which needs polls at both ends to move at all.
+  ring,         // Every peer is on this host, and rings when it has sent something.
+  later_frame,  // The stage is computing.
+  frame,
+};
+
 // MPI has no way to sleep until a message comes: its blocking calls burn a core. So the pause
 // between polls grows with the time since a frame last moved, which keeps both the delay and the
-// waste a small share of that time. A transfer needs polls at both ends to move at all.
-Clock::duration pause_after(Clock::duration quiet, bool transferring, bool computing) {
-  if (transferring) return quiet < 100us ? 0us : 20us;
-  if (computing) return std::clamp<Clock::duration>(4 * quiet, 250us, 4ms);
-  return std::clamp<Clock::duration>(quiet / 4, 20us, quiet > 1s ? 4ms : 1ms);
+// waste a small share of that time.
+Clock::duration pause_after(Clock::duration quiet, Awaiting awaiting) {
+  switch (awaiting) {
+    case Awaiting::transfer:
+      return quiet < 100us ? 0us : 20us;
+    case Awaiting::ring:  // Only for a message that is slower than its ring.
+      return std::clamp<Clock::duration>(8 * quiet, 2ms, 50ms);
+    case Awaiting::later_frame:
+      return std::clamp<Clock::duration>(4 * quiet, 250us, 4ms);
+    case Awaiting::frame:
+      return std::clamp<Clock::duration>(quiet / 4, 20us, quiet > 1s ? 4ms : 1ms);
+  }
+  std::unreachable();
 }
 
 std::optional<std::uint32_t> first_number_among(std::initializer_list<const char*> variables) {
@@ -115,12 +131,16 @@ class MpiWorld::Poller {
     MPI_Comm_dup(MPI_COMM_WORLD, &notices_);
     MPI_Comm_dup(MPI_COMM_WORLD, &payloads_);
     heard_ = std::vector<std::atomic<bool>>(size_);
+    const Bell::Name own = bell_.name();
+    bells_.resize(size_);
+    MPI_Allgather(&own, 1, MPI_UINT64_T, bells_.data(), 1, MPI_UINT64_T, MPI_COMM_WORLD);
     started_.count_down();
 
     poll_until([&] { return stop.stop_requested(); });
 
     // A rank that is done keeps answering until all are: another may yet close a link to it.
     const Clock::time_point deadline = Clock::now() + 30s;
+    is_ending_ = true;
     MPI_Request everyone_done = MPI_REQUEST_NULL;
     bool done = false;
     poll_until([&] {
@@ -140,13 +160,34 @@ class MpiWorld::Poller {
   void poll_until(const Condition& is_met) {
     while (!abandoned_) {
       const bool moved = poll();
+      // A peer that is woken once this end has done all it can need not be woken twice.
+      if (!moved || Clock::now() - unrung_since_ > 500us) ring_peers();
       if (is_met()) return;
       if (moved) continue;
-      const bool transferring = std::ranges::any_of(polled_, &MpiChannel::is_transferring);
-      const Clock::duration pause =
-          pause_after(Clock::now() - last_frame_moved_, transferring, computing_);
+      const Clock::duration pause = pause_after(Clock::now() - last_frame_moved_, awaiting());
       if (pause > 0us) bell_.wait_for(pause);
     }
+  }
+
+  [[nodiscard]] Awaiting awaiting() const {
+    if (std::ranges::any_of(polled_, &MpiChannel::is_transferring)) return Awaiting::transfer;
+    if (!is_ending_ && remote_peers_.empty() &&
+        std::ranges::all_of(polled_, &MpiChannel::waits_only_for_peer))
+      return Awaiting::ring;
+    return computing_ ? Awaiting::later_frame : Awaiting::frame;
+  }
+
+  void ring_peers() {
+    for (const int peer : unrung_peers_) {
+      if (!bell_.ring(bells_[peer])) remote_peers_.insert(peer);
+    }
+    unrung_peers_.clear();
+  }
+
+  void note_news_for(int peer) {
+    if (unrung_peers_.empty()) unrung_since_ = Clock::now();
+    if (!remote_peers_.contains(peer) && !std::ranges::contains(unrung_peers_, peer))
+      unrung_peers_.push_back(peer);
   }
 
   bool poll() {
@@ -155,10 +196,14 @@ class MpiWorld::Poller {
     if (!moved) moved = take_notice();
     {
       const std::scoped_lock lock(mutex_);
+      // The first ring tells whether the peer is on this host.
+      for (const MpiChannel* each : unpolled_) note_news_for(each->peer());
       polled_.append_range(std::exchange(unpolled_, {}));
     }
     for (MpiChannel* each : polled_) {
-      if (!each->advance()) continue;
+      const bool has_moved = each->advance();
+      if (each->take_news_for_peer()) note_news_for(each->peer());
+      if (!has_moved) continue;
       if (each->take_chunk_arrived()) heard_[each->peer()] = true;
       moved = true;
       if (each->number() != std::to_underlying(Channel::control)) last_frame_moved_ = Clock::now();
@@ -194,6 +239,11 @@ class MpiWorld::Poller {
   Clock::time_point last_frame_moved_ = Clock::now();
   std::vector<std::atomic<bool>> heard_;
   Bell bell_;
+  std::vector<Bell::Name> bells_;  // By rank.
+  std::set<int> remote_peers_;
+  std::vector<int> unrung_peers_;
+  Clock::time_point unrung_since_;
+  bool is_ending_ = false;
   std::atomic<bool> abandoned_ = false;
   std::atomic<bool> computing_ = false;
   bool finalized_ = false;

@@ -4,6 +4,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "runtime/link/control.h"
 #include "runtime/link/frame.h"
 #include "runtime/system/build_id.h"
 #include "runtime/system/clock.h"

@@ -4,7 +4,17 @@
 
 namespace stagepipe {
 
+namespace {
+
 using Channel = MpiWorld::Channel;
+
+// A frame for which rank 0 had no room goes on as an error frame.
+Message passed_on(Message frame) {
+  return frame.refused_bytes > 0 ? encode(decode_frame(std::move(frame), "rank 0"))
+                                 : std::move(frame);
+}
+
+}  // namespace
 
 RingLinks::RingLinks(MpiWorld* world, std::unique_ptr<Link> uplink, const proto::Load& load,
                      std::shared_ptr<Pool> pool, Stage& stage)
@@ -37,12 +47,7 @@ void RingLinks::join_as_rank_zero(MpiWorld* world, const proto::Load& load) {
     if (ring.last_rank() == 0) continue;
     tails_.emplace_back(world->connect(ring.last_rank(), Channel::results))
         ->start({.intake = result_intake_,
-                 .on_message =
-                     [this](Message frame) {
-                       in_->send(frame.refused_bytes > 0
-                                     ? encode(decode_frame(std::move(frame), "rank 0"))
-                                     : std::move(frame));
-                     },
+                 .on_message = [this](Message frame) { in_->send(passed_on(std::move(frame))); },
                  .on_close = [] {}});
   }
   if (heads_.size() == 1 && !heads_.front()) {
@@ -53,13 +58,8 @@ void RingLinks::join_as_rank_zero(MpiWorld* world, const proto::Load& load) {
 }
 
 void RingLinks::route(Message message) {
-  if (!heads_.empty()) {
-    Frame frame = decode_frame(message, "rank 0");
-    if (const std::unique_ptr<Link>& head = heads_.at(frame.itinerary.replica())) {
-      head->send(encode(std::move(frame)));
-      return;
-    }
-  }
+  Link* head = heads_.empty() ? nullptr : heads_.at(replica_of(message)).get();
+  if (head != nullptr) return head->send(passed_on(std::move(message)));
   stage_.push(std::move(message));
 }
 

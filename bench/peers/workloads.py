@@ -1,6 +1,5 @@
 """The models and requests that stagepipe and its peers are measured on."""
 
-import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from server import ROOT
+from exports import exported
 
 
 @dataclass(frozen=True)
@@ -25,9 +24,7 @@ class Workload:
     """The values that cross the layer boundary nearest to half of the work."""
 
     def model(self) -> Path:
-        """Exports the model unless it is cached already."""
-        script = ROOT / "bench" / "export_models.sh"
-        return Path(subprocess.check_output([script, self.export], text=True).strip())
+        return exported(self.export)
 
 
 def tokens(count: int) -> dict[str, NDArray[Any]]:

@@ -31,10 +31,11 @@ std::vector<double> busy_shares(const std::vector<Passage>& passages, std::size_
   const std::int64_t end =
       std::ranges::max_element(passages, {}, &Passage::dispatched_ns)->dispatched_ns;
   for (const Passage& passage : passages) {
-    for (const Passage::Stay& stay : passage.stays) {
-      const std::int64_t busy = std::min(stay.finished_ns, end) - std::max(stay.started_ns, begin);
-      if (busy > 0 && stay.rank < rank_count)
-        shares[stay.rank] += to_seconds(busy) / to_seconds(end - begin);
+    for (const Passage::Visit& visit : passage.visits) {
+      const std::int64_t busy =
+          std::min(visit.finished_ns, end) - std::max(visit.started_ns, begin);
+      if (busy > 0 && visit.rank < rank_count)
+        shares[visit.rank] += to_seconds(busy) / to_seconds(end - begin);
     }
   }
   return shares;
@@ -47,10 +48,10 @@ std::string name_bottleneck(const std::vector<double>& shares, const std::vector
   if (has_few_clients) return "too few clients";
   std::map<std::uint32_t, std::int64_t> sending;
   for (const Passage& passage : passages) {
-    for (std::size_t i = 0; i < passage.stays.size(); ++i) {
-      sending[passage.stays[i].rank] +=
-          (i + 1 < passage.stays.size() ? passage.stays[i + 1].arrived_ns : passage.returned_ns) -
-          passage.stays[i].finished_ns;
+    for (std::size_t i = 0; i < passage.visits.size(); ++i) {
+      sending[passage.visits[i].rank] +=
+          (i + 1 < passage.visits.size() ? passage.visits[i + 1].arrived_ns : passage.returned_ns) -
+          passage.visits[i].finished_ns;
     }
   }
   const auto slowest =
@@ -81,10 +82,10 @@ proto::Benchmark::Run measure(Pipeline& pipeline, const BenchCommand& command,
   const bool has_rows = workload.max_batch > 0;
   const double rows =
       has_rows ? static_cast<double>(workload.request_shapes.begin()->second.front()) : 1;
-  for (const double rate : full.requests_per_second) run.add_repeats(rate * rows);
+  for (const double rate : full.requests_per_second) run.add_repeat_items_per_second(rate * rows);
   std::ranges::sort(full.requests_per_second);
   run.set_items_per_second(percentile(full.requests_per_second, 0.5) * rows);
-  run.set_predicted_items_per_second(plan.requests_per_second() * std::max(workload.max_batch, 1U));
+  run.set_predicted_items_per_second(plan.requests_per_second());
   run.set_latency_p50_seconds(percentile(full.latency_seconds, 0.5));
   run.set_latency_p99_seconds(percentile(full.latency_seconds, 0.99));
   run.set_latency_alone_seconds(percentile(alone.latency_seconds, 0.5));

@@ -34,7 +34,7 @@ std::string format_benchmark(const proto::Benchmark& benchmark) {
                          "p99", "peak", "bottleneck"}};
   std::string details;
   for (const proto::Benchmark::Run& run : benchmark.runs()) {
-    const auto [lowest, highest] = std::ranges::minmax(run.repeats());
+    const auto [lowest, highest] = std::ranges::minmax(run.repeat_items_per_second());
     rows.push_back({std::to_string(run.ranks()), fmt::format("{:.2f}", run.items_per_second()),
                     fmt::format("{:.0f}%", 100 * (highest - lowest) / run.items_per_second()),
                     fmt::format("{:.2f}", run.speedup()), fmt::format("{:.2f}", run.efficiency()),
@@ -59,7 +59,7 @@ std::string plot_benchmark(const proto::Benchmark& benchmark) {
   const double ideal = first.items_per_second() / first.ranks() * most_ranks;
   double top = ideal;
   for (const proto::Benchmark::Run& run : benchmark.runs())
-    top = std::max(top, std::ranges::max(run.repeats()));
+    top = std::max(top, std::ranges::max(run.repeat_items_per_second()));
   const double step = tick_step(top);
   const int ticks = static_cast<int>(std::ceil(top / step));
   const auto x = [&](double ranks) { return std::lround(70 + 530 * ranks / most_ranks); };
@@ -90,7 +90,7 @@ std::string plot_benchmark(const proto::Benchmark& benchmark) {
        R"(stroke="#888" stroke-dasharray="5")");
   std::string points;
   for (const proto::Benchmark::Run& run : benchmark.runs()) {
-    const auto [lowest, highest] = std::ranges::minmax(run.repeats());
+    const auto [lowest, highest] = std::ranges::minmax(run.repeat_items_per_second());
     const long left = x(run.ranks());
     points += fmt::format("{},{} ", left, y(run.items_per_second()));
     line(fmt::format("{0},{1} {0},{2}", left, y(lowest), y(highest)), R"(stroke="#16a")");

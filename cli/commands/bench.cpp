@@ -78,6 +78,9 @@ int execute(BenchCommand command) {
   const auto svg = command.svg.empty() ? nullptr : std::make_unique<AtomicFile>(command.svg);
   Interrupts interrupts;
   resolve(command.source, command.pipeline.plan, interrupts.drain());
+  if (!command.pipeline.plan.state.pairs.empty())
+    fail(ErrorKind::invalid,
+         "bench does not run a plan or bundle that has --state; give the model alone");
   const proto::Benchmark benchmark = sweep(command, interrupts);
   fmt::print("{}", command.json ? to_json(benchmark) : format_benchmark(benchmark));
   if (svg) {

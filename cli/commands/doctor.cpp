@@ -17,9 +17,8 @@ class Doctor {
 
   int examine() {
     LaunchedJob::Options options = launch_options(1, command_.launch.hostfile);
-    const std::uint32_t slots = std::ranges::fold_left(
-        options.hosts | std::views::transform(&HostSlots::slots), 0U, std::plus());
-    options.rank_count = command_.launch.rank_count.value_or(std::max(slots, 1U));
+    options.rank_count =
+        command_.launch.rank_count.value_or(std::max(count_ranks(options.hosts), 1U));
     LaunchedJob job(std::move(options));
     job.leave_out(find_unfit_hosts(job.other_hosts()));
     try {
@@ -123,8 +122,9 @@ class Doctor {
         fmt::format(
             "{} free for weights in {}{}", format_bytes(cache.cache_free_bytes()),
             cache.cache_folder(),
-            is_small ? "; a stage may need as much as its memory, so make room or use --cache-dir"
-                     : ""));
+            is_small
+                ? "; a stage may need as much as its memory, so make room or use --weight-cache-dir"
+                : ""));
   }
 
   const DoctorCommand& command_;

@@ -48,7 +48,7 @@ int execute(const PlanCommand& command) {
 int execute(const SplitCommand& command) {
   check_bundle_destination(command.output);
   PlanChoices choices = command.plan;
-  choices.cuts.needs_known_ranks = true;
+  choices.cuts.needs_axis_counts = true;
   const auto [model, partition] = plan_here(command.source, choices, command.rank_count);
   const Interrupts interrupts;
   write_bundle(command.output, *model, partition, interrupts.drain());

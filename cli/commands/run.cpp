@@ -179,9 +179,10 @@ class Run {
       spdlog::error("{} of {} failed: {}", names.size(), count_of(count, "input"),
                     list(names, 100));
     if (started < count) {
-      fail(ErrorKind::failed, "{}; {} not run, from {} on",
-           refusal ? refusal->what() : "interrupted", count_of(count - started, "input"),
-           name_of_request(started));
+      const bool is_broken = !command_.pipeline.plan.state.pairs.empty() && !names.empty();
+      const char* otherwise = is_broken ? "a step of the sequence failed" : "interrupted";
+      fail(ErrorKind::failed, "{}; {} not run, from {} on", refusal ? refusal->what() : otherwise,
+           count_of(count - started, "input"), name_of_request(started));
     }
     if (refusal && !names.empty()) throw Error(*refusal);
     return status;

@@ -42,11 +42,7 @@ AtomicFile::~AtomicFile() {
 }
 
 void AtomicFile::write(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t done = ::write(descriptor(), bytes.data(), bytes.size());
-    if (done < 0 && errno != EINTR) fail_to_write();
-    bytes.remove_prefix(std::max<ssize_t>(done, 0));
-  }
+  if (!descriptor_.write_all(bytes)) fail_to_write();
 }
 
 void AtomicFile::commit() {

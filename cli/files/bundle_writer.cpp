@@ -46,7 +46,7 @@ void write_stage(onnx::ModelProto& stage, const fs::path& source, const fs::path
     const std::uint64_t offset = (size + alignment - 1) / alignment * alignment;
     data.write(std::string(offset - size, '\0'));
     read_external_data(*tensor, source, [&](std::string_view piece) {
-      if (stop.stop_requested()) fail(ErrorKind::failed, "interrupted");
+      throw_if_stopped(stop);
       data.write(piece);
     });
     set_external_range(*tensor,

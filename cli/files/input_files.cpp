@@ -1,6 +1,7 @@
 #include "cli/files/input_files.h"
 
 #include <algorithm>
+#include <cstring>
 #include <fstream>
 
 #include "cli/files/npy.h"
@@ -48,7 +49,10 @@ std::vector<InputFile> requests_in(const fs::path& folder) {
     fail(ErrorKind::invalid, "cannot read {}: {}", quote(folder.string()), error.message());
   if (files.empty())
     fail(ErrorKind::invalid, "{} holds no input: each is {}", quote(folder.string()), kinds);
-  std::ranges::sort(files, {}, &InputFile::path);
+  // 2 comes before 10, which matters where they are the steps of a sequence.
+  std::ranges::sort(files, [](const InputFile& one, const InputFile& other) {
+    return strverscmp(one.path.c_str(), other.path.c_str()) < 0;
+  });
   return files;
 }
 

@@ -4,6 +4,7 @@
 #include "runtime/system/watched_file.h"
 #include "runtime/text/byte_size.h"
 #include "runtime/text/printable.h"
+#include "runtime/text/utf8.h"
 
 namespace stagepipe {
 
@@ -12,12 +13,7 @@ std::string read_text_file(const std::filesystem::path& path) {
   if (file.size() > 256_MiB)
     fail(ErrorKind::invalid, "{} is too large to be the text file that is wanted",
          quote(path.string()));
-  std::string text = file.read(0, file.size());
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    fail(ErrorKind::invalid, "{} is UTF-16; save it as UTF-8", quote(path.string()));
-  }
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  return text;
+  return std::string(without_bom(file.read(0, file.size()), quote(path.string())));
 }
 
 }  // namespace stagepipe

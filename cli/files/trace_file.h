@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "cli/files/atomic_file.h"
+#include "coordinator/dispatch/trace.h"
 #include "coordinator/pipeline/pipeline.h"
 
 namespace stagepipe {
@@ -15,7 +16,7 @@ class TraceFile {
     if (path.empty()) return;
     check_replaceable_by_json(path);
     file_ = std::make_unique<AtomicFile>(path);
-    options.max_traced_stays = 100'000;
+    options.max_traced_visits = 100'000;
   }
 
   void save(const Pipeline& pipeline) {

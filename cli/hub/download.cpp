@@ -30,7 +30,7 @@ Descriptor lock(const fs::path& blob, const std::stop_token& stop) {
   fs::create_directories(path.parent_path());
   Descriptor file(open(path.c_str(), O_CREAT | O_RDWR | O_CLOEXEC, 0666));
   for (bool told = false; flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;) {
-    if (stop.stop_requested()) fail(ErrorKind::failed, "interrupted");
+    throw_if_stopped(stop);
     if (!std::exchange(told, true))
       spdlog::info("waiting for another process that is downloading the same file");
     std::this_thread::sleep_for(100ms);

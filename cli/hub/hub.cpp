@@ -2,13 +2,16 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <fstream>
+#include <thread>
 
+#include <fmt/ranges.h>
 #include <simdjson.h>
 #include <spdlog/spdlog.h>
 
 #include "cli/files/atomic_file.h"
 #include "cli/hub/download.h"
+#include "cli/hub/settings.h"
+#include "coordinator/http/message.h"
 #include "runtime/model/model.h"
 #include "runtime/text/printable.h"
 #include "runtime/text/words.h"
@@ -17,17 +20,6 @@ namespace stagepipe {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string setting(const char* name, const std::string& otherwise = "") {
-  const char* value = std::getenv(name);
-  return value != nullptr && *value != '\0' ? value : otherwise;
-}
-
-std::string first_word(const fs::path& path) {
-  std::string word;
-  std::ifstream(path) >> word;
-  return word;
-}
 
 // Names from the user and from the Hub become paths in the cache, and must stay inside it.
 bool stays_inside(std::string_view path) {
@@ -42,15 +34,8 @@ class Repository {
   Repository(const std::string& owner, const std::string& name, std::string revision,
              std::stop_token stop)
       : id_(owner + "/" + name), revision_(std::move(revision)), stop_(std::move(stop)) {
-    const fs::path home = setting(
-        "HF_HOME", setting("XDG_CACHE_HOME", setting("HOME", ".") + "/.cache") + "/huggingface");
-    folder_ = fs::path(setting("HF_HUB_CACHE", home / "hub")) /
-              fmt::format("models--{}--{}", owner, name);
-    endpoint_ = setting("HF_ENDPOINT", "https://huggingface.co");
-    while (endpoint_.ends_with('/')) endpoint_.pop_back();
-    token_ = trim(setting("HF_TOKEN", first_word(setting("HF_TOKEN_PATH", home / "token"))));
-    if (std::ranges::contains(split("1 on yes true", ' '), lowercase(setting("HF_HUB_OFFLINE"))))
-      offline_ = "HF_HUB_OFFLINE is set";
+    folder_ = settings_.cache / fmt::format("models--{}--{}", owner, name);
+    if (settings_.is_offline) offline_ = "HF_HUB_OFFLINE is set";
   }
 
   // The usual file, or else the only one.
@@ -74,7 +59,7 @@ class Repository {
     Transfer transfer =
         request(fmt::format("{}/resolve/{}/{}", escape_url_path(id_),
                             commit_.empty() ? revision_in_url() : commit_, escape_url_path(file)));
-    std::optional<Transfer::Answer> answer = ask(transfer, file);
+    std::optional<Transfer::Answer> answer = ask(transfer, file, fs::exists(snapshot() / file));
     if (!answer) {
       if (!fs::exists(snapshot() / file)) fail_offline(quote(file));
       return snapshot() / file;
@@ -90,15 +75,16 @@ class Repository {
     const auto bytes = parse_number<std::uint64_t>(header("x-linked-size", "content-length"));
     if (!bytes || !stays_inside(commit_) || !stays_inside(etag) || (commit_ + etag).contains('/')) {
       fail(ErrorKind::failed, "{} does not answer like the Hugging Face Hub; check HF_ENDPOINT",
-           quote(endpoint_));
+           quote(settings_.endpoint));
     }
     fs::path link = snapshot() / file;
     if (!fs::exists(link)) {
       download(transfer, folder_ / "blobs" / etag, *bytes, quote(file), stop_);
       fs::create_directories(link.parent_path());
-      std::error_code made_by_another;
+      std::error_code ignored;  // Another process made it, or this file system has no links.
       fs::create_symlink((folder_ / "blobs" / etag).lexically_relative(link.parent_path()), link,
-                         made_by_another);
+                         ignored);
+      if (!fs::exists(link)) fs::rename(folder_ / "blobs" / etag, link);
     }
     return link;
   }
@@ -112,7 +98,11 @@ class Repository {
   }
 
  private:
-  [[nodiscard]] std::string revision_in_url() const { return escape_url_path(revision_); }
+  [[nodiscard]] std::string revision_in_url() const {
+    std::string text = escape_url_path(revision_);
+    while (text.contains('/')) text.replace(text.find('/'), 1, "%2F");
+    return text;
+  }
 
   [[nodiscard]] fs::path snapshot() const {
     const std::string commit = commit_.empty() ? first_word(folder_ / "refs" / revision_) : commit_;
@@ -120,18 +110,26 @@ class Repository {
   }
 
   [[nodiscard]] Transfer request(const std::string& path) const {
-    const long timeout = parse_number<long>(setting("HF_HUB_DOWNLOAD_TIMEOUT")).value_or(10);
-    return {.url = endpoint_ + "/" + path,
-            .token = token_,
-            .timeout_seconds = std::clamp(timeout, 1L, 86400L)};
+    return {.url = settings_.endpoint + "/" + path,
+            .token = settings_.token,
+            .timeout_seconds = settings_.timeout_seconds};
   }
 
-  // Nothing if the Hub is out of reach.
-  std::optional<Transfer::Answer> ask(const Transfer& transfer, const std::string& what) {
+  // Nothing if the Hub is out of reach. What `is_cached` needs no patience, and no valid token.
+  std::optional<Transfer::Answer> ask(const Transfer& transfer, const std::string& what,
+                                      bool is_cached) {
     if (offline_) return std::nullopt;
     Transfer::Answer answer = transfer.perform(stop_);
+    const auto is_busy = [&] {
+      return answer.status == 408 || answer.status == 429 || answer.status >= 500;
+    };
+    for (int pause = 1; pause <= 4 && is_busy() && !is_cached; pause *= 2) {
+      spdlog::warn("the Hub answers {}; trying again in {} s", answer.status, pause);
+      std::this_thread::sleep_for(std::chrono::seconds(pause));
+      answer = transfer.perform(stop_);
+    }
     if (answer.status == 200) return answer;
-    if (answer.status == 401 || answer.status == 403 || answer.status == 404) {
+    if (answer.status == 404 || ((answer.status == 401 || answer.status == 403) && !is_cached)) {
       fail(ErrorKind::invalid,
            "the Hub does not give {} of {} at {} (status {}); check the names, and set HF_TOKEN if "
            "it is private or gated",
@@ -139,7 +137,8 @@ class Repository {
     }
     offline_ =
         answer.status == 0 ? answer.failure : fmt::format("the Hub answers {}", answer.status);
-    spdlog::warn("cannot reach {} ({}); looking in the cache", printable(endpoint_), *offline_);
+    spdlog::warn("cannot reach {} ({}); looking in the cache", printable(settings_.endpoint),
+                 *offline_);
     return std::nullopt;
   }
 
@@ -149,7 +148,7 @@ class Repository {
         request(fmt::format("api/models/{}/revision/{}", escape_url_path(id_), revision_in_url()));
     transfer.take = [&](long /*status*/, std::string_view piece) { json += piece; };
     std::vector<std::string> files;
-    if (ask(transfer, "the files")) {
+    if (ask(transfer, "the files", fs::exists(snapshot()))) {
       simdjson::dom::parser parser;
       for (const auto sibling : parser.parse(json)["siblings"])
         files.emplace_back(sibling["rfilename"].get_string().value());
@@ -175,8 +174,7 @@ class Repository {
   std::string revision_;
   std::stop_token stop_;
   fs::path folder_;
-  std::string endpoint_;
-  std::string token_;
+  HubSettings settings_;
   std::string commit_;
   std::optional<std::string> offline_;  // Why.
 };
@@ -188,14 +186,16 @@ fs::path fetch_from_hub(std::string_view address, const std::stop_token& stop) {
   if (rest.ends_with('/')) rest.remove_suffix(1);
   const std::vector<std::string_view> parts = split(rest, '/');
   const std::vector<std::string_view> name = split(parts.size() < 2 ? "" : parts[1], '@');
-  if (!stays_inside(rest) || name.empty() || !std::ranges::all_of(name, stays_inside)) {
+  std::string revision = name.size() > 1 ? percent_decode(name[1]) : "main";
+  if (!stays_inside(rest) || name.empty() || !stays_inside(name[0]) || !stays_inside(revision)) {
     fail(ErrorKind::invalid, "{} is not hf://OWNER/REPO[@REVISION][/FILE]", quote(address));
   }
-  Repository repository(std::string{parts[0]}, std::string{name[0]},
-                        name.size() > 1 ? std::string(name[1]) : "main", stop);
-  const std::string file = parts.size() > 2
-                               ? std::string(rest.substr(parts[0].size() + parts[1].size() + 2))
-                               : repository.choose_model();
+  const bool is_long =
+      revision == "refs" && parts.size() >= 4 && (parts[2] == "pr" || parts[2] == "convert");
+  if (is_long) revision = fmt::format("refs/{}/{}", parts[2], parts[3]);
+  Repository repository(std::string{parts[0]}, std::string{name[0]}, std::move(revision), stop);
+  std::string file = fmt::format("{}", fmt::join(parts | std::views::drop(is_long ? 4 : 2), "/"));
+  if (file.empty()) file = repository.choose_model();
   fs::path path = repository.fetch(file);
   for (const std::string& location : data_locations(path)) {
     repository.fetch((fs::path(file).parent_path() / location).lexically_normal().string());

@@ -3,6 +3,7 @@
 #include <cctype>
 #include <cstdlib>
 #include <exception>
+#include <filesystem>
 #include <memory>
 
 #include <curl/curl.h>
@@ -81,6 +82,11 @@ Transfer::Answer Transfer::perform(const std::stop_token& stop) const {
     set(CURLOPT_HTTPAUTH, static_cast<long>(CURLAUTH_BEARER));
     set(CURLOPT_XOAUTH2_BEARER, token.c_str());
   }
+  // libcurl's own path is wrong in an installation that has been moved.
+  std::error_code missing;
+  const std::filesystem::path beside =
+      std::filesystem::read_symlink("/proc/self/exe", missing).parent_path() / "../ssl/cacert.pem";
+  if (std::filesystem::exists(beside, missing)) set(CURLOPT_CAINFO, beside.c_str());
   for (const char* variable : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {
     if (const char* bundle = std::getenv(variable); bundle != nullptr && *bundle != '\0')
       set(CURLOPT_CAINFO, bundle);

@@ -162,7 +162,7 @@ void Inference::generate(HttpRequest request, Respond respond, bool streams) {
           if (!event) {
             statistics_.add_failure(event.error(), call.client_left.stop_requested(), took_ns);
             return feed->push(
-                fmt::format("data: {{\"error\":{}}}\n\n", json_text(event.error().what())), true);
+                fmt::format("data: {{\"error\":{}}}\n\n", json_string(event.error().what())), true);
           }
           const bool is_last = event->finish != GenerationScheduler::Finish::not_yet;
           statistics_.add_token();

@@ -2,8 +2,10 @@
 
 #include "coordinator/api/metrics.h"
 #include "coordinator/api/web_files.h"
+#include "coordinator/dispatch/trace.h"
 #include "coordinator/kserve/generate_request.h"
 #include "coordinator/kserve/infer_reply.h"
+#include "coordinator/kserve/json_body.h"
 #include "coordinator/kserve/metadata.h"
 #include "runtime/text/json.h"
 #include "runtime/text/printable.h"

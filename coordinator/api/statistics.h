@@ -3,7 +3,7 @@
 #include <array>
 #include <mutex>
 
-#include "coordinator/pipeline/activity.h"
+#include "coordinator/dispatch/activity.h"
 #include "runtime/error.h"
 
 namespace stagepipe {
@@ -11,7 +11,7 @@ namespace stagepipe {
 // Counts of the requests so far. Thread-safe.
 class Statistics {
  public:
-  using Tally = Activity::Tally;
+  using Tally = Activity::TimedCount;
 
   struct Histogram {
     static constexpr std::array bounds{

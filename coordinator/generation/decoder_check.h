@@ -1,7 +1,7 @@
 #pragma once
 
+#include "coordinator/dispatch/dispatcher.h"
 #include "coordinator/generation/generation_scheduler.h"
-#include "coordinator/pipeline/dispatcher.h"
 
 namespace stagepipe {
 

@@ -4,7 +4,8 @@
 
 namespace stagepipe {
 
-Request make_decoder_request(const Signature& signature, const GenerationScheduler::Step& step) {
+Request make_decoder_request(const Signature& signature,
+                             const GenerationScheduler::Microbatch& step) {
   using Row = GenerationScheduler::Row;
   Request request{.label = fmt::format("generation {}", std::to_underlying(step.rows.front().id))};
   const auto add = [&](std::string_view name, std::size_t width, const auto& element_at) {

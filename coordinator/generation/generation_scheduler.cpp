@@ -21,7 +21,7 @@ void GenerationScheduler::on(Began event) {
     actions_.emplace_back(
         Fail{event.id,
              {ErrorKind::unavailable,
-              "the queue is full (--max-queued, --max-sequences); try again later"}});
+              "the queue is full (--max-queued-requests, --max-sequences); try again later"}});
   } else {
     waiting_.emplace(event.id, std::move(event.prompt));
   }
@@ -158,7 +158,7 @@ GenerationScheduler::Row GenerationScheduler::take_row(GenerationId id, std::siz
 }
 
 void GenerationScheduler::send(std::uint32_t replica, std::vector<Row> rows, bool is_prompt) {
-  const Step step{++counter_, replica, std::move(rows)};
+  const Microbatch step{++counter_, replica, std::move(rows)};
   flights_.emplace(step.number, Flight{step, is_prompt});
   actions_.emplace_back(step);
 }

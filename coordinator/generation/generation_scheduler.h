@@ -59,7 +59,7 @@ class GenerationScheduler {
     Tokens tokens;
     std::optional<proto::Sampling> sampling;  // If a token is to follow these.
   };
-  struct Step {
+  struct Microbatch {
     std::uint64_t number = 0;
     std::uint32_t replica = 0;
     std::vector<Row> rows;
@@ -79,7 +79,7 @@ class GenerationScheduler {
     std::uint32_t replica = 0;
     std::uint64_t incarnation = 0;
   };
-  using Action = std::variant<Step, Emit, Fail, Release>;
+  using Action = std::variant<Microbatch, Emit, Fail, Release>;
 
   explicit GenerationScheduler(const Limits& limits) : limits_(limits) {}
 
@@ -98,7 +98,7 @@ class GenerationScheduler {
     std::size_t prompt_length = prompt.tokens.size();
   };
   struct Flight {
-    Step step;
+    Microbatch step;
     bool is_prompt = false;
   };
 

@@ -54,7 +54,7 @@ void Generator::tick() {
 void Generator::handle(GenerationScheduler::Event event) {
   const std::vector<GenerationScheduler::Action> actions = scheduler_.handle(std::move(event));
   for (const GenerationScheduler::Action& action : actions) {
-    if (const auto* step = std::get_if<GenerationScheduler::Step>(&action)) send(*step);
+    if (const auto* step = std::get_if<GenerationScheduler::Microbatch>(&action)) send(*step);
     if (const auto* release = std::get_if<GenerationScheduler::Release>(&action)) {
       release_state(dispatcher_, CorrelationId(std::to_underlying(release->id)), release->replica,
                     release->incarnation);
@@ -70,7 +70,7 @@ void Generator::handle(GenerationScheduler::Event event) {
   }
 }
 
-void Generator::send(const GenerationScheduler::Step& step) {
+void Generator::send(const GenerationScheduler::Microbatch& step) {
   dispatcher_.submit(make_decoder_request(signature_, step), [this, number = step.number](
                                                                  const Result& result) {
     GenerationScheduler::Stepped stepped{

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "coordinator/dispatch/dispatcher.h"
 #include "coordinator/generation/generation_scheduler.h"
-#include "coordinator/pipeline/dispatcher.h"
 #include "runtime/system/serial.h"
 
 namespace stagepipe {
@@ -31,7 +31,7 @@ class Generator {
   };
 
   void handle(GenerationScheduler::Event event);
-  void send(const GenerationScheduler::Step& step);
+  void send(const GenerationScheduler::Microbatch& step);
 
   Dispatcher& dispatcher_;
   const Signature& signature_;

@@ -5,6 +5,7 @@
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/buffer_body.hpp>
 #include <boost/beast/http/parser.hpp>
+#include <fmt/chrono.h>
 
 #include "runtime/text/words.h"
 
@@ -124,6 +125,9 @@ class Connection {
       if (!parse(parser)) co_await read_more();
     }
     const auto& header = parser.get();
+    // Its body's end would be unknown, and the rest taken for the next request.
+    if (header.count(http::field::transfer_encoding) > 0 && !parser.chunked())
+      fail_not_http(http::error::bad_transfer_encoding);
     if (is_spare_ && !header.target().starts_with("/v2/health/")) fail_too_many();
     keep_alive_ = header.keep_alive() && !is_spare_;
     takes_chunks_ = header.version() >= 11;
@@ -133,17 +137,19 @@ class Connection {
                         .client_left = client_.left()};
     for (const auto& field : header)
       request.headers[lowercase(field.name_string())] = field.value();
-    const bool waits_for_leave = lowercase(request.header("expect")) == "100-continue";
+    request.to_origin_form();
+    const bool expects_continue =
+        takes_chunks_ && lowercase(request.header("expect")) == "100-continue";
 
     if (std::optional<HttpReply> refusal = screen(request, parser.content_length().value_or(0))) {
       const std::uint64_t length = parser.content_length().value_or(0);
       keep_alive_ =
-          keep_alive_ && !parser.chunked() && length <= max_skipped_bytes && !waits_for_leave;
+          keep_alive_ && !parser.chunked() && length <= max_skipped_bytes && !expects_continue;
       co_await write(*std::move(refusal));
       if (keep_alive_) co_await skip(length);
       co_return keep_alive_;
     }
-    if (waits_for_leave && !parser.is_done())
+    if (expects_continue && !parser.is_done())
       co_await send(std::vector{Buffer("HTTP/1.1 100 Continue\r\n\r\n")});
     if (parser.chunked()) {
       request.body = co_await read_chunks(&parser);
@@ -287,6 +293,7 @@ class Connection {
     std::string text =
         fmt::format("HTTP/1.1 {} {}\r\nX-Content-Type-Options: nosniff\r\n", reply.status,
                     std::string_view(http::obsolete_reason(http::int_to_status(reply.status))));
+    text += fmt::format("Date: {:%a, %d %b %Y %T} GMT\r\n", fmt::gmtime(std::time(nullptr)));
     for (const auto& [name, value] : reply.headers) text += fmt::format("{}: {}\r\n", name, value);
     if (reply.body_bytes) text += fmt::format("Content-Length: {}\r\n", *reply.body_bytes);
     if (chunked) text += "Transfer-Encoding: chunked\r\n";

@@ -33,18 +33,6 @@ unsigned status_for(ErrorKind kind) {
   return 500;
 }
 
-std::string percent_decode(std::string_view text) {
-  std::string decoded;
-  while (!text.empty()) {
-    unsigned char byte = 0;
-    const bool escaped = text.size() >= 3 && text[0] == '%' &&
-                         std::from_chars(&text[1], &text[1] + 2, byte, 16).ptr == &text[1] + 2;
-    decoded += escaped ? static_cast<char>(byte) : text[0];
-    text.remove_prefix(escaped ? 3 : 1);
-  }
-  return decoded;
-}
-
 }  // namespace
 
 HttpReply json_reply(std::string json, unsigned status) {
@@ -59,6 +47,18 @@ HttpReply error_reply(const Error& error, std::optional<unsigned> status) {
                                status.value_or(status_for(error.kind())));
   if (reply.status == 503) reply.headers.emplace_back("Retry-After", "1");
   return reply;
+}
+
+std::string percent_decode(std::string_view text) {
+  std::string decoded;
+  while (!text.empty()) {
+    unsigned char byte = 0;
+    const bool escaped = text.size() >= 3 && text[0] == '%' &&
+                         std::from_chars(&text[1], &text[1] + 2, byte, 16).ptr == &text[1] + 2;
+    decoded += escaped ? static_cast<char>(byte) : text[0];
+    text.remove_prefix(escaped ? 3 : 1);
+  }
+  return decoded;
 }
 
 std::vector<std::string> path_segments(std::string_view target) {
@@ -94,6 +94,14 @@ HttpReply event_stream_reply(std::shared_ptr<Feed> feed) {
 std::string_view HttpRequest::header(const std::string& name) const {
   const auto found = headers.find(name);
   return found == headers.end() ? std::string_view() : found->second;
+}
+
+void HttpRequest::to_origin_form() {
+  if (!target.starts_with("http://") && !target.starts_with("https://")) return;
+  target.erase(0, target.find("//") + 2);
+  const std::size_t path = target.find_first_of("/?");
+  headers["host"] = target.substr(0, path);
+  target.erase(0, path);
 }
 
 void Feed::push(std::string_view text, bool is_last) {

@@ -25,6 +25,8 @@ struct HttpRequest {
 
   // Empty if there is none.
   [[nodiscard]] std::string_view header(const std::string& name) const;
+  // Of a target such as http://host/v2, as proxies send, moves the host to its header.
+  void to_origin_form();
 };
 
 // The body of a reply that is written as it comes. Thread-safe.
@@ -70,6 +72,8 @@ using Respond = std::move_only_function<void(HttpReply)>;
 // `{"error": "text"}`, with the status for the error's kind unless one is given.
 [[nodiscard]] HttpReply error_reply(const Error& error,
                                     std::optional<unsigned> status = std::nullopt);
+
+[[nodiscard]] std::string percent_decode(std::string_view text);
 
 // The segments of the target's path, percent-decoded, without the query.
 [[nodiscard]] std::vector<std::string> path_segments(std::string_view target);

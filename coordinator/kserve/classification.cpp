@@ -21,12 +21,12 @@ Value classify(const Value& scores, std::uint64_t count, bool by_row) {
     for (std::size_t row = 0; row < rows; ++row) {
       const std::span<const Element> elements =
           scores.bytes.as<const Element>().subspan(row * width, width);
-      const auto rank_of = [&](std::size_t index) {
+      const auto order_of = [&](std::size_t index) {
         const auto score = static_cast<double>(elements[index]);
         return std::tuple(std::isnan(score), std::isnan(score) ? 0 : -score, index);
       };
       std::ranges::iota(order, 0UZ);
-      std::ranges::partial_sort(order, order.begin() + kept, {}, rank_of);
+      std::ranges::partial_sort(order, order.begin() + kept, {}, order_of);
       for (const std::size_t index : std::span(order).first(kept)) {
         if constexpr (std::is_integral_v<Element>) {
           classes.push_back(fmt::format("{:d}:{}", elements[index], index));

@@ -4,7 +4,8 @@
 
 #include <simdjson.h>
 
-#include "coordinator/kserve/infer_request.h"
+#include "coordinator/kserve/json_body.h"
+#include "runtime/error.h"
 #include "runtime/text/json.h"
 #include "runtime/text/printable.h"
 
@@ -12,21 +13,6 @@ namespace stagepipe {
 namespace {
 
 namespace dom = simdjson::dom;
-
-dom::object parse_object(dom::parser& parser, const Buffer& body) {
-  constexpr std::size_t max_bytes = 16_MiB;
-  if (body.size() > max_bytes)
-    fail(ErrorKind::does_not_fit, "this route takes {} at most", format_bytes(max_bytes));
-  if (body.size() == 0) fail(ErrorKind::invalid, "the request is empty; it needs a JSON object");
-  const std::string_view text = json_text_of(body.text());
-  dom::element document;
-  if (const simdjson::error_code error =
-          parser.parse(text.data(), text.size(), false).get(document)) {
-    fail(ErrorKind::invalid, "the request is not valid JSON: {}", simdjson::error_message(error));
-  }
-  if (!document.is_object()) fail(ErrorKind::invalid, "the request must be a JSON object");
-  return document.get_object().value();
-}
 
 // 3.0 counts as a whole number.
 template <class Number>
@@ -51,8 +37,12 @@ Tokens read_tokens(dom::element value, std::string_view key) {
   if (array.size() == 1 && array.at(0).is_array()) array = array.at(0).get_array().value();
   Tokens tokens;
   for (const dom::element token : array) {
-    tokens.push_back(read_number<std::int64_t>(token, fmt::format("{}[{}]", key, tokens.size()), 0,
-                                               std::numeric_limits<std::int32_t>::max()));
+    try {
+      tokens.push_back(
+          read_number<std::int64_t>(token, "", 0, std::numeric_limits<std::int32_t>::max()));
+    } catch (const Error& error) {
+      fail(error.kind(), "{}[{}]{}", key, tokens.size(), error.what());
+    }
   }
   return tokens;
 }
@@ -94,13 +84,6 @@ Prompt decode_generate_request(const Buffer& body) {
     }
   }
   return prompt;
-}
-
-bool wants_only_ready(const Buffer& body) {
-  dom::parser parser;
-  bool ready = false;
-  return body.size() > 0 && parse_object(parser, body)["ready"].get(ready) == simdjson::SUCCESS &&
-         ready;
 }
 
 std::string encode_tokens(const Tokens& tokens, GenerationScheduler::Finish finish) {

@@ -8,9 +8,6 @@ namespace stagepipe {
 // `body` must come from a Pool, for its padding. Throws `invalid`, naming the field.
 [[nodiscard]] Prompt decode_generate_request(const Buffer& body);
 
-// Whether a request for the repository's index wants only the models that are ready.
-[[nodiscard]] bool wants_only_ready(const Buffer& body);
-
 // `finish_reason` is there only once it has finished.
 [[nodiscard]] std::string encode_tokens(const Tokens& tokens, GenerationScheduler::Finish finish);
 

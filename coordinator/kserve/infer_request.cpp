@@ -5,6 +5,7 @@
 
 #include "coordinator/kserve/json_tensor.h"
 #include "runtime/text/printable.h"
+#include "runtime/text/utf8.h"
 #include "runtime/text/words.h"
 
 namespace stagepipe {
@@ -14,7 +15,7 @@ namespace json = simdjson::ondemand;
 
 static_assert(Pool::padding >= simdjson::SIMDJSON_PADDING);
 
-constexpr std::size_t max_rank = 64;
+constexpr std::size_t max_axes = 64;
 constexpr std::size_t max_id_bytes = 4096;
 
 template <class Type>
@@ -58,8 +59,8 @@ Shape read_shape(json::value value) {
   for (auto size : expect<json::array>(value, "shape", wanted)) {
     shape.push_back(expect<std::int64_t>(size.value(), "shape", wanted));
     if (shape.back() < 0) fail(ErrorKind::invalid, "shape must be {}", wanted);
-    if (shape.size() > max_rank)
-      fail(ErrorKind::invalid, "shape has more than {} dimensions", max_rank);
+    if (shape.size() > max_axes)
+      fail(ErrorKind::invalid, "shape has more than {} dimensions", max_axes);
   }
   if (!element_count(shape))
     fail(ErrorKind::invalid, "shape {} is impossibly large", format_shape(shape));
@@ -288,7 +289,7 @@ InferRequest decode_infer_request(const Buffer& body, std::optional<std::size_t>
   }
   std::string_view text = body.text().substr(0, json_bytes.value_or(body.size()));
   const std::string_view binary = body.text().substr(text.size());
-  text = json_text_of(text);
+  text = without_bom(text, "the request");
   try {
     return RequestReader(text, binary, signature, pool).read();
   } catch (const simdjson::simdjson_error& error) {
@@ -297,12 +298,6 @@ InferRequest decode_infer_request(const Buffer& body, std::optional<std::size_t>
              ? "a comma, a colon or a bracket is missing or out of place"
              : printable(error.what()));
   }
-}
-
-std::string_view json_text_of(std::string_view body) {
-  if (body.starts_with("\xFF\xFE") || body.starts_with("\xFE\xFF"))
-    fail(ErrorKind::invalid, "the request is UTF-16; save it as UTF-8");
-  return body.substr(body.starts_with("\xEF\xBB\xBF") ? 3 : 0);
 }
 
 }  // namespace stagepipe

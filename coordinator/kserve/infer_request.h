@@ -37,7 +37,4 @@ struct InferRequest {
                                                 std::optional<std::size_t> json_bytes,
                                                 const Signature& signature, Pool& pool);
 
-// Without a byte order mark. Throws `invalid` for UTF-16.
-[[nodiscard]] std::string_view json_text_of(std::string_view body);
-
 }  // namespace stagepipe

@@ -78,7 +78,7 @@ std::string repository_index(const std::string& name, bool is_loading,
   const char* otherwise = is_loading ? "LOADING" : "UNAVAILABLE";
   return fmt::format(R"([{{"name":{},"version":"{}","state":"{}"{}}}])", json_string(name),
                      model_version, why_not_ready ? otherwise : "READY",
-                     why_not_ready ? R"(,"reason":)" + json_text(why_not_ready->what()) : "");
+                     why_not_ready ? R"(,"reason":)" + json_string(why_not_ready->what()) : "");
 }
 
 }  // namespace stagepipe

@@ -34,6 +34,7 @@ std::string find_mpirun(const fs::path& program) {
 
 bool uses_ssh() {
   const char* agent = std::getenv("PRTE_MCA_plm_ssh_agent");
+  if (agent == nullptr) agent = std::getenv("OMPI_MCA_plm_rsh_agent");
   return agent == nullptr ||
          fs::path(std::string_view(agent).substr(0, std::string_view(agent).find(' ')))
                  .filename() == "ssh";
@@ -41,19 +42,16 @@ bool uses_ssh() {
 
 // Given as variables, so that a user's own setting of any of them wins.
 std::vector<std::string> mpi_settings(const fs::path& scratch, bool one_host) {
-  std::vector<std::string> settings{
-      "OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
-      // Ranks sleep between polls; yielding as well only delays them.
-      "OMPI_MCA_mpi_yield_when_idle=0",
-      // Ranks have nothing to save, so a failed job need not wait for them.
-      "PRTE_MCA_odls_base_sigkill_timeout=0"};
+  std::vector<std::string> settings{"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
+                                    // Ranks sleep between polls; yielding as well only delays them.
+                                    "OMPI_MCA_mpi_yield_when_idle=0"};
   if (one_host) {
     settings.append_range(std::vector<std::string>{
         "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,sm", "PRTE_MCA_plm_ssh_agent=false",
         "PRTE_MCA_prte_tmpdir_base=" + scratch.string()});
   } else {
     // Without these, the ssh to a host that is gone would outlive the job.
-    if (uses_ssh())
+    if (uses_ssh() && std::getenv("OMPI_MCA_plm_rsh_args") == nullptr)
       settings.emplace_back(
           "PRTE_MCA_plm_ssh_args=-o BatchMode=yes -o ConnectTimeout=10 -o ServerAliveInterval=3 -o "
           "ServerAliveCountMax=3");
@@ -76,11 +74,11 @@ std::vector<HostSlots> place(std::vector<HostSlots> hosts, std::uint32_t rank_co
   return hosts;
 }
 
+}  // namespace
+
 std::uint32_t count_ranks(const std::vector<HostSlots>& hosts) {
   return std::ranges::fold_left(hosts | std::views::transform(&HostSlots::slots), 0U, std::plus());
 }
-
-}  // namespace
 
 LaunchedJob::LaunchedJob(Options options)
     : options_(std::move(options)),
@@ -147,7 +145,7 @@ Uplink LaunchedJob::connect(const std::stop_token& stop) {
   const auto accept = [&] {
     while (true) {
       if (Descriptor socket = listener.accept(50ms)) return make_socket_link(std::move(socket));
-      if (stop.stop_requested()) fail(ErrorKind::failed, "interrupted");
+      throw_if_stopped(stop);
       if (const std::optional<int> status = mpirun.wait_for(0ms)) fail_to_start(*status);
       if (std::chrono::steady_clock::now() > start + timeout) {
         fail(restart_timeout_ ? ErrorKind::unavailable : ErrorKind::timed_out,

@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "coordinator/launch/child_process.h"
+#include "coordinator/launch/job.h"
 #include "coordinator/launch/scratch_folder.h"
-#include "coordinator/ranks/job.h"
 
 namespace stagepipe {
 
@@ -12,6 +12,8 @@ struct HostSlots {
   std::string name;
   std::uint32_t slots = 1;
 };
+
+[[nodiscard]] std::uint32_t count_ranks(const std::vector<HostSlots>& hosts);
 
 // Ranks that this process starts by running `mpirun -n N stagepipe rank SOCKET`.
 // Rank 0 connects to SOCKET twice: for control, then for frames.

@@ -13,7 +13,8 @@ std::set<std::string> hosts_that_run(const std::set<std::string>& hosts, const s
                                      const std::stop_token& stop) {
   using namespace std::chrono_literals;
   const std::string script =
-      R"(exec ${PRTE_MCA_plm_ssh_agent:-ssh -o BatchMode=yes} "$0" "$1" >/dev/null 2>&1)";
+      R"(exec ${PRTE_MCA_plm_ssh_agent:-${OMPI_MCA_plm_rsh_agent:-ssh -o BatchMode=yes}} )"
+      R"(${PRTE_MCA_plm_ssh_args:-$OMPI_MCA_plm_rsh_args} "$0" "$1" >/dev/null 2>&1)";
   const Descriptor nothing(open("/dev/null", O_RDONLY | O_CLOEXEC));
   std::map<std::string, ChildProcess> shells;
   for (const std::string& host : hosts) {

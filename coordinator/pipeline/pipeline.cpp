@@ -2,8 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include "coordinator/dispatch/row_check.h"
 #include "coordinator/generation/decoder_check.h"
-#include "coordinator/pipeline/row_check.h"
 #include "runtime/system/clock.h"
 
 namespace stagepipe {
@@ -18,7 +18,7 @@ Pipeline::Pipeline(Job& job, Options options, std::function<void()> on_lost)
     : job_(job),
       options_(std::move(options)),
       on_lost_(std::move(on_lost)),
-      activity_(options_.max_traced_stays),
+      activity_(options_.max_traced_visits),
       dispatcher_(options_.max_queued_requests, request_pool_, activity_),
       supervisor_(
           job, options_, dispatcher_, activity_,
@@ -79,23 +79,22 @@ void Pipeline::start_generator() {
   }
 }
 
+std::optional<Error> Pipeline::own_refusal() const {
+  const std::scoped_lock lock(mutex_);
+  if (refusal_ || !started_) return refusal_.value_or(loading_error());
+  return std::nullopt;
+}
+
 std::optional<Error> Pipeline::why_refused() const {
-  {
-    const std::scoped_lock lock(mutex_);
-    if (refusal_ || !started_) return refusal_.value_or(loading_error());
-  }
-  return dispatcher_.outage();
+  return own_refusal().or_else([&] { return dispatcher_.outage(); });
 }
 
 std::optional<Error> Pipeline::why_not_ready() const {
-  if (std::optional<Error> refusal = why_refused()) return refusal;
-  const proto::Status now = supervisor_.status();
-  if (now.state() == "ready") return std::nullopt;
-  return Error(ErrorKind::unavailable, "the ranks are being started again: " + now.reason());
+  return why_refused().or_else([&] { return supervisor_.why_not_ready(); });
 }
 
 std::optional<Error> Pipeline::why_no_room() const {
-  return why_refused().or_else([&] { return dispatcher_.refusal(); });
+  return own_refusal().or_else([&] { return dispatcher_.refusal(); });
 }
 
 void Pipeline::require_started() const {
@@ -144,23 +143,26 @@ std::size_t Pipeline::capacity() const {
   return (dispatcher_.window() + 2) * std::max<std::size_t>(workload_.max_batch, 1);
 }
 
-void Pipeline::submit(Request request, const SequenceMark& mark, OnResult on_result) {
-  std::optional<Error> refusal = open_one();
-  if (!refusal && sequences_ && !mark.id.is_set()) {
-    close_one();
-    refusal = Error(ErrorKind::invalid,
-                    "this model keeps state, so each request needs parameters.sequence_id, and the "
-                    "first one sequence_start");
+std::optional<Error> Pipeline::sequence_refusal(const SequenceMark& mark) const {
+  if (!started_ || !sequences_) return std::nullopt;
+  if (!mark.id.is_set()) {
+    return Error(ErrorKind::invalid,
+                 "this model keeps state, so each request needs parameters.sequence_id, and the "
+                 "first one sequence_start");
   }
   // Sequences that wait for a place must leave room for the steps of those that have one.
-  if (!refusal && sequences_ && mark.start &&
+  if (mark.start &&
       sequences_->live_count() >= workload_.max_sequences * dispatcher_.depths().size() &&
       request_pool_->room_bytes() < request_pool_->options().limit_bytes / 2) {
-    close_one();
-    refusal = Error(ErrorKind::unavailable,
-                    "all places for sequences are taken (--max-sequences); try again later");
+    return Error(ErrorKind::unavailable,
+                 "all places for sequences are taken (--max-sequences); try again later");
   }
-  if (refusal) return on_result(std::unexpected(*refusal));
+  return std::nullopt;
+}
+
+void Pipeline::submit(Request request, const SequenceMark& mark, OnResult on_result) {
+  if (const auto refusal = sequence_refusal(mark).or_else([&] { return open_one(); }))
+    return on_result(std::unexpected(*refusal));
   auto finish = [this, on_result = std::move(on_result)](Result result) mutable {
     const std::optional<Error> error = result ? std::nullopt : std::optional(result.error());
     if (error && error->kind() == ErrorKind::model_changed) refuse_from_now(*error);

@@ -14,7 +14,7 @@ class Pipeline {
     std::size_t max_queued_requests =
         4096;  // Past it, or `max_queued_bytes`, new ones are refused.
     double sequence_timeout_seconds = 60;
-    std::size_t max_traced_stays = 10'000;
+    std::size_t max_traced_visits = 10'000;
   };
 
   // `on_lost` runs on any thread if ranks that cannot be started again are lost, after every
@@ -70,6 +70,8 @@ class Pipeline {
   [[nodiscard]] std::optional<Error> loss() const;
 
  private:
+  [[nodiscard]] std::optional<Error> own_refusal() const;
+  [[nodiscard]] std::optional<Error> sequence_refusal(const SequenceMark& mark) const;
   void start_generator();
   void lose(const Error& error);
   void refuse_from_now(const Error& error);

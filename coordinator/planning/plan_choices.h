@@ -11,6 +11,8 @@
 namespace stagepipe {
 
 struct StateChoices {
+  static constexpr std::uint32_t default_context = 1024;
+
   std::vector<StateNames> pairs;
   bool may_generate = false;                   // Whether a decoder's caches are kept as state.
   std::optional<std::uint32_t> max_sequences;  // On each replica.

@@ -65,6 +65,11 @@ Partition plan_as_it_is(const SizedModel& model, const std::vector<Resources>& r
                         const PlanChoices& choices) {
   Partition result = partition(model.graph, model.sizes, model.costs, ranks, choices.cuts);
   if (model.split_weight_bytes > 0) result.plan.set_split_weight_bytes(model.split_weight_bytes);
+  result.plan.set_max_batch(choices.max_batch);
+  result.plan.set_max_sequences(model.workload.max_sequences);
+  result.plan.set_max_context(model.workload.max_context);
+  result.plan.set_requests_per_second(result.plan.requests_per_second() *
+                                      std::max(model.workload.max_batch, 1U));
   for (const StateNames& pair : choices.state.pairs)
     (*result.plan.mutable_state())[printable(pair.input)] = printable(pair.output);
   auto& fixed = *result.plan.mutable_fixed_inputs();

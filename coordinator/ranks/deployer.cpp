@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "coordinator/dispatch/window.h"
 #include "coordinator/planning/loads.h"
 #include "coordinator/planning/planning.h"
 #include "coordinator/planning/shared_budget.h"
@@ -107,7 +108,7 @@ Deployment Deployer::deploy(Ranks& ranks, const std::vector<proto::Host>& hosts,
   ranks.set_up(setup_);
   const PlanChoices choices = choices_for(remaining);
   std::vector<Resources> resources = share_hosts(hosts, choices.resources);
-  const SharedBudget shared(*model_, 2 * hosts.size() + 2);
+  const SharedBudget shared(*model_, Window(hosts.size(), false).size());
   if (shares_process_)
     resources.front().reserved_bytes =
         std::max(resources.front().reserved_bytes, shared.reserved_bytes());

@@ -3,8 +3,8 @@
 #include <list>
 #include <memory>
 
-#include "coordinator/planning/calibration.h"
-#include "coordinator/ranks/job.h"
+#include "coordinator/launch/job.h"
+#include "coordinator/ranks/calibration.h"
 #include "coordinator/ranks/ranks.h"
 #include "runtime/system/watched_file.h"
 #include "runtime/text/byte_size.h"

@@ -6,6 +6,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "runtime/link/control.h"
 #include "runtime/link/frame.h"
 #include "runtime/system/build_id.h"
 #include "runtime/system/clock.h"
@@ -295,7 +296,7 @@ void Ranks::lose(const Error& error) {
 
 void Ranks::throw_if_ended(const std::stop_token& stop) const {
   if (failure_) throw Error(*failure_);
-  if (stop.stop_requested()) fail(ErrorKind::failed, "interrupted");
+  throw_if_stopped(stop);
 }
 
 std::string Ranks::name_of(std::uint32_t rank) const {

@@ -21,7 +21,7 @@ void StatusLog::add_event(const std::string& kind, const std::string& message) {
   const std::scoped_lock lock(mutex_);
   if (status_.events_size() == max_events) status_.mutable_events()->DeleteSubrange(0, 1);
   proto::Status::Event& event = *status_.add_events();
-  event.set_time(
+  event.set_unix_seconds(
       std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count());
   event.set_kind(kind);
   event.set_message(message);
@@ -43,7 +43,13 @@ void StatusLog::note_hosts(const std::vector<proto::Host>& hosts) {
                                            host.name()));
   }
   const std::scoped_lock lock(mutex_);
-  status_.set_ranks(static_cast<std::uint32_t>(hosts.size()));
+  status_.set_rank_count(static_cast<std::uint32_t>(hosts.size()));
+}
+
+std::optional<Error> StatusLog::why_not_ready() const {
+  const std::scoped_lock lock(mutex_);
+  if (status_.state() == "ready") return std::nullopt;
+  return Error(ErrorKind::unavailable, "the ranks are being started again: " + status_.reason());
 }
 
 proto::Status StatusLog::status() const {

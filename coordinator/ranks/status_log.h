@@ -2,11 +2,13 @@
 
 #include <map>
 #include <mutex>
+#include <optional>
 #include <string>
 
-#include "coordinator/ranks/job.h"
+#include "coordinator/launch/job.h"
 #include "proto/control.pb.h"
 #include "proto/status.pb.h"
+#include "runtime/error.h"
 
 namespace stagepipe {
 
@@ -25,6 +27,7 @@ class StatusLog {
   void note_hosts(const std::vector<proto::Host>& hosts);
 
   [[nodiscard]] proto::Status status() const;
+  [[nodiscard]] std::optional<Error> why_not_ready() const;
 
  private:
   mutable std::mutex mutex_;

@@ -4,7 +4,7 @@
 #include <future>
 #include <thread>
 
-#include "coordinator/pipeline/dispatcher.h"
+#include "coordinator/dispatch/dispatcher.h"
 #include "coordinator/ranks/deployer.h"
 #include "coordinator/ranks/status_log.h"
 
@@ -33,6 +33,7 @@ class Supervisor {
   void stop() { thread_ = {}; }
 
   [[nodiscard]] proto::Status status() const { return log_.status(); }
+  [[nodiscard]] std::optional<Error> why_not_ready() const { return log_.why_not_ready(); }
   [[nodiscard]] proto::Plan plan() const;
 
   // Null unless they are ready.

@@ -31,7 +31,7 @@ void SequenceTable::on(const Submitted& event) {
     actions_.emplace_back(
         Refuse{event.request,
                {ErrorKind::unavailable,
-                "the queue is full (--max-queued, --max-sequences); try again later"}});
+                "the queue is full (--max-queued-requests, --max-sequences); try again later"}});
     // Its client is sending ahead, so the next step may be on its way already.
     if (known != sequences_.end() && !known->second.waiting.empty() && known->second.waiting.back())
       known->second.waiting.emplace_back();

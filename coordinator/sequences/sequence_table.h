@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "coordinator/pipeline/scheduler.h"
+#include "coordinator/dispatch/scheduler.h"
 #include "coordinator/sequences/sequence_mark.h"
 
 namespace stagepipe {

@@ -60,7 +60,8 @@ void Sequences::handle(const SequenceTable::Event& event) {
 void Sequences::run(const SequenceTable::Run& run) {
   Waiting waiting = std::move(waiting_.extract(run.request).mapped());
   Request request{.inputs = std::move(waiting.request.inputs),
-                  .label = std::move(waiting.request.label)};
+                  .label = std::move(waiting.request.label),
+                  .priority = waiting.request.priority};
   request.itinerary.set_replica(run.place.replica);
   proto::SequenceStep& step = *request.itinerary.add_steps();
   step.set_sequence(run.mark.id.saved());

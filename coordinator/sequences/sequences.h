@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "coordinator/pipeline/dispatcher.h"
+#include "coordinator/dispatch/dispatcher.h"
 #include "coordinator/sequences/sequence_table.h"
 #include "runtime/system/serial.h"
 

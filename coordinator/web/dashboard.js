@@ -26,9 +26,9 @@ function draw() {
   showModel(known.model, known.plan);
 }
 
-function readDetails({ model, ranks, events }) {
+function readDetails({ model, rank_count: ranks, events }) {
   // A new plan, or another server at this address, comes with a new event.
-  const epoch = events.at(-1)?.time;
+  const epoch = events.at(-1)?.unix_seconds;
   const readers = [
     async () => {
       if (known.plan && known.epoch === epoch) return;

@@ -41,7 +41,7 @@ export function showStatus({
   show(byId("notice"), notice);
   byId("notice").hidden = !notice;
 
-  const rows = events.map(({ time, kind, message }) => [
+  const rows = events.map(({ unix_seconds: time, kind, message }) => [
     new Date(time * 1000).toLocaleString(),
     kind.replaceAll("_", " "),
     message,

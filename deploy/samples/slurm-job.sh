@@ -5,7 +5,7 @@
 #
 # Every node needs the checkout, built, at that path. Only the first node reads the model and the
 # inputs. Slurm starts the job again if a node fails, and the loop does if a rank does; --resume
-# then skips the inputs that have an output. If home folders are shared or small, give --cache-dir a
+# then skips the inputs that have an output. If home folders are shared or small, give --weight-cache-dir a
 # folder on each node's own disk.
 #
 #SBATCH --job-name=stagepipe

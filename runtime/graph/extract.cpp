@@ -6,6 +6,7 @@
 #include "runtime/graph/liveness.h"
 #include "runtime/graph/stage_model.h"
 #include "runtime/model/external_data.h"
+#include "runtime/model/graph_edits.h"
 #include "runtime/model/probe.h"
 #include "runtime/model/walk.h"
 

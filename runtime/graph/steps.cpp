@@ -7,7 +7,7 @@ namespace {
 
 // Values that must stay between the nodes that make and read them.
 PerValue<std::uint64_t> find_tied_values(const Graph& graph, const Sizes& sizes,
-                                         bool needs_known_ranks) {
+                                         bool needs_axis_counts) {
   PerValue<std::uint64_t> tied(graph);
   PerValue<std::uint8_t> is_output(graph);
   for (const Graph::Output& output : graph.outputs()) is_output[output.id] = 1;
@@ -18,7 +18,7 @@ PerValue<std::uint64_t> find_tied_values(const Graph& graph, const Sizes& sizes,
           node.proto->op_type() == "QuantizeLinear" ||
           graph.nodes()[graph[id].producer].proto->op_type() == "DequantizeLinear";
       const ValueType& type = sizes.types[id];
-      if (!type.is_tensor() || (needs_known_ranks && !type.dimensions) ||
+      if (!type.is_tensor() || (needs_axis_counts && !type.dimensions) ||
           (is_quantised && is_output[id] == 0))
         tied[id] = 1;
     }
@@ -28,8 +28,8 @@ PerValue<std::uint64_t> find_tied_values(const Graph& graph, const Sizes& sizes,
 
 }  // namespace
 
-std::vector<bool> possible_bounds(const Graph& graph, const Sizes& sizes, bool needs_known_ranks) {
-  const PerValue<std::uint64_t> tied = find_tied_values(graph, sizes, needs_known_ranks);
+std::vector<bool> possible_bounds(const Graph& graph, const Sizes& sizes, bool needs_axis_counts) {
+  const PerValue<std::uint64_t> tied = find_tied_values(graph, sizes, needs_axis_counts);
   std::vector<bool> possible;
   for (const std::uint64_t count :
        Liveness(graph).sum_at_positions([&](ValueId id) { return tied[id]; })) {

@@ -16,7 +16,7 @@ using StepBounds = std::vector<Position>;
 // live, nor between a quantised operator and its DequantizeLinear or QuantizeLinear, where that
 // would change the answer.
 [[nodiscard]] std::vector<bool> possible_bounds(const Graph& graph, const Sizes& sizes,
-                                                bool needs_known_ranks = false);
+                                                bool needs_axis_counts = false);
 
 [[nodiscard]] StepBounds one_node_per_step(const Graph& graph, const Sizes& sizes);
 

@@ -1,7 +1,5 @@
 #include "runtime/link/frame.h"
 
-#include "proto/control.pb.h"
-
 namespace stagepipe {
 
 namespace {
@@ -45,7 +43,7 @@ Frame decode_frame(Message message, std::string_view receiver) {
     require_whole(std::cmp_equal(header.values_size(), message.payload.size()));
     for (const proto::ValueHeader& entry : header.values()) {
       const auto type = static_cast<DataType>(entry.type());
-      Value value{.type = type == DataType::parts ? type : data_type_from_onnx(entry.type()),
+      Value value{.type = type == parts_type ? type : data_type_from_onnx(entry.type()),
                   .shape = {entry.shape().begin(), entry.shape().end()},
                   .bytes = std::move(message.payload[frame.values.size()])};
       frame.values.push_back({ValueId{entry.id()}, std::move(value)});
@@ -54,12 +52,10 @@ Frame decode_frame(Message message, std::string_view receiver) {
   return frame;
 }
 
-Message encode(const proto::Control& control) { return {.header = control.SerializeAsString()}; }
-
-proto::Control decode_control(const Message& message) {
-  proto::Control control;
-  require_whole(control.ParseFromString(message.header));
-  return control;
+std::uint32_t replica_of(const Message& frame) {
+  proto::FrameHeader header;
+  require_whole(header.ParseFromString(frame.header));
+  return header.itinerary().replica();
 }
 
 proto::Error to_proto(const Error& error) {

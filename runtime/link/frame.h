@@ -10,10 +10,6 @@
 
 namespace stagepipe {
 
-namespace proto {
-class Control;
-}  // namespace proto
-
 // One microbatch at one cut: every value that is still needed further on, or else the error that
 // ended it. A failed microbatch travels on, so that no stage waits for it.
 struct Frame {
@@ -29,8 +25,7 @@ struct Frame {
 // A message whose payload was refused gives an error frame that names `receiver` ("rank 2").
 [[nodiscard]] Frame decode_frame(Message message, std::string_view receiver);
 
-[[nodiscard]] Message encode(const proto::Control& control);
-[[nodiscard]] proto::Control decode_control(const Message& message);
+[[nodiscard]] std::uint32_t replica_of(const Message& frame);
 
 [[nodiscard]] proto::Error to_proto(const Error& error);
 [[nodiscard]] Error from_proto(const proto::Error& error);

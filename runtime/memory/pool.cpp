@@ -25,7 +25,7 @@ struct alignas(Pool::alignment) Pool::Block {
                                            MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
                                     : std::aligned_alloc(alignment, extent(bytes));
     if (memory == nullptr || memory == MAP_FAILED) return nullptr;
-    madvise(memory, extent(bytes), MADV_HUGEPAGE);
+    if (bytes >= 2_MiB) madvise(memory, extent(bytes), MADV_HUGEPAGE);
     return new (memory) Block{.capacity = bytes};
   }
 

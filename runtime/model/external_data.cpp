@@ -20,6 +20,14 @@ bool is_below(const fs::path& path, const fs::path& folder) {
   return std::ranges::mismatch(folder, path).in1 == folder.end();
 }
 
+// Hugging Face's client also keeps blobs for all repositories, as CACHE/blobs/ab/abcd.
+bool is_shared_blob(const fs::path& file, const fs::path& model_folder) {
+  const fs::path store = file.parent_path().parent_path();
+  std::error_code missing;
+  return fs::exists(store / ".huggingface-shared-blobs", missing) &&
+         is_below(model_folder, store.parent_path());
+}
+
 // A model and its data may both be links into one folder of blobs, as in the Hugging Face cache.
 // Any other way out of the model's folder would let a model read the user's files.
 fs::path find_data_file(const fs::path& model, const std::string& location) {
@@ -36,7 +44,9 @@ fs::path find_data_file(const fs::path& model, const std::string& location) {
     std::error_code missing;
     fs::path real = fs::canonical(base / relative, missing);
     if (missing) continue;
-    if (is_below(real, folder) || is_below(real, real_model.parent_path())) return real;
+    if (is_below(real, folder) || is_below(real, real_model.parent_path()) ||
+        is_shared_blob(real, folder))
+      return real;
     fail(ErrorKind::invalid, "its data file {} is a link out of the model's folder; move {} there",
          quote(location), quote(real.string()));
   }

@@ -4,14 +4,13 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "runtime/model/graph_edits.h"
 #include "runtime/model/value_type.h"
 #include "runtime/model/walk.h"
 #include "runtime/text/printable.h"
 
 namespace stagepipe {
 namespace {
-
-using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
 
 onnx::TensorProto make_constant(const onnx::ValueInfoProto& input, std::int64_t number) {
   const ValueType type = from_onnx(input.type());
@@ -38,17 +37,6 @@ onnx::TensorProto make_constant(const onnx::ValueInfoProto& input, std::int64_t 
   return tensor;
 }
 
-// The names that a graph itself defines.
-std::unordered_set<std::string> names_made(const onnx::GraphProto& graph) {
-  std::unordered_set<std::string> names;
-  for (const std::string_view name : weight_names(graph)) names.emplace(name);
-  for (const onnx::ValueInfoProto& input : graph.input()) names.insert(input.name());
-  for (const onnx::NodeProto& node : graph.node())
-    names.insert(node.output().begin(), node.output().end());
-  names.erase("");
-  return names;
-}
-
 // A branch may use names that the graph around it uses later.
 void avoid_names(onnx::GraphProto& branch, std::unordered_set<std::string>& taken) {
   std::unordered_map<std::string, std::string> renamed;
@@ -67,7 +55,7 @@ class BranchInliner {
     for (const auto& [name, number] : fixed) flags_[name] = number != 0;
   }
 
-  void add(Nodes nodes) {
+  void add(NodeList nodes) {
     for (onnx::NodeProto& node : nodes) {
       const auto flag = node.input().empty() ? flags_.end() : flags_.find(node.input(0));
       if (flag != flags_.end() && is_standard(node, "If") && inline_branch(node, flag->second))
@@ -128,7 +116,7 @@ std::vector<onnx::TensorProto> fix_inputs(onnx::GraphProto& graph, const FixedIn
   }
   if (fixed.empty()) return constants;
   BranchInliner inliner(graph, fixed);
-  inliner.add(std::exchange(*graph.mutable_node(), Nodes()));
+  inliner.add(std::exchange(*graph.mutable_node(), NodeList()));
   return constants;
 }
 

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "runtime/model/graph_edits.h"
 #include "runtime/model/value_type.h"
 #include "runtime/model/walk.h"
 

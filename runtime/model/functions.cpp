@@ -3,17 +3,17 @@
 #include <onnx/inliner/inliner.h>
 
 #include "runtime/error.h"
+#include "runtime/model/graph_edits.h"
 #include "runtime/model/walk.h"
 #include "runtime/text/printable.h"
 
 namespace stagepipe {
 namespace {
 
-using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
 using Attributes = std::map<std::string, onnx::AttributeProto>;
 
 // An attribute that refers to one that is not given is left out.
-void resolve_references(Nodes& nodes, const Attributes& given) {
+void resolve_references(NodeList& nodes, const Attributes& given) {
   for (onnx::NodeProto& node : nodes) {
     for (onnx::GraphProto* graph : subgraphs(node))
       resolve_references(*graph->mutable_node(), given);
@@ -31,7 +31,7 @@ void resolve_references(Nodes& nodes, const Attributes& given) {
 
 // ONNX's inliner ignores a function's default attributes. So each call gets a copy of its function
 // with the attributes written in, in `copies`.
-void specialise_calls(Nodes& nodes, const onnx::ModelProto& model,
+void specialise_calls(NodeList& nodes, const onnx::ModelProto& model,
                       std::vector<onnx::FunctionProto>& copies, int depth) {
   constexpr int max_depth = 100;
   for (onnx::NodeProto& node : nodes) {

@@ -7,6 +7,7 @@
 #include "runtime/model/division_guard.h"
 #include "runtime/model/external_data.h"
 #include "runtime/model/functions.h"
+#include "runtime/model/graph_edits.h"
 #include "runtime/model/not_onnx.h"
 #include "runtime/model/sort.h"
 #include "runtime/model/walk.h"
@@ -36,7 +37,7 @@ void name_nodes(onnx::GraphProto& graph) {
 }
 
 void make_constants_initializers(onnx::GraphProto& graph) {
-  google::protobuf::RepeatedPtrField<onnx::NodeProto> kept;
+  NodeList kept;
   for (onnx::NodeProto& node : *graph.mutable_node()) {
     if (is_standard(node, "Constant") && node.output_size() == 1 && node.attribute_size() == 1 &&
         node.attribute(0).has_t()) {

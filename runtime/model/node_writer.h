@@ -6,11 +6,10 @@
 
 #include <onnx/onnx_pb.h>
 
+#include "runtime/model/graph_edits.h"
 #include "runtime/model/walk.h"
 
 namespace stagepipe {
-
-using NodeList = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
 
 // Appends standard operators to `nodes` and their constants to `graph`, named `prefix` and a
 // number. Each call gives the name of the value that it made.

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "runtime/error.h"
+#include "runtime/model/graph_edits.h"
 #include "runtime/model/walk.h"
 #include "runtime/text/printable.h"
 #include "runtime/text/words.h"
@@ -13,13 +14,13 @@
 namespace stagepipe {
 namespace {
 
-constexpr int given = -1;  // In place of a producer, for inputs and weights.
+constexpr int no_producer = -1;  // For inputs and weights.
 using Producers = std::unordered_map<std::string_view, int>;
 
 Producers find_producers(const onnx::GraphProto& graph) {
   Producers producers;
-  for (const onnx::ValueInfoProto& input : graph.input()) producers[input.name()] = given;
-  for (const std::string_view name : weight_names(graph)) producers[name] = given;
+  for (const onnx::ValueInfoProto& input : graph.input()) producers[input.name()] = no_producer;
+  for (const std::string_view name : weight_names(graph)) producers[name] = no_producer;
   for (int index = 0; index < graph.node_size(); ++index) {
     for (const std::string& name : graph.node(index).output()) {
       if (name.empty() || producers.emplace(name, index).second) continue;
@@ -40,7 +41,7 @@ Dependencies find_dependencies(const onnx::GraphProto& graph) {
     const auto found = producers.find(output.name());
     if (found == producers.end())
       fail(ErrorKind::invalid, "nothing makes output {}", quote(output.name()));
-    if (found->second != given) pending.push_back(found->second);
+    if (found->second != no_producer) pending.push_back(found->second);
   }
   Dependencies dependencies;
   while (!pending.empty()) {
@@ -54,7 +55,7 @@ Dependencies find_dependencies(const onnx::GraphProto& graph) {
         fail(ErrorKind::invalid, "node {} reads {}, which nothing makes", quote(node.name()),
              quote(name));
       }
-      if (found->second != given) entry->second.push_back(found->second);
+      if (found->second != no_producer) entry->second.push_back(found->second);
     }
     pending.append_range(entry->second);
   }
@@ -99,7 +100,7 @@ void sort_nodes(onnx::GraphProto& graph) {
   }
   if (order.size() < dependencies.size()) fail_with_cycle(graph, dependencies, waiting);
 
-  google::protobuf::RepeatedPtrField<onnx::NodeProto> sorted;
+  NodeList sorted;
   for (const int node : order) sorted.Add(std::move(*graph.mutable_node(node)));
   graph.mutable_node()->Swap(&sorted);
 }

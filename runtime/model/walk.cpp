@@ -27,15 +27,10 @@ void add_graph_tensors(onnx::GraphProto& outer, std::vector<onnx::TensorProto*>&
 }
 
 std::vector<std::string_view> names_captured(const onnx::GraphProto& graph) {
-  std::unordered_set<std::string_view> own;
-  for (const std::string_view name : weight_names(graph)) own.insert(name);
-  for (const onnx::ValueInfoProto& input : graph.input()) own.insert(input.name());
-  for (const onnx::NodeProto& node : graph.node())
-    own.insert(node.output().begin(), node.output().end());
-
+  const std::unordered_set<std::string> own = names_made(graph);
   std::vector<std::string_view> captured;
   const auto note = [&](std::string_view name) {
-    if (!own.contains(name)) captured.push_back(name);
+    if (!own.contains(std::string(name))) captured.push_back(name);
   };
   for (const onnx::NodeProto& node : graph.node()) {
     for (const std::string_view name : names_read(node)) note(name);
@@ -55,23 +50,6 @@ std::int64_t standard_opset(const onnx::ModelProto& model) {
     if (opset.domain().empty() || opset.domain() == "ai.onnx") return opset.version();
   }
   return 0;
-}
-
-onnx::NodeProto make_node(const std::string& op_type, const std::vector<std::string>& inputs,
-                          const std::string& output) {
-  onnx::NodeProto node;
-  node.set_op_type(op_type);
-  node.set_name(output);
-  node.mutable_input()->Assign(inputs.begin(), inputs.end());
-  node.add_output(output);
-  return node;
-}
-
-void set_attribute(onnx::NodeProto& node, const std::string& name, std::int64_t number) {
-  onnx::AttributeProto& attribute = *node.add_attribute();
-  attribute.set_name(name);
-  attribute.set_type(onnx::AttributeProto::INT);
-  attribute.set_i(number);
 }
 
 std::vector<const onnx::GraphProto*> subgraphs(const onnx::NodeProto& node) {
@@ -109,6 +87,16 @@ std::vector<std::string_view> weight_names(const onnx::GraphProto& graph) {
   for (const onnx::SparseTensorProto& sparse : graph.sparse_initializer()) {
     names.emplace_back(sparse.values().name());
   }
+  return names;
+}
+
+std::unordered_set<std::string> names_made(const onnx::GraphProto& graph) {
+  std::unordered_set<std::string> names;
+  for (const std::string_view name : weight_names(graph)) names.emplace(name);
+  for (const onnx::ValueInfoProto& input : graph.input()) names.insert(input.name());
+  for (const onnx::NodeProto& node : graph.node())
+    names.insert(node.output().begin(), node.output().end());
+  names.erase("");
   return names;
 }
 
@@ -153,26 +141,6 @@ std::uint64_t inner_weight_bytes(const onnx::NodeProto& node) {
 std::int64_t integer_attribute(const onnx::NodeProto& node, std::string_view name) {
   const auto found = std::ranges::find(node.attribute(), name, &onnx::AttributeProto::name);
   return found == node.attribute().end() ? 0 : found->i();
-}
-
-void rename_values(onnx::GraphProto& graph,
-                   const std::unordered_map<std::string, std::string>& names) {
-  const auto rename = [&](std::string& name) {
-    if (const auto found = names.find(name); found != names.end()) name = found->second;
-  };
-  for_each_graph(graph, [&](onnx::GraphProto& each) {
-    for (auto* declarations :
-         {each.mutable_input(), each.mutable_value_info(), each.mutable_output()}) {
-      for (onnx::ValueInfoProto& info : *declarations) rename(*info.mutable_name());
-    }
-    for (onnx::TensorProto& weight : *each.mutable_initializer()) rename(*weight.mutable_name());
-    for (onnx::SparseTensorProto& weight : *each.mutable_sparse_initializer())
-      rename(*weight.mutable_values()->mutable_name());
-    for (onnx::NodeProto& node : *each.mutable_node()) {
-      std::ranges::for_each(*node.mutable_input(), rename);
-      std::ranges::for_each(*node.mutable_output(), rename);
-    }
-  });
 }
 
 }  // namespace stagepipe

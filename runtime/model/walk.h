@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 #include <type_traits>
-#include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include <onnx/onnx_pb.h>
@@ -19,18 +19,8 @@ namespace stagepipe {
 // The version of ONNX's own operators that the model imports; 0 if none.
 [[nodiscard]] std::int64_t standard_opset(const onnx::ModelProto& model);
 
-// A node that is named after its output.
-[[nodiscard]] onnx::NodeProto make_node(const std::string& op_type,
-                                        const std::vector<std::string>& inputs,
-                                        const std::string& output);
-void set_attribute(onnx::NodeProto& node, const std::string& name, std::int64_t number);
-
 // 0 if the node does not have it.
 [[nodiscard]] std::int64_t integer_attribute(const onnx::NodeProto& node, std::string_view name);
-
-// Wherever a value is made, read or declared in `graph` and the graphs inside it.
-void rename_values(onnx::GraphProto& graph,
-                   const std::unordered_map<std::string, std::string>& names);
 
 // The graphs in a node's attributes, but not those nested further.
 [[nodiscard]] std::vector<const onnx::GraphProto*> subgraphs(const onnx::NodeProto& node);
@@ -54,6 +44,9 @@ void for_each_graph(Graph& graph, const Visitor& visit) {
 
 // Dense and sparse initializers.
 [[nodiscard]] std::vector<std::string_view> weight_names(const onnx::GraphProto& graph);
+
+// The values that a graph itself defines.
+[[nodiscard]] std::unordered_set<std::string> names_made(const onnx::GraphProto& graph);
 
 // What a node reads: its inputs, then the outer values that its subgraphs capture at any depth.
 // Each name comes once, and the empty name of an omitted input not at all.

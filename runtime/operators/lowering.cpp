@@ -2,6 +2,7 @@
 
 #include "runtime/error.h"
 #include "runtime/model/external_data.h"
+#include "runtime/model/graph_edits.h"
 #include "runtime/model/node_writer.h"
 #include "runtime/model/walk.h"
 #include "runtime/operators/marks.h"

@@ -64,12 +64,12 @@ void add_parts(Ort::Value value, const std::string& name, NamedValues& parts, Po
 }  // namespace
 
 DataType data_type_from_ort(ONNXTensorElementDataType type) {
-  if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT2) return DataType::uint2;
-  return type == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT2 ? DataType::int2 : data_type_from_onnx(type);
+  if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT2) return DataType{25};
+  return type == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT2 ? DataType{26} : data_type_from_onnx(type);
 }
 
 Ort::Value to_ort(const Value& value) {
-  if (value.type == DataType::parts) return parts_to_ort(unpack_parts("", value));
+  if (value.type == parts_type) return parts_to_ort(unpack_parts("", value));
   if (value.type == DataType::string) return copy_to_ort(value);
   static const Ort::MemoryInfo cpu =
       Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);

@@ -108,7 +108,7 @@ NamedValues Session::run(NamedValues inputs, const Observer& observer) {
   const std::scoped_lock lock(state_->run_mutex);
   Loaded& loaded = state_->load();
   const auto observe = [&](ValueId id, const Value& value) {
-    if (value.type != DataType::parts)
+    if (value.type != parts_type)
       observer(loaded.graph[id].name, narrowed(value, loaded.sizes.types[id].element));
   };
   try {

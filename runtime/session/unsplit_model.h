@@ -15,8 +15,7 @@ class UnsplitModel {
  public:
   explicit UnsplitModel(const std::filesystem::path& path);
   // For what plain ONNX Runtime cannot open from a file: a bundle's stages, joined; or a stored
-  // model
-  // with operators or outputs added. A built-in operator is replaced only if it does not load
+  // model with operators or outputs added. A built-in operator is replaced only if it does not load
   // otherwise.
   explicit UnsplitModel(const Model& model);
   ~UnsplitModel();

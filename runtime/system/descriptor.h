@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <cerrno>
+#include <string_view>
 #include <utility>
 
 #include <sys/resource.h>
@@ -24,6 +26,16 @@ class Descriptor {
 
   [[nodiscard]] int get() const { return number_; }
   explicit operator bool() const { return number_ >= 0; }
+
+  // If false, `errno` says why.
+  [[nodiscard]] bool write_all(std::string_view bytes) const {
+    while (!bytes.empty()) {
+      const ssize_t done = write(number_, bytes.data(), bytes.size());
+      if (done < 0 && errno != EINTR) return false;
+      bytes.remove_prefix(std::max<ssize_t>(done, 0));
+    }
+    return true;
+  }
 
  private:
   int number_ = -1;

@@ -9,6 +9,7 @@
 namespace stagepipe {
 
 std::string json_string(std::string_view text) {
+  if (!is_utf8(text)) return json_string(printable(text));
   std::string result = "\"";
   for (const char letter : text) {
     if (static_cast<unsigned char>(letter) < 0x20) {
@@ -37,10 +38,6 @@ void from_json(std::string_view json, google::protobuf::Message& message) {
   options.ignore_unknown_fields = true;
   const auto status = google::protobuf::json::JsonStringToMessage(json, &message, options);
   if (!status.ok()) fail(ErrorKind::invalid, "{}", printable(status.message()));
-}
-
-std::string json_text(std::string_view text) {
-  return json_string(is_utf8(text) ? std::string(text) : printable(text));
 }
 
 }  // namespace stagepipe

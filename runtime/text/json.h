@@ -9,7 +9,7 @@ class Message;
 
 namespace stagepipe {
 
-// `text`, which must be UTF-8, as a JSON string with its quotes.
+// With its quotes. Bytes that are not UTF-8 are written as `printable` does.
 [[nodiscard]] std::string json_string(std::string_view text);
 
 // Indented, with snake_case keys, zero values present, and 64-bit numbers as numbers.
@@ -17,9 +17,6 @@ namespace stagepipe {
 
 // Skips keys that `message` lacks. Throws `invalid`.
 void from_json(std::string_view json, google::protobuf::Message& message);
-
-// Any bytes as a JSON string: those that are not UTF-8 are written as `printable` does.
-[[nodiscard]] std::string json_text(std::string_view text);
 
 // "[a,b]", of each item as `to_text` gives it. With "{}", the texts must be "key":value.
 template <class Range, class ToText>

@@ -3,6 +3,8 @@
 #include <array>
 #include <bit>
 
+#include "runtime/error.h"
+
 namespace stagepipe {
 namespace {
 
@@ -32,6 +34,12 @@ bool is_utf8(std::string_view text) {
   while (const std::optional<Character> character = first_character(text))
     text.remove_prefix(character->length);
   return text.empty();
+}
+
+std::string_view without_bom(std::string_view text, std::string_view what) {
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
+    fail(ErrorKind::invalid, "{} is UTF-16; save it as UTF-8", what);
+  return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
 }
 
 std::u32string from_utf8(std::string_view text) {

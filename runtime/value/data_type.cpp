@@ -25,7 +25,7 @@ constexpr auto facts = std::to_array<TypeFacts>({
 });
 
 TypeFacts facts_of(DataType type) {
-  return type == DataType::parts ? TypeFacts{"PARTS"} : facts.at(std::to_underlying(type));
+  return type == parts_type ? TypeFacts{"PARTS"} : facts.at(std::to_underlying(type));
 }
 
 // A 16-bit float with a sign, an exponent and `FractionBits` bits of fraction.

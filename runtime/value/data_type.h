@@ -10,6 +10,9 @@
 
 namespace stagepipe {
 
+// Of a sequence, map or optional, packed into one value.
+inline constexpr DataType parts_type{255};
+
 // `undefined` for a number that ONNX does not define.
 [[nodiscard]] DataType data_type_from_onnx(std::int64_t number);
 

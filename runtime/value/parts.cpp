@@ -19,7 +19,7 @@ Value pack_parts(const NamedValues& parts, Pool& pool) {
                   value.shape.size() * sizeof(std::int64_t));
     strings.insert(strings.end(), {name, header, value.bytes.text()});
   }
-  return {.type = DataType::parts, .bytes = pack_strings(strings, pool)};
+  return {.type = parts_type, .bytes = pack_strings(strings, pool)};
 }
 
 Value gather_parts(const std::string& name, NamedValues& values, Pool& pool) {
@@ -33,7 +33,7 @@ Value gather_parts(const std::string& name, NamedValues& values, Pool& pool) {
 }
 
 NamedValues unpack_parts(const std::string& name, const Value& value) {
-  if (value.type != DataType::parts) return {{name, value}};
+  if (value.type != parts_type) return {{name, value}};
   const std::vector<std::string_view> strings = unpack_strings(value.bytes);
   NamedValues parts;
   for (std::size_t i = 0; i + 2 < strings.size(); i += 3) {

@@ -85,21 +85,30 @@ Buffer copy_into(Pool& pool, std::string_view bytes) {
   return copy;
 }
 
+namespace {
+
+// For values that belong to no session or rank. Each of its buffers keeps it alive.
+Pool& loose_pool() {
+  static const auto pool = std::make_shared<Pool>(Pool::Options{.max_idle_bytes = 0});
+  return *pool;
+}
+
+}  // namespace
+
 Value make_value(DataType type, Shape shape) {
   const std::optional<std::size_t> count = element_count(shape);
   if (!count || element_bits(type) == 0) {
     fail(ErrorKind::invalid, "make_value cannot make {} of shape {}", name_of(type),
          format_shape(shape));
   }
-  Buffer bytes = std::make_shared<Pool>(Pool::Options{.max_idle_bytes = 0})
-                     ->allocate(tensor_bytes(type, *count));
+  Buffer bytes = loose_pool().allocate(tensor_bytes(type, *count));
   std::ranges::fill(bytes.span(), std::byte{0});
   return {type, std::move(shape), std::move(bytes)};
 }
 
 Value make_strings(Shape shape, const std::vector<std::string>& strings) {
   const std::vector<std::string_view> views(strings.begin(), strings.end());
-  Value value{DataType::string, std::move(shape), pack_strings(views, *std::make_shared<Pool>())};
+  Value value{DataType::string, std::move(shape), pack_strings(views, loose_pool())};
   check_bytes(value);
   return value;
 }

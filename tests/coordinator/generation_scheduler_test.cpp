@@ -9,12 +9,12 @@
 namespace stagepipe {
 namespace {
 
-using Step = GenerationScheduler::Step;
+using Step = GenerationScheduler::Microbatch;
 
 // A ring that keeps each sequence's tokens, and answers with a hash of them all.
-class Simulation {
+class GenerationSimulation {
  public:
-  explicit Simulation(unsigned seed)
+  explicit GenerationSimulation(unsigned seed)
       : random_(seed), can_pad_(seed % 2 == 0), scheduler_({3, 100, 40, 2, 5, can_pad_}) {
     handle(GenerationScheduler::Reshaped{{2}});
   }
@@ -106,7 +106,7 @@ class Simulation {
 TEST(GenerationScheduler, EachGenerationGetsItsOwnTokensInAnyOrderOfEvents) {
   for (unsigned seed = 0; seed < 200 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    Simulation simulation(seed);
+    GenerationSimulation simulation(seed);
     for (int event = 0; event < 400; ++event) simulation.step();
     simulation.expect_all_ended();
   }

@@ -1,4 +1,4 @@
-#include "coordinator/pipeline/scheduler.h"
+#include "coordinator/dispatch/scheduler.h"
 
 #include <deque>
 #include <random>

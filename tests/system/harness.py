@@ -12,9 +12,9 @@ import psutil
 import tritonclient.http as triton
 from tritonclient.utils import np_to_triton_dtype
 
-from server import ROOT, command
+from server import BUILD, command
 
-TEST_OPS = ROOT / "build" / "lib" / "libtest_ops.so"
+TEST_OPS = BUILD / "lib" / "libtest_ops.so"
 INFER = "/v2/models/m/infer"
 
 

@@ -169,23 +169,25 @@ def test_a_full_disk_is_named(cluster, layers):
     cluster.hosts[2].run("mount", "-t", "tmpfs", "-o", "size=1500k", "tmpfs", DISK / "cache")
     result = cluster.stagepipe("run", cluster.put(layers), "--random", 1, *EVEN_CUTS)
     assert result.returncode == 1, result.stderr
-    for words in ("rank 2 on host2", "No space left on device", "--cache-dir"):
+    for words in ("rank 2 on host2", "No space left on device", "--weight-cache-dir"):
         assert words in the_error(result)
     cluster.hosts[2].run("sh", "-c", f"! find {DISK}/cache -name 'draft-*' | grep .")
 
 
 def test_a_cap_that_is_too_small_is_named(cluster, layers):
     result = cluster.stagepipe(
-        "run", cluster.put(layers), "--random", 1, "--cache-size", "1.5MiB", *EVEN_CUTS
+        "run", cluster.put(layers), "--random", 1, "--weight-cache-size", "1.5MiB", *EVEN_CUTS
     )
     assert result.returncode == 3, result.stderr
-    assert re.search(r"rank \d on host\d.*capped at 1.5.*raise --cache-size", the_error(result))
+    assert re.search(
+        r"rank \d on host\d.*capped at 1.5.*raise --weight-cache-size", the_error(result)
+    )
 
 
 def test_other_cuts_reuse_the_cache_within_its_cap(cluster, layers):
     cluster.put(layers)
     assert fetched_at_start(cluster, layers, *EVEN_CUTS) == [0, 2, 2, 2]
-    shifted = (*cuts("h1", "h3", "h5"), "--cache-size", "3MiB")
+    shifted = (*cuts("h1", "h3", "h5"), "--weight-cache-size", "3MiB")
     assert fetched_at_start(cluster, layers, *shifted) == [0, 1, 1, 1]
     assert fetched_at_start(cluster, layers, *EVEN_CUTS) == [0, 0, 0, 0]
     assert fetched_at_start(cluster, layers, *cuts("h5", "h6", "h7"), *shifted[-2:]) == [0, 1, 1, 0]
@@ -233,7 +235,7 @@ def test_every_request_gets_one_right_answer_through_many_faults(cluster, path):
                         undo()
                         wait_until_ready(server, 4)
                         load.wait_for_answers()
-                    assert status(server)["ranks"] == 4
+                    assert status(server)["rank_count"] == 4
                     print(f", {time.monotonic() - start:.1f} s")
         finally:
             print(f"\nthe log since the last fault:\n{server.log()[logged:]}")

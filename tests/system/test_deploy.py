@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +13,7 @@ import slurm
 from harness import assert_same, eventually
 from hosts import Cluster, why_unavailable
 from hosts.host import DISK
-from server import ROOT, STAGEPIPE
+from server import BUILD, ROOT, STAGEPIPE
 
 pytestmark = pytest.mark.full
 
@@ -52,7 +51,7 @@ def test_the_slurm_job_finishes_though_a_rank_is_killed(cluster, path):
         np.save(inputs / f"{number}.npy", x)
     for host in cluster.hosts:
         (host.disk / "home" / ".toolchain").symlink_to(ROOT / ".toolchain")
-        (host.disk / "home" / "build").symlink_to(Path(STAGEPIPE).resolve().parent.parent)
+        (host.disk / "home" / "build").symlink_to(BUILD)
     slurm.start(cluster)
 
     variables = [f"STAGEPIPE_HOME={DISK}/home"]

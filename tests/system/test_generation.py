@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -26,6 +25,7 @@ from harness import (
 )
 from server import ROOT, Server
 from streams import events, streamed_tokens
+from zoo import exported
 
 GENERATE = "/v2/models/m/generate"
 
@@ -193,6 +193,16 @@ def test_the_plan_counts_the_caches_and_a_bundle_generates(path, tmp_path):
         assert_greedy(oracle, [4, 2], generate(server, [4, 2], 9)["output_ids"], 9)
 
 
+def test_a_bundle_remembers_its_limits_on_sequences(path, tmp_path):
+    decoder(path)
+    limits = ("--max-sequences", 2, "--max-context", 40)
+    stagepipe("split", path, *limits, "-o", tmp_path / "bundle", ranks=2)
+    with Server(tmp_path / "bundle") as server:
+        plan = server.get("/api/v1/plan")
+        assert (plan["max_sequences"], plan["max_context"]) == (2, 40)
+        assert len(generate(server, [4, 2], 99)["output_ids"]) == 38
+
+
 def edited(path, change):
     model = onnx.load(decoder(path))
     change(model.graph)
@@ -236,15 +246,6 @@ def test_a_model_that_is_no_decoder_says_so(perceptron):
     assert (status, "not a decoder" in reply["error"]) == (400, True)
 
 
-def exported(name):
-    result = subprocess.run(
-        [ROOT / "bench" / "export_models.sh", name], capture_output=True, text=True
-    )
-    if result.returncode != 0:
-        pytest.skip(f"{name} cannot be exported, perhaps offline: {result.stderr[-300:]}")
-    return Path(result.stdout.strip())
-
-
 @pytest.mark.full
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize(
@@ -276,7 +277,8 @@ def test_pretrained_decoders(name, rank_counts):
                     stream.result() == tokens
                     or max(oracle.shortfalls(prompt, stream.result())) < 1e-3
                 )
-            assert all(rank["peak_rss_bytes"] <= rank["estimated_bytes"] for rank in server.ranks())
+            for rank in server.ranks():
+                assert rank["peak_rss_bytes"] <= rank["estimated_bytes"], rank
 
 
 @pytest.mark.full

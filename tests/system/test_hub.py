@@ -34,6 +34,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         hub, name = self.server, self.path.split("/", 5)[-1]
+        hub.paths.append(self.path)
         if self.path.startswith("/blob/"):
             start = int(self.headers.get("Range", "bytes=0-")[6:-1])
             body = hub.damage(hub.files[self.path[6:]])[start:]
@@ -42,6 +43,9 @@ class Hub(http.server.BaseHTTPRequestHandler):
                 sent = min(len(body), hub.allowance)
                 hub.allowance -= sent
                 hub.sent += sent
+        elif hub.busy_for > 0:
+            hub.busy_for -= 1
+            self.answer(429)
         elif self.headers["Authorization"] != "Bearer secret":
             self.answer(401)
         elif self.path == "/api/models/me/net/revision/main":
@@ -74,6 +78,7 @@ def hub(tmp_path):
             f"x/{file.name}": file.read_bytes() for file in (model, tmp_path / "net.data")
         }
         server.allowance, server.sent, server.damage = 10**9, 0, bytes
+        server.busy_for, server.paths = 0, []
         settings = {
             "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
             "HF_HOME": str(tmp_path / "hf"),
@@ -105,6 +110,35 @@ def test_a_model_and_its_data_are_downloaded_once_and_then_work_offline(hub, tmp
     hf_hub_download(
         "me/net", "x/net.data", cache_dir=tmp_path / "hf" / "hub", local_files_only=True
     )
+
+
+def test_a_busy_hub_is_asked_again_and_the_cache_needs_no_token(hub):
+    hub.busy_for = 1
+    assert "trying again" in run(hub).stderr
+    assert "looking in the cache" in run(hub, HF_TOKEN="expired").stderr
+
+
+@pytest.mark.parametrize("revision", ["refs/pr/3", "refs%2Fpr%2F3"])
+def test_a_revision_may_have_slashes(hub, revision):
+    run(hub, f"hf://me/net@{revision}/x/net.onnx")
+    assert hub.paths[0] == "/me/net/resolve/refs%2Fpr%2F3/x/net.onnx"
+
+
+def test_variables_mean_what_they_do_to_hugging_faces_client(hub, tmp_path):
+    assert "401" in the_error(run(hub, status=2, HF_HUB_DISABLE_IMPLICIT_TOKEN="1"))
+    run(hub, HOME=str(tmp_path), HF_HOME="~/moved", HF_TOKEN="", HUGGING_FACE_HUB_TOKEN="secret")
+    assert (tmp_path / "moved" / "hub" / "models--me--net").is_dir()
+
+
+def test_blobs_that_repositories_share_are_read(hub, tmp_path):
+    run(hub)
+    cache = tmp_path / "hf" / "hub"
+    for number, blob in enumerate(list(cache.glob("models--me--net/blobs/*"))):
+        (cache / "blobs" / f"0{number}").mkdir(parents=True)
+        blob.symlink_to(blob.rename(cache / "blobs" / f"0{number}" / blob.name))
+    assert "link out of the model's folder" in the_error(run(hub, status=2))
+    (cache / "blobs" / ".huggingface-shared-blobs").touch()
+    stagepipe("run", "hf://me/net", "--random", 1, "--verify", ranks=2, env=hub.environment)
 
 
 def test_a_broken_download_goes_on_where_it_stopped(hub):

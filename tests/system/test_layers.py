@@ -13,6 +13,19 @@ MAY_USE = {
     "coordinator": {"proto", "runtime", "partitioner"},
     "cli": {"proto", "runtime", "partitioner", "worker", "coordinator"},
 }
+# Each part of the coordinator may use those after it, so a request's way never doubles back.
+COORDINATOR = [
+    "api",
+    "kserve",
+    "http",
+    "pipeline",
+    "generation",
+    "sequences",
+    "ranks",
+    "launch",
+    "planning",
+    "dispatch",
+]
 HOMES = {"mpi.h": "worker", "onnxruntime": "runtime", "boost/": "coordinator", "CLI/": "cli"}
 
 
@@ -31,6 +44,12 @@ def test_a_folder_includes_only_what_it_may(folder):
         assert all(folder == home for prefix, home in HOMES.items() if header.startswith(prefix)), (
             file
         )
+
+
+@pytest.mark.parametrize("part", COORDINATOR)
+def test_the_coordinators_parts_depend_one_way(part):
+    for file, header in includes(f"coordinator/{part}", '"coordinator/'):
+        assert header.split("/")[0] in COORDINATOR[COORDINATOR.index(part) :], file
 
 
 def test_the_partitioner_has_no_threads_sockets_or_clocks():

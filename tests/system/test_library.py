@@ -11,7 +11,7 @@ import pytest
 
 from graphs import build, floats
 from harness import TEST_OPS, cuts, infer, infer_or_error, stagepipe, the_error
-from server import ROOT, STAGEPIPE, Server, mpirun
+from server import BUILD, ROOT, STAGEPIPE, Server, mpirun
 
 TOOLS = ROOT / ".toolchain" / "bin"
 
@@ -26,7 +26,7 @@ def check(*words, **options):
 def installed(tmp_path_factory):
     """The package, and each example built against it."""
     prefix = tmp_path_factory.mktemp("installed")
-    check(TOOLS / "cmake", "--install", ROOT / "build", "--prefix", prefix)
+    check(TOOLS / "cmake", "--install", BUILD, "--prefix", prefix)
     for example in ("embed", "custom_op"):
         check(
             TOOLS / "cmake",

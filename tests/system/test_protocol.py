@@ -3,6 +3,7 @@
 import http.client
 import json
 import random
+import re
 import socket
 
 import numpy as np
@@ -246,6 +247,24 @@ def test_one_connection_serves_good_bad_and_chunked_requests(server):
     connection.close()
 
 
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [
+        ("GET http://localhost/v2/models/m HTTP/1.0\r\n\r\n", 200),
+        ("GET http://elsewhere.example/v2 HTTP/1.0\r\nHost: localhost\r\n\r\n", 403),
+        (f"POST {INFER} HTTP/1.0\r\nExpect: 100-continue\r\nContent-Length: 1\r\n\r\n?", 400),
+        (f"POST {INFER} HTTP/1.1\r\nTransfer-Encoding: gzip\r\n\r\nGET /v2 HTTP/1.0\r\n\r\n", 400),
+    ],
+)
+def test_rarer_forms_of_http_get_one_dated_reply(server, text, status):
+    host, port = server.address.split(":")
+    with socket.create_connection((host, port)) as raw:
+        raw.sendall(text.encode())
+        reply = raw.makefile(newline="").read()
+    assert re.findall(r"HTTP/1.1 (\d+)", reply) == [str(status)]
+    assert re.search(r"\r\nDate: \w{3}, \d\d \w{3} \d{4} \d\d:\d\d:\d\d GMT\r\n", reply)
+
+
 def test_expect_continue_and_garbage_on_a_raw_socket(server):
     host, port = server.address.split(":")
     with socket.create_connection((host, port)) as raw:
@@ -274,7 +293,9 @@ def test_a_body_that_is_one_raw_tensor_and_a_name_that_needs_escaping(perceptron
 
 def test_a_full_queue_refuses_at_once_and_health_still_answers(expander):
     window = 2 * 2 + 2
-    with Server(expander, *cuts("big"), "--max-queued", 2, "--step-timeout", 3, ranks=2) as server:
+    with Server(
+        expander, *cuts("big"), "--max-queued-requests", 2, "--step-timeout", 3, ranks=2
+    ) as server:
         stuck = send(server, "POST", INFER, json_request(expand(0, turns=2**62)))
         eventually(lambda: server.ranks()[1]["value_map"]["current_bytes"] > 0)
         assert call(server, "GET", "/v2/health/ready")[0] == 200

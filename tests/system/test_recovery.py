@@ -198,13 +198,13 @@ def test_doctor_says_what_to_do(tmp_path):
         "OMPI_MCA_pml": "ob1",
         "OMPI_MCA_btl": "self,sm",
     }
-    doctor = ["doctor", "--hostfile", hostfile, "--cache-dir"]
+    doctor = ["doctor", "--hostfile", hostfile, "--weight-cache-dir"]
     result = stagepipe(*doctor, tmp_path / "cache", env=only_this_host)
     assert "2 ranks started" in result.stdout
     assert "Mbit/s to rank 0" in result.stdout
     hostfile.write_text("localhost\nabsent.invalid\n")
     result = stagepipe(*doctor, hostfile / "cache", env=only_this_host, status=1)
     assert "FAIL  absent.invalid: it cannot be reached" in result.stdout
-    assert "choose another with --cache-dir" in result.stdout
+    assert "choose another with --weight-cache-dir" in result.stdout
     hostfile.write_text("localhost\n-oProxyCommand=x\n")
     assert "line 2" in the_error(stagepipe(*doctor, tmp_path, status=2))

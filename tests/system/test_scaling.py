@@ -187,7 +187,7 @@ def test_bench_sweeps_rank_counts(perceptron, tmp_path):
     )
     assert two["efficiency"] == pytest.approx(two["items_per_second"] / one["items_per_second"] / 2)
     assert 0 < two["latency_p50_seconds"] <= two["latency_p99_seconds"]
-    assert (len(two["repeats"]), len(two["busy_shares"])) == (5, 2)
+    assert (len(two["repeat_items_per_second"]), len(two["busy_shares"])) == (5, 2)
     assert two["peak_rss_bytes"] == max(two["rank_peak_rss_bytes"])
     assert "2 ranks share cores" in result.stderr
     assert len(xml.parse(tmp_path / "p.svg").findall("{*}circle")) == 2

@@ -202,10 +202,22 @@ def test_a_thousand_abandoned_sequences_leave_no_state(logbook, plain):
 
 def test_run_takes_its_inputs_as_one_sequence(logbook, tmp_path):
     (tmp_path / "in").mkdir()
-    for n in range(1, 10):
+    for n in range(1, 13):
         np.save(tmp_path / "in" / f"{n}.npy", np.array([n]))
-    stagepipe("run", logbook, *LOG, "--input", tmp_path / "in", "--output", tmp_path, ranks=2)
-    assert dict(np.load(tmp_path / "9.npz")) == {"count": [9], "y": [45]}
+    run = ("run", logbook, *LOG, "--input", tmp_path / "in", "--output")
+    stagepipe(*run, tmp_path, ranks=2)
+    assert dict(np.load(tmp_path / "12.npz")) == {"count": [12], "y": [78]}
+
+    (tmp_path / "in" / "3.npy").write_text("damaged")
+    result = stagepipe(*run, tmp_path / "out", ranks=2, status=1)
+    assert "a step of the sequence failed; 9 inputs not run" in result.stderr
+    assert sorted(file.name for file in (tmp_path / "out").iterdir()) == ["1.npz", "2.npz"]
+
+
+def test_bench_refuses_a_plan_with_state(logbook, tmp_path):
+    stagepipe("plan", logbook, *LOG, "-o", tmp_path / "plan.json", ranks=2)
+    result = stagepipe("bench", logbook, "--plan", tmp_path / "plan.json", status=2)
+    assert "has --state" in the_error(result)
 
 
 @pytest.mark.parametrize(

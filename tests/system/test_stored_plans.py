@@ -45,6 +45,15 @@ def test_a_saved_plan_is_followed(perceptron, tmp_path, plain):
         ]
 
 
+def test_a_saved_plan_remembers_max_batch_and_counts_rows(perceptron, tmp_path):
+    wanted = plan(perceptron, "--max-batch", 8, "-o", tmp_path / "plan.json")
+    seconds = wanted["stages"][0]["estimated_seconds"]
+    assert wanted["requests_per_second"] == pytest.approx(8 / seconds)
+    with Server(perceptron, "--plan", tmp_path / "plan.json") as server:
+        assert server.get("/v2/models/m/config")["max_batch_size"] == 8
+        assert server.get("/api/v1/plan")["inputs"] == wanted["inputs"]
+
+
 def test_a_plan_that_does_not_suit_is_refused(perceptron, tmp_path):
     saved = tmp_path / "plan.json"
     good = plan(perceptron, "--ranks", 3, "-o", saved)

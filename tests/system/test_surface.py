@@ -13,18 +13,18 @@ MODEL = "dim shape op-library"
 PLAN = f"{MODEL} memory balance cut-after plan cluster fix-input threads max-batch ranks"
 STATE = "state max-sequences max-context"
 PIPELINE = f"""{PLAN} replicas hostfile calibrate recalibrate step-timeout heartbeat-timeout
-    start-timeout max-queued-bytes cache-dir cache-size log-format"""
+    start-timeout max-queued-bytes weight-cache-dir weight-cache-size log-format"""
 CLIENT = "url api-key-file tls-ca"
 FLAGS = {
     "inspect": f"{MODEL} json dot",
     "plan": f"{PLAN} {STATE} replicas json dot output",
     "split": f"{PLAN} {STATE} output",
-    "run": f"{PIPELINE} {STATE} trace input random output resume verify report profile",
+    "run": f"{PIPELINE} state max-context trace input random output resume verify report profile",
     "serve": f"""{PIPELINE} {STATE} trace name listen sequence-timeout api-key-file allow-host
         allow-unauthenticated tls-cert tls-key max-body-bytes max-connections client-timeout
-        max-queued""",
+        max-queued-requests""",
     "bench": f"{PIPELINE} seconds repeats clients json svg",
-    "doctor": "hostfile ranks cache-dir",
+    "doctor": "hostfile ranks weight-cache-dir",
     "report": f"{CLIENT} json",
     "stop": CLIENT,
     "completion": "",
@@ -34,11 +34,12 @@ KEYS = {
         node_count weight_bytes activation_bytes estimated_bytes budget_bytes send_bytes
         estimated_seconds load_bytes frame_bytes process_bytes threads first_node last_node
         send_seconds replica state_bytes unsized_values requests_per_second latency_seconds
-        split_weight_bytes fixed_inputs calibrated state""",
+        split_weight_bytes fixed_inputs calibrated state max_batch max_sequences max_context""",
     "/api/v1/memory": """ranks rank host pid budget_bytes estimated_bytes weight_bytes state_bytes
         rss_bytes peak_rss_bytes value_map current_bytes peak_bytes pool in_use_bytes idle_bytes
         hits misses fragmentation busy_seconds microbatches sent_bytes fetched_bytes sequences""",
-    "/api/v1/status": "state reason restarts ranks missing_hosts events time kind message model",
+    "/api/v1/status": """state reason restarts rank_count missing_hosts events unix_seconds kind
+        message model""",
 }
 DOCS = "\n".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
 

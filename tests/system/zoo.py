@@ -1,6 +1,5 @@
 """Pretrained models, with requests of one size that between them touch all the weights."""
 
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +8,8 @@ import pytest
 from huggingface_hub import hf_hub_download
 from onnxruntime import quantization
 
+import exports
 from graphs import floats
-from server import ROOT
 
 
 def download(repository, file):
@@ -22,9 +21,7 @@ def download(repository, file):
 
 def exported(name):
     download("microsoft/resnet-50", "config.json")
-    return Path(
-        subprocess.check_output([ROOT / "bench" / "export_models.sh", name], text=True).strip()
-    )
+    return exports.exported(name)
 
 
 def derived(name, make):

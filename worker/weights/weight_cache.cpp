@@ -42,7 +42,8 @@ WeightCache::WeightCache(fs::path folder, std::uint64_t max_bytes)
   std::error_code error;
   fs::create_directories(folder_, error);
   if (error)
-    fail(ErrorKind::failed, "cannot make the weight cache {}: {}; choose another with --cache-dir",
+    fail(ErrorKind::failed,
+         "cannot make the weight cache {}: {}; choose another with --weight-cache-dir",
          quote(folder_.string()), error.message());
   folder_ = fs::canonical(folder_);
   allow_descriptors(65536);
@@ -82,7 +83,8 @@ void WeightCache::make_room(std::uint64_t bytes) const {
   }
   if (bytes > 0 && total > max_bytes_) {
     fail(ErrorKind::does_not_fit,
-         "the weights in use need {} in the cache {}, which is capped at {}; raise --cache-size",
+         "the weights in use need {} in the cache {}, which is capped at {}; raise "
+         "--weight-cache-size",
          format_bytes(total), quote(folder_.string()), format_bytes(max_bytes_));
   }
 }
@@ -90,7 +92,8 @@ void WeightCache::make_room(std::uint64_t bytes) const {
 void WeightCache::fail_to_write() const {
   const std::string reason = errno_text();
   fail(ErrorKind::failed,
-       "cannot write to the weight cache {}: {}; make room, or choose another with --cache-dir",
+       "cannot write to the weight cache {}: {}; make room, or choose another with "
+       "--weight-cache-dir",
        quote(folder_.string()), reason);
 }
 
@@ -109,11 +112,7 @@ WeightCache::Draft::~Draft() {
 
 void WeightCache::Draft::append(std::string_view bytes) {
   hash_.add(bytes);
-  while (!bytes.empty()) {
-    const ssize_t done = write(file_.get(), bytes.data(), bytes.size());
-    if (done < 0 && errno != EINTR) cache_.fail_to_write();
-    bytes.remove_prefix(std::max<ssize_t>(done, 0));
-  }
+  if (!file_.write_all(bytes)) cache_.fail_to_write();
 }
 
 // Nothing is synced: an entry that a power cut has damaged fails its check, and is fetched again.

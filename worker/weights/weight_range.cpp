@@ -22,7 +22,7 @@ std::string hash_range(const WatchedFile& file, const proto::WeightRange& range,
                        const std::stop_token& stop) {
   Sha256 hash;
   for (std::uint64_t begin = 0; begin < range.length(); begin += weight_chunk_bytes) {
-    if (stop.stop_requested()) fail(ErrorKind::failed, "interrupted");
+    throw_if_stopped(stop);
     hash.add(read_range(file, range, begin, std::min(weight_chunk_bytes, range.length() - begin)));
   }
   return hash.finish();

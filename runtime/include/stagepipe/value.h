@@ -28,9 +28,6 @@ enum class DataType : std::uint8_t {
   uint32 = 12,
   uint64 = 13,
   bf16 = 16,
-  uint2 = 25,
-  int2 = 26,
-  parts = 255,  // Internal: a sequence, map or optional, packed.
 };
 
 // 0 for `string` and `undefined`.

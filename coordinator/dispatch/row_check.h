@@ -1,6 +1,6 @@
 #pragma once
 
-#include "coordinator/pipeline/dispatcher.h"
+#include "coordinator/dispatch/dispatcher.h"
 #include "runtime/model/probe.h"
 
 namespace stagepipe {

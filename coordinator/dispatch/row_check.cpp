@@ -1,4 +1,4 @@
-#include "coordinator/pipeline/row_check.h"
+#include "coordinator/dispatch/row_check.h"
 
 #include "runtime/graph/random_inputs.h"
 #include "runtime/graph/row_mixing.h"

@@ -1,4 +1,4 @@
-#include "coordinator/pipeline/scheduler.h"
+#include "coordinator/dispatch/scheduler.h"
 
 #include <algorithm>
 #include <ranges>
@@ -19,13 +19,13 @@ std::vector<Scheduler::Action> Scheduler::handle(Event event, std::int64_t now_n
     reply(deadlines_.begin()->second,
           Error(ErrorKind::unavailable, "the request's timeout passed before it was answered"));
   }
-  if (!lanes_.empty() && !paused_) fill_rings();
+  if (!rings_.empty() && !paused_) fill_rings();
   return std::exchange(actions_, {});
 }
 
 std::size_t Scheduler::window() const {
   std::size_t total = 0;
-  for (const Lane& lane : lanes_) total += lane.window.size();
+  for (const RingState& ring : rings_) total += ring.window.size();
   return total;
 }
 
@@ -34,8 +34,9 @@ std::optional<Error> Scheduler::refusal() const {
   if (waiting_.size() < max_waiting_) return std::nullopt;
   return Error(
       ErrorKind::unavailable,
-      fmt::format("the queue is full, with {} requests waiting (--max-queued); try again later",
-                  waiting_.size()));
+      fmt::format(
+          "the queue is full, with {} requests waiting (--max-queued-requests); try again later",
+          waiting_.size()));
 }
 
 void Scheduler::on(Submitted event) {
@@ -60,8 +61,8 @@ void Scheduler::on(const Finished& event) {
       flights_.extract(event.microbatch.number() != nullptr ? *event.microbatch.number() : 0);
   if (finished.empty()) return;  // It is from rings that have been detached.
   const Flight& flight = finished.mapped();
-  --lanes_[flight.replica].in_ring;
-  if (!event.error) lanes_[flight.replica].window.note(event.busiest_ns, event.travel_ns);
+  --rings_[flight.replica].in_ring;
+  if (!event.error) rings_[flight.replica].window.note(event.busiest_ns, event.travel_ns);
 
   std::size_t next_row = 0;
   for (const Piece& piece : flight.pieces) {
@@ -87,13 +88,13 @@ void Scheduler::on(const Finished& event) {
 void Scheduler::on(const Attached& event) {
   max_batch_ = event.max_batch;
   for (const Ring& ring : event.rings)
-    lanes_.push_back({Window(ring.depth, max_batch_ > 1), ring.rate});
+    rings_.push_back({Window(ring.depth, max_batch_ > 1), ring.rate});
   paused_ = false;
   if (refused_ && !refused_->for_good) refused_.reset();
 }
 
 void Scheduler::on(const Detached& event) {
-  lanes_.clear();
+  rings_.clear();
   std::set<RequestId> counted;
   for (const auto& [microbatch, flight] : std::exchange(flights_, {})) {
     for (const Piece& piece : flight.pieces) {
@@ -173,11 +174,11 @@ void Scheduler::fill_rings() {
 std::optional<std::uint32_t> Scheduler::ring_with_room(std::optional<std::uint32_t> wanted) const {
   std::optional<std::uint32_t> best;
   const auto backlog = [&](std::uint32_t ring) {
-    return static_cast<double>(lanes_[ring].in_ring + 1) / lanes_[ring].rate;
+    return static_cast<double>(rings_[ring].in_ring + 1) / rings_[ring].rate;
   };
-  for (std::uint32_t ring = 0; ring < lanes_.size(); ++ring) {
-    if (lanes_[ring].in_ring >= lanes_[ring].window.size() ||
-        (wanted && *wanted % lanes_.size() != ring))
+  for (std::uint32_t ring = 0; ring < rings_.size(); ++ring) {
+    if (rings_[ring].in_ring >= rings_[ring].window.size() ||
+        (wanted && *wanted % rings_.size() != ring))
       continue;
     if (!best || backlog(ring) < backlog(*best)) best = ring;
   }
@@ -215,7 +216,7 @@ std::vector<Scheduler::Piece> Scheduler::take_batch(Line::iterator first) {
 }
 
 void Scheduler::dispatch(Flight flight) {
-  ++lanes_[flight.replica].in_ring;
+  ++rings_[flight.replica].in_ring;
   actions_.emplace_back(
       Dispatch{CorrelationId(++microbatch_count_), flight.replica, flight.pieces});
   flights_.emplace(microbatch_count_, std::move(flight));

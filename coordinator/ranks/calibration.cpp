@@ -1,4 +1,4 @@
-#include "coordinator/planning/calibration.h"
+#include "coordinator/ranks/calibration.h"
 
 #include <fstream>
 #include <numeric>

@@ -6,10 +6,10 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "coordinator/pipeline/activity.h"
-#include "coordinator/pipeline/renumbering.h"
-#include "coordinator/pipeline/request.h"
-#include "coordinator/pipeline/scheduler.h"
+#include "coordinator/dispatch/activity.h"
+#include "coordinator/dispatch/renumbering.h"
+#include "coordinator/dispatch/request.h"
+#include "coordinator/dispatch/scheduler.h"
 #include "proto/plan.pb.h"
 #include "runtime/link/frame.h"
 

@@ -9,7 +9,7 @@
 #include <variant>
 #include <vector>
 
-#include "coordinator/pipeline/window.h"
+#include "coordinator/dispatch/window.h"
 #include "runtime/correlation_id.h"
 #include "runtime/error.h"
 
@@ -121,7 +121,7 @@ class Scheduler {
     std::vector<Piece> pieces;
     Company company = Company::any;
   };
-  struct Lane {
+  struct RingState {
     Window window;
     double rate = 1;
     std::size_t in_ring = 0;
@@ -148,7 +148,7 @@ class Scheduler {
 
   std::size_t max_waiting_;
   std::size_t max_batch_ = 0;
-  std::vector<Lane> lanes_;
+  std::vector<RingState> rings_;
   bool paused_ = false;
   std::optional<Refused> refused_;
   std::unordered_map<RequestId, Entry> entries_;

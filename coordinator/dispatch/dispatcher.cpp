@@ -1,4 +1,4 @@
-#include "coordinator/pipeline/dispatcher.h"
+#include "coordinator/dispatch/dispatcher.h"
 
 #include <future>
 

@@ -12,7 +12,7 @@ namespace stagepipe {
 
 // One microbatch's way round its ring, by the coordinator's steady clock.
 struct Passage {
-  struct Stay {
+  struct Visit {
     std::uint32_t rank = 0;
     std::int64_t arrived_ns = 0;
     std::int64_t started_ns = 0;
@@ -26,19 +26,19 @@ struct Passage {
   std::int64_t submitted_ns = 0;
   std::int64_t dispatched_ns = 0;
   std::int64_t returned_ns = 0;
-  std::vector<Stay> stays;
+  std::vector<Visit> visits;
 };
 
 // The latest microbatches, and counts of all. Thread-safe.
 class Activity {
  public:
-  struct Tally {
+  struct TimedCount {
     std::uint64_t count = 0;
     std::uint64_t nanoseconds = 0;
   };
 
-  // Past `max_stays`, the oldest passages go.
-  explicit Activity(std::size_t max_stays) : max_stays_(max_stays) {}
+  // Past `max_visits`, the oldest passages go.
+  explicit Activity(std::size_t max_visits) : max_visits_(max_visits) {}
 
   void set_clock(std::uint32_t rank, std::int64_t ahead_nanoseconds);
   void record(Passage passage, const proto::Itinerary& itinerary);
@@ -48,19 +48,16 @@ class Activity {
   [[nodiscard]] std::vector<Passage> latest(std::size_t count) const;
 
   // Of those that succeeded.
-  [[nodiscard]] Tally executions() const;
-  [[nodiscard]] std::map<std::size_t, Tally> executions_by_rows() const;
+  [[nodiscard]] TimedCount executions() const;
+  [[nodiscard]] std::map<std::size_t, TimedCount> executions_by_rows() const;
 
  private:
-  std::size_t max_stays_;
+  std::size_t max_visits_;
   mutable std::mutex mutex_;
   std::vector<std::int64_t> ahead_nanoseconds_;
   std::deque<Passage> passages_;
-  std::size_t stay_count_ = 0;
-  std::map<std::size_t, Tally> by_rows_;
+  std::size_t visit_count_ = 0;
+  std::map<std::size_t, TimedCount> by_rows_;
 };
-
-// In the trace event format, which Perfetto opens.
-[[nodiscard]] std::string trace_json(const std::vector<Passage>& passages);
 
 }  // namespace stagepipe

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "coordinator/dispatch/activity.h"
+
+namespace stagepipe {
+
+// In the trace event format, which Perfetto opens.
+[[nodiscard]] std::string trace_json(const std::vector<Passage>& passages);
+
+}  // namespace stagepipe

@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Builds, in dist/, a conda channel with stagepipe in it, and an archive that runs from any folder
+# without conda. Prints their paths.
+set -euo pipefail
+# shellcheck source=deploy/toolchain.sh
+source "$(dirname "${BASH_SOURCE[0]}")/toolchain.sh"
+
+dist=$root/dist
+tools=$root/.toolchain-package
+ensure_environment "$tools" "$root/deploy/package/environment.yml"
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+"$tools/bin/rattler-build" build --recipe "$root/deploy/package/recipe.yaml" \
+  --channel conda-forge --output-dir "$scratch/channel" --package-format conda:10 >&2
+rm -rf "$dist/channel" && mkdir -p "$dist/channel"
+cp -r "$scratch"/channel/{noarch,linux-*} "$dist/channel"
+
+"$tools/bin/micromamba" create --yes --quiet --always-copy --root-prefix "$scratch/mamba" \
+  --override-channels -c "file://$dist/channel" -c conda-forge --prefix "$scratch/prefix" stagepipe >&2
+read -r _ version _ < <("$scratch/prefix/bin/stagepipe" --version)
+name=stagepipe-$version-linux-$(uname -m)
+mv "$scratch/prefix" "$scratch/$name"
+cd "$scratch/$name"
+
+mv bin "$scratch/programs"
+mkdir bin launchers licences
+mv "$scratch/programs/stagepipe" bin
+for program in mpirun mpiexec prterun prted prte ompi_info; do
+  mv "$scratch/programs/$program" launchers
+  cp "$root/deploy/package/launcher.sh" "bin/$program"
+done
+for folder in "$scratch"/mamba/pkgs/*/info/licenses; do
+  cp -r "$folder" "licences/$(basename "${folder%/info/licenses}")"
+done
+rm -rf conda-meta share/{doc,info,man} lib/pkgconfig
+find include lib/cmake -mindepth 1 -maxdepth 1 ! -name stagepipe -exec rm -rf {} +
+find lib -name '*.a' -delete
+tar -C "$scratch" --owner=0 --group=0 -czf "$scratch/archive" "$name"
+mv "$scratch/archive" "$dist/$name.tar.gz"
+printf '%s\n' "$dist/channel" "$dist/$name.tar.gz"

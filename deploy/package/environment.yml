@@ -1,0 +1,8 @@
+# The tools that deploy/package.sh uses.
+name: stagepipe-package
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - micromamba
+  - rattler-build

@@ -1,0 +1,52 @@
+# deploy/package.sh builds this. The libraries' versions are those of environment.yml.
+package:
+  name: stagepipe
+  version: 0.1.0
+
+source:
+  path: ../..
+
+build:
+  script:
+    - >-
+      cmake $CMAKE_ARGS -G Ninja -B build -DSTAGEPIPE_TESTS=OFF
+      -DCMAKE_BUILD_TYPE=None -DCMAKE_INSTALL_PREFIX="$PREFIX"
+    - cmake --build build --parallel "$CPU_COUNT"
+    - cmake --install build --strip
+
+requirements:
+  build:
+    - ${{ compiler('cxx') }}
+    - ${{ stdlib('c') }}
+    - cmake >=3.28
+    - ninja
+  host:
+    - openmpi 5.0.*
+    - onnxruntime-cpp 1.24.2 *cpu*
+    - libonnx 1.22.*
+    - libprotobuf
+    - libboost-devel 1.91.*
+    - fmt 12.1.*
+    - spdlog 1.17.*
+    - cli11 2.*
+    - simdjson 4.*
+    - libzip
+    - libcurl
+    - openssl
+    - tomlplusplus 3.*
+    - zlib
+  run:
+    - onnxruntime-cpp 1.24.2 *cpu*
+    - libonnx 1.22.*
+  ignore_run_exports:
+    from_package:
+      - libboost-devel  # Only its headers are used.
+
+tests:
+  - script:
+      - stagepipe --version
+
+about:
+  summary: Runs an ONNX model as a pipeline over MPI ranks
+  license: Apache-2.0
+  license_file: LICENSE
