@@ -21,6 +21,7 @@ from typing import NamedTuple
 import sleeper
 from exports import exported
 from hosts import Cluster, why_unavailable
+from memory import idle_shares
 from steady_load import SteadyLoad
 
 GIGABIT = 1e9
@@ -134,8 +135,17 @@ def predictions(folder: Path) -> Iterator[Result]:
         )
 
 
+def idle(folder: Path) -> Iterator[Result]:
+    """Between hosts, ranks have to poll."""
+    model = sleeper.without_weights(folder / "idle.onnx", 4, 0, "1")
+    with Cluster() as cluster, cluster.serve(cluster.put(model), *sleeper.OP_LIBRARY):
+        ranks = [host.process_with("rank", 1) for host in cluster.hosts]
+        share = max(idle_shares([rank.pid for rank in ranks]))
+    yield Result("the busiest idle rank", f"{share:.1%} of a core", "< 3%", share < 0.03)
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (transfer, pauses, predictions)}
+    parts = {part.__name__: part for part in (transfer, pauses, predictions, idle)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=list(parts), action="append")
     arguments = parser.parse_args()

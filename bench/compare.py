@@ -1,51 +1,31 @@
 """Pretrained models on 2 ranks, against the other ways to use two cores.
 
-All take turns, so that a noisy neighbour slows each. Exits with 1 if a target is missed.
+Ours answers through REST, with its clients on the same cores; the peers have no HTTP. All take
+short turns, so that a noisy neighbour slows each. Exits with 1 if a target is missed.
 """
 
 import argparse
 import contextlib
 import statistics
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 
-from load import requests_per_second
+from load import median_seconds, requests_per_second
 from peers import WORKLOADS, Peer
 from server import Server, bench
 from targets import Targets
 
-RIVALS = ("copies", "threads", "mpi4py", "torch")
 MERGED = "bert-16"
 Figures = dict[str, list[float]]
 
 
-def measure(name: str, rounds: int, seconds: float) -> Figures:
-    workload = WORKLOADS[name]
-    model, inputs = workload.model(), workload.inputs()
-    options = [*workload.options, "--threads", 1]
+def take_turns(sides: dict[str, Callable[[], float]], rounds: int) -> Figures:
+    """Forwards and backwards in turn, so that a drift favours none."""
     figures: Figures = defaultdict(list)
-    with contextlib.ExitStack() as stack:
-        peers = {kind: stack.enter_context(Peer(kind, name)) for kind in (*RIVALS, "single")}
-        servers = {"rest": (stack.enter_context(Server(model, *options, ranks=2)), 6)}
-        if name == MERGED:
-            servers["merged"] = (
-                stack.enter_context(Server(model, *options, "--max-batch", 32, ranks=2)),
-                32,
-            )
-        for server, clients in servers.values():
-            requests_per_second(server.address, inputs, clients, seconds)
-        for _ in range(rounds):
-            for kind in RIVALS[::-1]:
-                figures[kind].append(peers[kind].items_per_second(seconds))
-            (run,) = bench(model, "2", *options, "--seconds", seconds, "--repeats", 1)
-            figures["ours"].append(run["items_per_second"])
-            figures["latency"].append(
-                run["latency_alone_seconds"]
-                / (1.05 * peers["single"].latency_seconds(seconds / 2) + 0.001)
-            )
-            for kind, (server, clients) in servers.items():
-                figures[kind].append(requests_per_second(server.address, inputs, clients, seconds))
-        peak = max(rank["peak_rss_bytes"] for rank in servers["rest"][0].ranks())
-        figures["memory"] = [peak / peers["copies"].peak_rss_bytes()]
+    for number in range(rounds):
+        for name in list(sides)[:: -1 if number % 2 else 1]:
+            figures[name].append(sides[name]())
     return figures
 
 
@@ -53,36 +33,101 @@ def over(figures: Figures, ours: str, theirs: str) -> list[float]:
     return [one / other for one, other in zip(figures[ours], figures[theirs], strict=True)]
 
 
+class Comparison:
+    def __init__(self, name: str, rounds: int, seconds: float, targets: Targets) -> None:
+        self.name, self.rounds, self.seconds, self.targets = name, rounds, seconds, targets
+        workload = WORKLOADS[name]
+        self.model, self.inputs = workload.model(), workload.inputs()
+        self.options = [*workload.options, "--threads", 1]
+
+    def rate(self, server: Server, clients: int = 4) -> float:
+        return requests_per_second(server.address, self.inputs, clients, self.seconds)
+
+    def throughput(self, server: Server) -> float:
+        """Returns the ratio to two threads."""
+        name, targets = self.name, self.targets
+        with contextlib.ExitStack() as stack:
+            peers = {
+                kind: stack.enter_context(Peer(kind, name))
+                for kind in ("torch", "mpi4py", "copies", "threads")
+            }
+            slower_copy: list[float] = []
+
+            def copies() -> float:
+                rates = peers["copies"].rates(self.seconds)
+                slower_copy.append(2 * min(rates))
+                return sum(rates)
+
+            sides: dict[str, Callable[[], float]] = {
+                "torch": partial(peers["torch"].items_per_second, self.seconds),
+                "mpi4py": partial(peers["mpi4py"].items_per_second, self.seconds),
+                "ours": partial(self.rate, server),
+                "copies": copies,
+                "threads": partial(peers["threads"].items_per_second, self.seconds),
+            }
+            if name == MERGED:
+                merging = Server(self.model, *self.options, "--max-batch", 32, ranks=2)
+                sides["merged"] = partial(self.rate, stack.enter_context(merging), 32)
+                sides["merged"]()
+            figures = take_turns(sides, self.rounds) | {"slower": slower_copy}
+            peak = max(rank["peak_rss_bytes"] for rank in server.ranks())
+            memory = [peak / peers["copies"].peak_rss_bytes()]
+
+        targets.show(f"{name}: items a second", figures["ours"])
+        targets.at_least(f"{name}: to two whole copies", over(figures, "ours", "copies"), 0.97)
+        targets.show(f"{name}: to twice the slower copy", over(figures, "ours", "slower"))
+        targets.at_least(f"{name}: to two threads", over(figures, "ours", "threads"), 0.97)
+        for kind in ("mpi4py", "torch"):
+            targets.at_least(f"{name}: to the {kind} pipeline", over(figures, "ours", kind), 1)
+        if name == "resnet":
+            targets.show(f"{name}: memory, to one copy's", memory)
+        else:
+            targets.at_most(f"{name}: memory, to one copy's", memory, 0.65)
+        if name == MERGED:
+            best = max(peers, key=lambda kind: statistics.median(figures[kind]))
+            merged = over(figures, "merged", best)
+            targets.at_least(f"{name}: 32 clients merged, to {best}", merged, 1.3)
+        return statistics.median(over(figures, "ours", "threads"))
+
+    def latency(self, server: Server) -> None:
+        with Peer("single", self.name) as single:
+            sides: dict[str, Callable[[], float]] = {
+                "ours": partial(median_seconds, server.address, self.inputs, self.seconds / 5),
+                "allowed": lambda: 1.05 * single.latency_seconds(self.seconds / 5) + 0.001,
+            }
+            ratios = over(take_turns(sides, self.rounds), "ours", "allowed")
+        self.targets.at_most(f"{self.name}: one request, to 1.05 x one thread's + 1 ms", ratios, 1)
+
+    def cost_of_http(self, server: Server) -> None:
+        def direct() -> float:
+            (run,) = bench(
+                self.model, "2", *self.options, "--seconds", self.seconds, "--repeats", 1
+            )
+            return float(run["items_per_second"])
+
+        figures = take_turns(
+            {"rest": partial(self.rate, server), "direct": direct}, self.rounds // 2
+        )
+        ratios = over(figures, "rest", "direct")
+        self.targets.at_least(f"{self.name}: through REST, to without", ratios, 0.95)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--seconds", type=float, default=3, help="for each side of a round")
+    parser.add_argument("--rounds", type=int, default=14, help="at least 2")
+    parser.add_argument("--seconds", type=float, default=1.25, help="for each side of a round")
     arguments = parser.parse_args()
 
     targets = Targets()
     to_threads = []
     for name in arguments.workloads:
-        figures = measure(name, arguments.rounds, arguments.seconds)
-        targets.show(f"{name}: items a second", figures["ours"])
-        targets.at_least(f"{name}: to two whole copies", over(figures, "ours", "copies"), 0.97)
-        targets.at_least(f"{name}: to two threads", over(figures, "ours", "threads"), 0.97)
-        to_threads.append(statistics.median(over(figures, "ours", "threads")))
-        for kind in ("mpi4py", "torch"):
-            targets.at_least(f"{name}: to the {kind} pipeline", over(figures, "ours", kind), 1)
-        targets.at_least(f"{name}: through REST, to without", over(figures, "rest", "ours"), 0.95)
-        targets.at_most(
-            f"{name}: one request, to 1.05 x one thread's + 1 ms", figures["latency"], 1
-        )
-        if name == "resnet":
-            targets.show(f"{name}: memory, to one copy's", figures["memory"])
-        else:
-            targets.at_most(f"{name}: memory, to one copy's", figures["memory"], 0.65)
-        if name == MERGED:
-            best = max(RIVALS, key=lambda kind: statistics.median(figures[kind]))
-            targets.at_least(
-                f"{name}: 32 clients merged, to {best}", over(figures, "merged", best), 1.3
-            )
+        comparison = Comparison(name, arguments.rounds, arguments.seconds, targets)
+        with Server(comparison.model, *comparison.options, ranks=2) as server:
+            comparison.rate(server)
+            to_threads.append(comparison.throughput(server))
+            comparison.latency(server)
+            comparison.cost_of_http(server)
     targets.at_least(
         "to two threads, geometric mean", [statistics.geometric_mean(to_threads)], 1.05
     )

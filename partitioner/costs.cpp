@@ -45,12 +45,22 @@ std::vector<Costs::Cut> measure_cuts(const Graph& graph, const Sizes& sizes,
                                      bool needs_axis_counts) {
   const Liveness liveness(graph);
   const std::vector<bool> allowed = possible_bounds(graph, sizes, needs_axis_counts);
+  // A Conv also takes in an Add that does not follow it at once.
+  const std::vector<std::uint64_t> convolved =
+      liveness.sum_at_positions([&](ValueId id) -> std::uint64_t {
+        return graph[id].origin == Graph::Origin::computed &&
+                       !liveness.is_live(id, graph.nodes().size()) &&
+                       is_standard(*graph.nodes()[graph[id].producer].proto, "Conv")
+                   ? 1
+                   : 0;
+      });
   std::vector<Costs::Cut> cuts;
   for (const std::uint64_t bytes : liveness.sum_at_positions(
            [&](ValueId id) { return graph[id].is_fixed() ? 0 : sizes.bytes[id]; })) {
-    cuts.push_back({.allowed = allowed[cuts.size()],
-                    .bytes = bytes,
-                    .splits_fusion = splits_fusion(graph, cuts.size())});
+    cuts.push_back(
+        {.allowed = allowed[cuts.size()],
+         .bytes = bytes,
+         .splits_fusion = splits_fusion(graph, cuts.size()) || convolved[cuts.size()] > 0});
   }
 
   return cuts;

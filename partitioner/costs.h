@@ -21,24 +21,21 @@ struct Costs {
     std::uint64_t nanoseconds = 0;
     std::uint64_t live_bytes = 0;  // While it runs.
     std::uint64_t load_bytes = 0;  // Needed for a moment, while its weights are repacked.
-    std::uint64_t rewritten_bytes =
-        0;  // Weights that a fusion rewrites; it keeps every version until all are done.
+    // Weights that a fusion rewrites; it keeps every version until all are done.
+    std::uint64_t rewritten_bytes = 0;
     std::vector<Holding> holdings;
-    bool ends_step =
-        false;  // Its weight is read in as its step loads, so a step has only one such.
+    bool ends_step = false;  // Its weight is read in as its step loads, so a step has only one.
   };
 
   struct Cut {
     bool allowed = true;
-    std::uint64_t bytes = 0;  // Of a frame.
-    bool splits_fusion =
-        false;  // ONNX Runtime might have made one kernel of the nodes on either side.
+    std::uint64_t bytes = 0;      // Of a frame.
+    bool splits_fusion = false;   // ONNX Runtime might have made one kernel across it.
     bool is_last_resort = false;  // Taken only if nothing else fits.
   };
 
   std::vector<Node> nodes;
-  std::vector<Cut>
-      cuts;  // One for each position. The first holds the inputs, the last the outputs.
+  std::vector<Cut> cuts;  // By position. The first holds the inputs, the last the outputs.
 };
 
 // A cut is allowed wherever a step may end.

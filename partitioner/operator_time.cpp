@@ -57,6 +57,19 @@ class NodeView {
   const Graph::Node& node_;
 };
 
+// A convolution's kernel also does the addition and the activation that follow it.
+bool is_done_by_convolution(const Graph& graph, const Graph::Node& node) {
+  const std::string& op_type = node.proto->op_type();
+  if (op_type != "Add" && op_type != "Relu" && op_type != "Clip") return false;
+  return std::ranges::any_of(node.reads, [&](ValueId id) {
+    if (graph[id].origin != Graph::Origin::computed) return false;
+    const Graph::Node& producer = graph.nodes()[graph[id].producer];
+    return producer.proto->op_type() == "Conv" ||
+           (op_type != "Add" && producer.proto->op_type() == "Add" &&
+            is_done_by_convolution(graph, producer));
+  });
+}
+
 double multiply_adds(const NodeView& node) {
   if (node.is({"MatMul", "MatMulInteger", "QLinearMatMul", "MatMulNBits", "MatMulIntegerToFloat",
                "DynamicQuantizeMatMul", "Einsum"})) {
@@ -94,7 +107,8 @@ std::uint64_t estimate_nanoseconds(const Graph& graph, const Sizes& sizes,
   const NodeView view(graph, sizes, node);
   double time = nanoseconds_per_node;
   if (view.is(
-          {"Shape", "Size", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout"})) {
+          {"Shape", "Size", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout"}) ||
+      is_done_by_convolution(graph, node)) {
     return static_cast<std::uint64_t>(time);
   }
   for (const ValueId id : node.outputs) {

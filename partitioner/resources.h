@@ -17,8 +17,8 @@ inline constexpr std::uint32_t max_threads = 1024;
 struct Resources {
   std::uint64_t budget_bytes = 0;  // For its whole process. With 0, it only relays.
   std::uint32_t threads = 1;
-  std::uint64_t reserved_bytes =
-      0;  // Of the budget, for a coordinator in the same process, or a larger MPI.
+  // Of the budget, for a coordinator in the same process, or a larger MPI.
+  std::uint64_t reserved_bytes = 0;
   std::uint64_t result_bytes = 0;    // Of a frame that comes back round the ring to this rank.
   double speed = 1;                  // Of each thread, where 1 is the time model's own core.
   double link_bytes_per_second = 0;  // To the next rank. 0: it is on the same host.
@@ -40,8 +40,8 @@ struct ResourceChoices {
   std::vector<std::uint64_t> budget_bytes;  // None, one for all, or one each.
   std::optional<std::uint32_t> threads;
   std::vector<RankChoices> cluster;  // None, or one each. The two above win over it.
-  std::vector<std::uint64_t>
-      saved_budget_bytes;  // A saved plan's: a rank's share is cut down to these.
+  // A saved plan's: a rank's share is cut down to these.
+  std::vector<std::uint64_t> saved_budget_bytes;
 };
 
 // Throws `invalid` if the choices do not suit that many ranks.

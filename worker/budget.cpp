@@ -27,10 +27,13 @@ Pool::Options pool_options_for_loading(const proto::Load& load) {
 Pool::Options pool_options_for_running(const proto::Load& load, const Pool& pool) {
   const proto::Plan::Stage& stage = load.stage();
   const std::uint64_t working_bytes =
-      stage.activation_bytes() * 9 / 8 + stage.frame_bytes() + stage.state_bytes() + scratch_bytes;
-  Pool::Options options{.max_idle_bytes = working_bytes,
-                        .target_bytes = pool.stats().in_use_bytes + working_bytes,
-                        .poison = std::getenv("STAGEPIPE_POISON_BUFFERS") != nullptr};
+      stage.activation_bytes() * 9 / 8 + stage.frame_bytes() + scratch_bytes;
+  // What one step lets go of is a third of the state's allowance at most. More idle blocks would
+  // only be those of lengths that sequences have outgrown.
+  Pool::Options options{
+      .max_idle_bytes = working_bytes + stage.state_bytes() / 3,
+      .target_bytes = pool.stats().in_use_bytes + working_bytes + stage.state_bytes(),
+      .poison = std::getenv("STAGEPIPE_POISON_BUFFERS") != nullptr};
   if (stage.budget_bytes() == 0) return options;
 
   std::vector<std::string> files(load.program().cached_files().begin(),

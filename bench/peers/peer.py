@@ -48,9 +48,12 @@ class Peer:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
+    def rates(self, seconds: float) -> list[float]:
+        """Each answering worker's, from its first answer to its last in time."""
+        return [(len(times) - 1) / (times[-1] - times[0]) for times in self._run(seconds)]
+
     def items_per_second(self, seconds: float) -> float:
-        """Counts from the first answer to the last in time, leaving out filling and draining."""
-        return sum((len(times) - 1) / (times[-1] - times[0]) for times in self._run(seconds))
+        return sum(self.rates(seconds))
 
     def latency_seconds(self, seconds: float) -> float:
         """The median time of a request. Only for the kinds that take one request at a time."""

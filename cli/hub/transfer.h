@@ -14,8 +14,8 @@ struct Transfer {
   struct Answer {
     long status = 0;  // 0 if the connection failed or broke; then `failure` says how.
     std::string failure;
-    std::map<std::string, std::string>
-        headers;  // In lower case. After redirects, the first of each.
+    // In lower case. After redirects, the first of each.
+    std::map<std::string, std::string> headers;
   };
 
   std::string url;

@@ -8,8 +8,8 @@ namespace stagepipe {
 namespace {
 
 std::uint64_t urgency(const Scheduler::Traits& traits) {
-  return traits.priority - 1;
-}  // 0 wraps to last.
+  return traits.priority - 1;  // 0 wraps to last.
+}
 
 }  // namespace
 

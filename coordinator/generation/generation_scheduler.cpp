@@ -99,7 +99,8 @@ void GenerationScheduler::admit() {
   }
 }
 
-// One chunk a stage at most, so that a group never waits behind more. Prompts take turns.
+// About one chunk's work a stage at most, so that a group never waits behind more. Prompts take
+// turns. Short ones go several at once, lest groups spend many steps half empty.
 void GenerationScheduler::send_prompts(std::uint32_t replica) {
   const auto unsent = [&](GenerationId id) {
     return running_.at(id).prompt.tokens.size() - running_.at(id).fed;
@@ -108,7 +109,8 @@ void GenerationScheduler::send_prompts(std::uint32_t replica) {
   std::erase_if(ids, [&](GenerationId id) { return running_.at(id).is_decoding; });
   std::ranges::stable_sort(ids, {}, [&](GenerationId id) { return running_.at(id).ready_since; });
   for (const GenerationId id : ids) {
-    while (unsent(id) > 0 && in_flight(replica, true) < depths_[replica]) {
+    while (unsent(id) > 0 &&
+           prompt_work_in_flight(replica) < depths_[replica] * limits_.chunk_tokens) {
       running_.at(id).ready_since = ++counter_;
       const Generation& generation = running_.at(id);
       const std::size_t as_at_first = generation.fed == 0 ? generation.prompt_length : 1;
@@ -129,7 +131,7 @@ void GenerationScheduler::send_groups(std::uint32_t replica) {
   });
   std::ranges::sort(ready, {}, [&](GenerationId id) { return running_.at(id).ready_since; });
 
-  while (!ready.empty() && in_flight(replica, false) < groups) {
+  while (!ready.empty() && groups_in_flight(replica) < groups) {
     std::vector<Row> rows;
     const std::size_t length = running_.at(ready.front()).fed;
     std::erase_if(ready, [&](GenerationId id) {
@@ -138,8 +140,8 @@ void GenerationScheduler::send_groups(std::uint32_t replica) {
       rows.push_back(take_row(id, 1));
       return true;
     });
-    std::ranges::sort(rows, {},
-                      &Row::id);  // In the same order as last time, their caches need no copy.
+    // In the same order as last time, their caches need no copy.
+    std::ranges::sort(rows, {}, &Row::id);
     send(replica, std::move(rows), false);
   }
 }
@@ -171,9 +173,19 @@ std::vector<GenerationId> GenerationScheduler::running_on(std::uint32_t replica)
   return ids;
 }
 
-std::size_t GenerationScheduler::in_flight(std::uint32_t replica, bool is_prompt) const {
+// In tokens. Reading the weights costs about as much as a quarter of a chunk.
+std::size_t GenerationScheduler::prompt_work_in_flight(std::uint32_t replica) const {
+  std::size_t tokens = 0;
+  for (const Flight& flight : flights_ | std::views::values) {
+    if (flight.step.replica == replica && flight.is_prompt)
+      tokens += std::max(flight.step.rows.front().tokens.size(), limits_.chunk_tokens / 4);
+  }
+  return tokens;
+}
+
+std::size_t GenerationScheduler::groups_in_flight(std::uint32_t replica) const {
   return std::ranges::count_if(flights_ | std::views::values, [&](const Flight& flight) {
-    return flight.step.replica == replica && flight.is_prompt == is_prompt;
+    return flight.step.replica == replica && !flight.is_prompt;
   });
 }
 

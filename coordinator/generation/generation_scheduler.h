@@ -116,7 +116,8 @@ class GenerationScheduler {
   Row take_row(GenerationId id, std::size_t max_tokens);
   void send(std::uint32_t replica, std::vector<Row> rows, bool is_prompt);
   [[nodiscard]] std::vector<GenerationId> running_on(std::uint32_t replica) const;
-  [[nodiscard]] std::size_t in_flight(std::uint32_t replica, bool is_prompt) const;
+  [[nodiscard]] std::size_t prompt_work_in_flight(std::uint32_t replica) const;
+  [[nodiscard]] std::size_t groups_in_flight(std::uint32_t replica) const;
 
   Limits limits_;
   std::vector<std::size_t> depths_{1};

@@ -19,15 +19,15 @@ using Parser = http::request_parser<http::buffer_body>;
 
 // Past any of these times, the connection is closed.
 constexpr auto idle_timeout = 600s;  // For the next request to begin.
-constexpr double write_timeout =
-    10;  // For each part of a reply, which holds memory that others need.
+// For each part of a reply, which holds memory that others need.
+constexpr double write_timeout = 10;
 constexpr auto discard_timeout = 10s;  // For the rest of a body that was refused.
 
 constexpr std::uint32_t max_header_bytes = 64_KiB;
 constexpr std::size_t read_bytes = 64_KiB;
 constexpr std::size_t write_bytes = 256_KiB;
-constexpr std::uint64_t max_skipped_bytes =
-    16_MiB;  // Of a refused body. Past it, the connection ends.
+// Of a refused body. Past it, the connection ends.
+constexpr std::uint64_t max_skipped_bytes = 16_MiB;
 
 [[noreturn]] void fail_not_http(const boost::system::error_code& error) {
   fail(ErrorKind::invalid, "the request is not valid HTTP: {}", error.message());

@@ -11,8 +11,8 @@ namespace stagepipe {
 class Pipeline {
  public:
   struct Options : DeployOptions {
-    std::size_t max_queued_requests =
-        4096;  // Past it, or `max_queued_bytes`, new ones are refused.
+    // Past it, or `max_queued_bytes`, new ones are refused.
+    std::size_t max_queued_requests = 4096;
     double sequence_timeout_seconds = 60;
     std::size_t max_traced_visits = 10'000;
   };

@@ -114,8 +114,8 @@ proto::Calibration summarise(const SizedModel& model, const std::vector<StepBoun
     }
   }
   for (const proto::Control& timing : timings) {
-    constexpr double noise =
-        0.08;  // Smaller differences between ranks would only unbalance the plan.
+    // Smaller differences between ranks would only unbalance the plan.
+    constexpr double noise = 0.08;
     const double pace = total_seconds(timing) > 0 ? usual / total_seconds(timing) : 1;
     calibration.add_ranks()->set_pace(std::abs(pace - 1) < noise ? 1 : pace);
   }

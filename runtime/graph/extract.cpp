@@ -4,6 +4,7 @@
 #include <set>
 
 #include "runtime/graph/liveness.h"
+#include "runtime/graph/residuals.h"
 #include "runtime/graph/stage_model.h"
 #include "runtime/model/external_data.h"
 #include "runtime/model/graph_edits.h"
@@ -24,7 +25,7 @@ class StepWriter {
     const auto nodes = std::span(graph_.nodes()).subspan(begin, end - begin);
     const std::set<ValueId> read = values_read(nodes);
     for (const ValueId id : liveness_.live_at(begin)) {
-      if (read.contains(id)) add_input(id);
+      if (read.contains(id)) add_input(id, nodes);
       if (!liveness_.is_live(id, end)) step_.add_releases(std::to_underlying(id));
     }
     for (const Graph::Node& node : nodes) {
@@ -67,7 +68,7 @@ class StepWriter {
     set_attribute(cast, "to", std::to_underlying(type));
   }
 
-  void add_input(ValueId id) {
+  void add_input(ValueId id, std::span<const Graph::Node> nodes) {
     const Graph::ValueFacts& value = graph_[id];
     onnx::ValueInfoProto& input = *model_.mutable_graph()->add_input();
     input.set_name(value.name);
@@ -78,6 +79,12 @@ class StepWriter {
       input.set_name(value.name + "/fp32");
       input.mutable_type()->mutable_tensor_type()->set_elem_type(onnx::TensorProto::FLOAT);
       add_cast(input.name(), value.name, DataType::fp16);
+    } else if (const onnx::TypeProto::Tensor& type = input.type().tensor_type();
+               value.origin == Graph::Origin::computed &&
+               type.elem_type() == onnx::TensorProto::FLOAT && type.shape().dim_size() == 4 &&
+               is_residual_term(graph_, id, nodes)) {
+      input.set_name(value.name + "/plain");
+      *model_.mutable_graph()->add_node() = make_blocked_copy(input.name(), value.name);
     }
     bind(*step_.add_inputs(), input.name(), id);
     step_.mutable_inputs()->rbegin()->set_is_optional(value.overridable);

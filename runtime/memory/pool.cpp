@@ -24,9 +24,20 @@ struct alignas(Pool::alignment) Pool::Block {
     void* memory = is_mapped(bytes) ? mmap(nullptr, extent(bytes), PROT_READ | PROT_WRITE,
                                            MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
                                     : std::aligned_alloc(alignment, extent(bytes));
-    if (memory == nullptr || memory == MAP_FAILED) return nullptr;
+    return memory == nullptr || memory == MAP_FAILED ? nullptr : place(memory, bytes);
+  }
+
+  static Block* place(void* memory, std::size_t bytes) {
     if (bytes >= 2_MiB) madvise(memory, extent(bytes), MADV_HUGEPAGE);
     return new (memory) Block{.capacity = bytes};
+  }
+
+  // Keeps its pages, so only the new ones have to be faulted in. Null if it fails.
+  Block* grow(std::size_t bytes) {
+    void* memory = mremap(this, extent(capacity), extent(bytes), MREMAP_MAYMOVE);
+    if (memory != MAP_FAILED) return place(memory, bytes);
+    destroy();
+    return nullptr;
   }
 
   void destroy() {
@@ -93,12 +104,13 @@ void* Pool::acquire(std::size_t bytes, Limit limit) {
   if (block != nullptr) {
     ++stats_.hits;
   } else {
+    Block* outgrown = reuse_smaller(capacity);
     trim_idle(room - std::min(room, capacity));
     const std::size_t needed =
         std::max(stats_.in_use_bytes + capacity, burst_base_bytes_.value_or(0) + burst_bytes_);
     if (needed <= options_.target_bytes)
       trim_idle(options_.target_bytes - stats_.in_use_bytes - capacity);
-    block = Block::create(capacity);
+    block = outgrown != nullptr ? outgrown->grow(capacity) : Block::create(capacity);
     if (block == nullptr) return nullptr;
     ++stats_.misses;
   }
@@ -141,6 +153,14 @@ Pool::Block* Pool::reuse(std::size_t capacity) {
   if (found->second.empty()) idle_by_capacity_.erase(found);
   stats_.idle_bytes -= capacity;
   return block;
+}
+
+// A value that grows from run to run, as a cache does, leaves blocks that are a little too small.
+Pool::Block* Pool::reuse_smaller(std::size_t capacity) {
+  const auto next = idle_by_capacity_.lower_bound(capacity);
+  if (next == idle_by_capacity_.begin()) return nullptr;
+  const std::size_t smaller = std::prev(next)->first;
+  return Block::is_mapped(smaller) && 2 * smaller > capacity ? reuse(smaller) : nullptr;
 }
 
 void Pool::trim_idle(std::size_t to_bytes) {

@@ -4,10 +4,10 @@
 #include <cstdint>
 #include <limits>
 #include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <unordered_map>
 
 #include "runtime/memory/buffer.h"
 #include "runtime/text/byte_size.h"
@@ -77,6 +77,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   // These need `mutex_` held.
   [[nodiscard]] std::size_t room_locked() const;
   Block* reuse(std::size_t capacity);
+  Block* reuse_smaller(std::size_t capacity);
   void trim_idle(std::size_t to_bytes);
 
   mutable std::mutex mutex_;
@@ -87,7 +88,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   std::optional<std::size_t> burst_base_bytes_;
   std::size_t burst_bytes_ = 0;
   IdleList idle_;  // Oldest first.
-  std::unordered_map<std::size_t, std::list<IdleList::iterator>> idle_by_capacity_;
+  std::map<std::size_t, std::list<IdleList::iterator>> idle_by_capacity_;
 };
 
 }  // namespace stagepipe

@@ -112,6 +112,18 @@ TEST(GenerationScheduler, EachGenerationGetsItsOwnTokensInAnyOrderOfEvents) {
   }
 }
 
+TEST(GenerationScheduler, ShortPromptsGoSeveralAtOnceAndLongOnesAChunkAStage) {
+  for (const auto& [length, expected] : {std::pair(10, 8), std::pair(32, 4), std::pair(500, 2)}) {
+    GenerationScheduler scheduler(
+        {.max_sequences = 16, .max_waiting = 16, .max_context = 1024, .chunk_tokens = 64});
+    std::size_t sent = scheduler.handle(GenerationScheduler::Reshaped{{2}}).size();
+    for (std::uint64_t id = 0; id < 16; ++id)
+      sent +=
+          scheduler.handle(GenerationScheduler::Began{GenerationId{id}, {Tokens(length)}}).size();
+    EXPECT_EQ(sent, expected);
+  }
+}
+
 }  // namespace
 
 }  // namespace stagepipe

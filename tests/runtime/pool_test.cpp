@@ -24,6 +24,13 @@ TEST(Pool, ReusesABlockForASizeOfTheSameClass) {
   EXPECT_DOUBLE_EQ(pool->stats().fragmentation, 1 - 1'001'000.0 / 1_MiB);
 }
 
+TEST(Pool, AGrowingValueLeavesNoTrailOfIdleBlocks) {
+  const auto pool = make_pool({});
+  for (std::size_t bytes = 64_KiB; bytes <= 4_MiB; bytes += 64_KiB)
+    std::ranges::fill(pool->allocate(bytes).span(), std::byte{1});
+  EXPECT_LT(pool->stats().idle_bytes, 5_MiB);
+}
+
 TEST(Pool, RefusesPastItsLimitAndCarriesOn) {
   const auto pool = make_pool({.limit_bytes = 1_MiB});
   Buffer held = pool->allocate(700_KiB);

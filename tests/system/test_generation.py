@@ -165,6 +165,7 @@ def test_a_client_that_leaves_frees_its_place(path):
 def test_neither_caches_nor_logits_travel_and_infer_still_takes_a_past(path):
     decoder(path, vocabulary=5000)
     with Server(path, ranks=2) as server:
+        assert server.get("/api/v1/plan")["stages"][-1]["send_bytes"] == 8 * 8  # A token a row.
         before = sum(rank["sent_bytes"] for rank in server.ranks())
         generate(server, [1], 100)
         sent = sum(rank["sent_bytes"] for rank in server.ranks()) - before

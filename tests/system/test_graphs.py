@@ -11,6 +11,7 @@ from graphs import build, floats
 from harness import (
     assert_same,
     call,
+    cuts,
     infer,
     infer_or_error,
     json_request,
@@ -130,6 +131,23 @@ def test_a_cut_does_not_part_a_product_from_its_bias_and_activation(path):
     build(path, text, {"w": floats(512, 512), "bias": floats(512)})
     stages = json.loads(stagepipe("plan", path, "--ranks", 4, "--json").stdout)["stages"]
     assert [stage["last_node"][0] for stage in stages] == ["h"] * 4
+
+
+def test_a_residual_term_crosses_a_cut_unchanged(path):
+    text = """g (float[n, 16, h, w] x) => (float[n, 16, h, w] y) {
+        a = Conv(x, k)
+        r = Relu(a)
+        b = Conv(r, k)
+        s = Add(r, b)
+        c = Conv(s, k)
+        t = Add(c, a)
+        y = Neg(t)
+    }"""
+    oracle = unsplit(build(path, text, {"k": np.abs(floats(16, 16, 1, 1))}))
+    x = floats(2, 16, 5, 3)
+    x[0, 0, 0] = [np.nan, np.inf, -np.inf]
+    with Server(path, *cuts("r", "c"), ranks=3) as server:
+        assert_same(infer(server, {"x": x}), oracle({"x": x}))
 
 
 def test_a_chain_of_50000_nodes_is_planned(path):

@@ -32,8 +32,8 @@ class WeightServer {
   std::shared_ptr<Credit> credit_ = std::make_shared<Credit>();  // For the chunks being sent.
   std::mutex mutex_;
   std::map<std::string, WatchedFile> files_;
-  std::array<std::optional<TaskThread>, 4>
-      threads_;  // Each rank has one, so its answers keep their order.
+  // Each rank has one, so its answers keep their order.
+  std::array<std::optional<TaskThread>, 4> threads_;
   std::vector<std::unique_ptr<Link>> links_;
 };
 
