@@ -75,9 +75,8 @@ def plain_sides(one: Decoder, model: Path, prompts: list[Tokens]) -> dict[str, S
             return first.result() + second
 
     return {
-        "1 thread x1": partial(one.generate_batch, prompts[:1], NEW_TOKENS),
-        "2 threads x1": partial(wide.generate_batch, prompts[:1], NEW_TOKENS),
         "2 threads x16": partial(wide.generate_batch, prompts, NEW_TOKENS),
+        "2 threads x1": partial(wide.generate_batch, prompts[:1], NEW_TOKENS),
         "2 copies x8": copies,
     }
 
@@ -166,8 +165,8 @@ def report_traffic(server: Server, side: Side, prompts: list[Tokens], width: int
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", choices=list(MODELS), default="gpt2-past")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=4, help="for each side of a round")
+    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--seconds", type=float, default=1.5, help="for each side of a round")
     parser.add_argument(
         "--llama-cpp", action="store_true", help="add llama-server, as one process on 2 threads"
     )
@@ -182,6 +181,8 @@ def main() -> None:
         options = ("--threads", 1, "--max-sequences", STREAMS)
         server = stack.enter_context(Server(model, *options, ranks=2))
         sides |= served_sides("ranks", partial(streamed_tokens, server.address), prompts)
+        # Sides that are compared come next to each other, and so meet the same noise.
+        sides["1 thread x1"] = partial(oracle.generate_batch, prompts[:1], NEW_TOKENS)
         if arguments.llama_cpp:
             address = stack.enter_context(llama_server(repository, 2, STREAMS, context=256))
             sides |= served_sides("llama.cpp", partial(llama_tokens, address), prompts)

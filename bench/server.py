@@ -30,10 +30,14 @@ def mpirun(ranks: int) -> list[str]:
 
 
 def command(
-    arguments: list[Any], ranks: int | None = None, plain: bool = False, wrapper: Sequence[str] = ()
+    arguments: list[Any],
+    ranks: int | None = None,
+    plain: bool = False,
+    wrapper: Sequence[str] = (),
+    program: str | Path = STAGEPIPE,
 ) -> list[str]:
     """`plain` puts mpirun around the command; otherwise the command starts its own ranks."""
-    words = [*wrapper, STAGEPIPE, *map(str, arguments)]
+    words = [*wrapper, str(program), *map(str, arguments)]
     if ranks is None:
         return words
     return [*mpirun(ranks), *words] if plain else [*words, "--ranks", str(ranks)]
@@ -62,6 +66,7 @@ class Server:
         environment: dict[str, str] | None = None,
         wrapper: Sequence[str] = (),
         name: str = "m",
+        program: str | Path = STAGEPIPE,
     ) -> None:
         self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115
         self.process = subprocess.Popen(
@@ -70,6 +75,7 @@ class Server:
                 ranks,
                 plain,
                 wrapper,
+                program,
             ),
             stdout=subprocess.PIPE,
             stderr=self._log,

@@ -6,6 +6,7 @@
 #include "cli/completion.h"
 #include "cli/logging.h"
 #include "cli/option_values.h"
+#include "cli/suggestion.h"
 #include "cli/typed_options.h"
 #include "runtime/system/build_id.h"
 #include "runtime/text/printable.h"
@@ -197,7 +198,7 @@ void define(CLI::App& app, RunCommand& command) {
              "Instead, this many random requests of the planned sizes")
       ->excludes(input);
   CLI::Option* output =
-      app.add_option("--output", command.output_folder, "Write each answer to DIR/<stem>.npz")
+      app.add_option("-o,--output", command.output_folder, "Write each answer to DIR/<stem>.npz")
           ->type_name("DIR");
   app.add_flag("--resume", command.resume, "Skip the inputs whose answers are there already")
       ->needs(input)
@@ -317,16 +318,32 @@ std::string describe_version() {
                      build_id(), mpi_version(), onnxruntime_version());
 }
 
-std::string describe_completion(const CLI::App& app) {
-  std::map<std::string, std::vector<std::string>> options;
+// The flags of each command that users see.
+std::map<std::string, std::vector<std::string>> list_flags(const CLI::App& app) {
+  std::map<std::string, std::vector<std::string>> flags;
   for (const CLI::App* command :
        app.get_subcommands([](const CLI::App* each) { return !each->get_group().empty(); })) {
     for (const CLI::Option* option : command->get_options()) {
       for (const std::string& name : option->get_lnames())
-        options[command->get_name()].push_back("--" + name);
+        flags[command->get_name()].push_back("--" + name);
     }
   }
-  return completion_script(options);
+  return flags;
+}
+
+[[noreturn]] void fail_to_parse(const CLI::App& app, const CLI::ParseError& error) {
+  const std::string command =
+      app.get_subcommands().empty() ? "" : app.get_subcommands().front()->get_name();
+  auto flags = list_flags(app);
+  const std::vector<std::string> known =
+      command.empty() ? flags | std::views::keys | std::ranges::to<std::vector>() : flags[command];
+  const std::vector<std::string> unknown = app.remaining(true);
+  const std::string guess =
+      unknown.empty() ? "" : suggest(unknown.front().substr(0, unknown.front().find('=')), known);
+  fail(ErrorKind::invalid, "{}{}", printable(error.what()),
+       guess.empty()
+           ? fmt::format("; see `stagepipe {}--help`", command.empty() ? "" : command + " ")
+           : guess);
 }
 
 template <class Kind>
@@ -361,16 +378,14 @@ std::optional<Command> parse_arguments(int argc, const char* const* argv, std::o
           ->footer("Example: source <(stagepipe completion)");
   try {
     app.parse(argc, argv);
-    if (completion->parsed()) out << describe_completion(app);
+    if (completion->parsed()) out << completion_script(list_flags(app));
     if (!chosen && !completion->parsed())
       throw CLI::RequiredError("A command, such as plan, run or serve,");
   } catch (const CLI::Success& success) {
     app.exit(success, out);
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
-    const std::string command =
-        app.get_subcommands().empty() ? "" : app.get_subcommands().front()->get_name() + " ";
-    fail(ErrorKind::invalid, "{}; see `stagepipe {}--help`", printable(error.what()), command);
+    fail_to_parse(app, error);
   }
   return chosen;
 }

@@ -75,6 +75,12 @@ std::optional<std::uint32_t> resolve(const ModelSource& source, PlanChoices& cho
   choices.operators = load_operators(source.op_libraries);
   if (!source.cluster.empty()) choices.resources.cluster = read_cluster_file(source.cluster);
   if (!source.plan.empty()) follow(read_plan(source.plan), choices);
+  if (std::error_code missing; !fs::exists(source.model, missing) && source.model.contains(":/") &&
+                               !lowercase(source.model).starts_with(hub_scheme)) {
+    fail(ErrorKind::invalid,
+         "{} is not a file; a model on the Hugging Face Hub is hf://OWNER/REPO[/FILE]",
+         quote(source.model));
+  }
   choices.model = lowercase(source.model).starts_with(hub_scheme)
                       ? fetch_from_hub(source.model, stop)
                       : fs::path(source.model);

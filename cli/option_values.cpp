@@ -47,7 +47,8 @@ void add_fixed_input(std::string_view text, FixedInputs& fixed) {
   std::optional<std::int64_t> number = parse_number<std::int64_t>(word);
   if (word == "true" || word == "false") number = word == "true" ? 1 : 0;
   if (equals == std::string_view::npos || !number)
-    fail(ErrorKind::invalid, "{} is not INPUT=VALUE; write it like use_cache_branch=false",
+    fail(ErrorKind::invalid,
+         "{} is not INPUT=VALUE with one integer or boolean; write it like use_cache_branch=false",
          quote(text));
   fixed[std::string(trim(text.substr(0, equals)))] = *number;
 }

@@ -3,12 +3,24 @@
 #include <memory>
 
 #include <curl/curl.h>
+#include <simdjson.h>
 
 #include "cli/api_key.h"
 #include "runtime/error.h"
 #include "runtime/text/printable.h"
 
 namespace stagepipe {
+
+namespace {
+
+std::string reason_in(const std::string& body) {
+  simdjson::dom::parser parser;
+  std::string_view reason;
+  if (parser.parse(body)["error"].get(reason) != simdjson::SUCCESS) reason = body;
+  return printable(reason.substr(0, 500));
+}
+
+}  // namespace
 
 std::string ServerClient::call(const char* method, const std::string& target,
                                std::chrono::seconds timeout) const {
@@ -50,8 +62,8 @@ std::string ServerClient::call(const char* method, const std::string& target,
     fail(ErrorKind::failed,
          "{} wants its API key; give it with --api-key-file or STAGEPIPE_API_KEY", address.url());
   if (status != 200)
-    fail(ErrorKind::failed, "{} answered {}: {}", address.url(), status,
-         printable(body.substr(0, 500)));
+    fail(ErrorKind::failed, "{} answered {}: {}{}", address.url(), status, reason_in(body),
+         status == 503 ? "; try again shortly" : "");
   return body;
 }
 

@@ -15,7 +15,9 @@ Position position_after(const Graph& graph, const Costs& costs, const std::strin
   const auto found = std::ranges::find(graph.nodes(), name, name_of_node);
   if (found == graph.nodes().end()) {
     fail(ErrorKind::invalid,
-         "--cut-after: no node named {} lies between the model's inputs and outputs", quote(name));
+         "--cut-after: no node named {} lies between the model's inputs and outputs; `stagepipe "
+         "inspect --dot` shows the names",
+         quote(name));
   }
   const auto position = static_cast<Position>(found - graph.nodes().begin()) + 1;
   if (position == graph.nodes().size()) {

@@ -48,12 +48,13 @@ std::optional<std::size_t> fewest_ranks_that_fit(const Costs& costs,
   return fewest > ranks.size() ? std::optional(fewest) : std::nullopt;
 }
 
-std::string describe_largest_value(const Graph& graph, const Sizes& sizes) {
+std::string describe_largest_value(const Graph& graph, const Sizes& sizes,
+                                   std::uint64_t stage_bytes) {
   ValueId largest{};
   for (std::uint32_t index = 0; index < graph.values().size(); ++index) {
     if (sizes.bytes[ValueId{index}] > sizes.bytes[largest]) largest = ValueId{index};
   }
-  if (sizes.bytes[largest] < 1_MiB) return "";
+  if (sizes.bytes[largest] < stage_bytes / 10) return "";
   return fmt::format("; {} {} alone is {}", graph[largest].is_fixed() ? "weight" : "value",
                      quote(graph[largest].name), format_bytes(sizes.bytes[largest]));
 }
@@ -70,10 +71,13 @@ Error explain_misfit(const Graph& graph, const Sizes& sizes, const Costs& costs,
   return {ErrorKind::does_not_fit,
           fmt::format("{} does not fit on {}\n"
                       "  at best, the largest stage needs {} MiB{}\n"
-                      "  it fits with --memory {}MiB{}{}",
+                      "  it fits with --memory {}MiB{}{}{}",
                       quote(graph.model().path.string()), describe_budgets(ranks), mebibytes,
-                      describe_largest_value(graph, sizes), mebibytes,
+                      describe_largest_value(graph, sizes, mebibytes * 1_MiB), mebibytes,
                       rank_count ? fmt::format(", or on {} such ranks", *rank_count) : "",
+                      sizes.unsized.empty() ? ""
+                                            : "\n  some sizes depend on data, so real requests may "
+                                              "need more; `run --input` shows their peak",
                       advise_fixing_a_flag(graph, costs)
                           .or_else([&] { return advise_less_state(costs); })
                           .transform([](const std::string& advice) { return "\n  " + advice; })

@@ -69,7 +69,8 @@ std::vector<std::string> find_warnings(const proto::Plan& plan, const Sizes& siz
   }
   if (!plan.unsized_values().empty()) {
     warnings.push_back(
-        fmt::format("the estimate is partial: {} could not be sized, starting with {}",
+        fmt::format("the estimate is partial: {} could not be sized, starting with {}; `run "
+                    "--input` shows the peak for real requests",
                     count_of(plan.unsized_values_size(), "value"), quote(plan.unsized_values(0))));
   }
   return warnings;

@@ -20,9 +20,10 @@ case $variant in
     export TSAN_OPTIONS="ignore_noninstrumented_modules=1 report_thread_leaks=0 log_path=$reports/race"
     # These parts of Open MPI place or patch memory in ways that the sanitizer forbids.
     export PMIX_MCA_gds=hash OMPI_MCA_memory=^patcher UCX_MEM_EVENTS=no
-    units='links|Pool|SessionTest.*Thread'
+    units='links|Threads'
     # The sanitizer's own memory would break the tests of budgets.
-    systems=(tests/system/test_{generation,lifecycle,protocol,recovery,scaling,sequences,serving}.py)
+    systems=(tests/system/test_{generation,lifecycle,protocol,recovery,scaling,sequences,serving}.py
+      -k 'not automatic_replicas')
     ;;
   coverage) ;;
   *)

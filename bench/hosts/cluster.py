@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, Self
 
-from server import Server, command
+from server import STAGEPIPE, Server, command
 
 from . import ssh
 from .host import DISK, ENVIRONMENT, Host
@@ -76,13 +76,14 @@ class Cluster:
         for host in self.hosts:
             host.shape(bits_per_second)
 
-    def serve(self, model: Path, *options: Any) -> Server:
+    def serve(self, model: Path, *options: Any, program: str | Path = STAGEPIPE) -> Server:
         """With a rank in each slot."""
         return Server(
             model,
             *("--hostfile", self.hostfile, *options),
             ranks=self._ranks,
             wrapper=self.first.wrapper(),
+            program=program,
         )
 
     def stagepipe(self, *arguments: Any) -> subprocess.CompletedProcess[str]:

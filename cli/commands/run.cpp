@@ -71,9 +71,12 @@ class Run {
       const auto [matching, difference] =
           verifier_->verify(command_.pipeline.plan, batch, interrupts.drain());
       fmt::println(
-          "{} of {} match the unsplit model; the largest difference is {:.1e} of an output's "
-          "magnitude",
-          matching, done, difference);
+          "{} of {} match the unsplit model{}", matching, done,
+          matching == 0
+              ? ""
+              : fmt::format(
+                    "; among them, the largest difference is {:.1e} of an output's magnitude",
+                    difference));
     }
     return conclude(batch.count, started, refusal);
   }

@@ -47,7 +47,9 @@ class Repository {
     if (models.size() == 1) return models.front();
     if (models.empty() && offline_) fail_offline("a model");
     if (models.empty())
-      fail(ErrorKind::invalid, "{} has no .onnx file; export the model to ONNX first", quote(id_));
+      fail(ErrorKind::invalid,
+           "{} has no .onnx file; export the model first, for one with `optimum-cli export onnx`",
+           quote(id_));
     fail(ErrorKind::invalid, "{} has several models; add one to the address: {}", quote(id_),
          printable(list(models, 30)));
   }
@@ -131,8 +133,8 @@ class Repository {
     if (answer.status == 200) return answer;
     if (answer.status == 404 || ((answer.status == 401 || answer.status == 403) && !is_cached)) {
       fail(ErrorKind::invalid,
-           "the Hub does not give {} of {} at {} (status {}); check the names, and set HF_TOKEN if "
-           "it is private or gated",
+           "the Hub does not give {} of {} at {} (status {}); check the names (without a file, the "
+           "address lists the models), and set HF_TOKEN if it is private or gated",
            quote(what), quote(id_), quote(revision_), answer.status);
     }
     offline_ =

@@ -60,7 +60,9 @@ class Trial {
   bool gives(const std::vector<std::vector<Row>>& steps, const Logits& expected) {
     Logits actual;
     try {
-      for (const std::vector<Row>& rows : steps) actual = run(rows).front();
+      for (const std::vector<Row>& rows : std::span(steps).first(steps.size() - 1))
+        std::ignore = dispatcher_.run(make_decoder_request(signature_, {.rows = rows}));
+      actual = run(steps.back()).front();
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::node_failed && error.kind() != ErrorKind::invalid) throw;
       return false;

@@ -26,7 +26,8 @@ Ranks::Ranks(std::unique_ptr<Link> control, std::chrono::duration<double> heartb
        .on_close =
            [this] {
              lose({ErrorKind::unavailable,
-                   "the ranks have ended: one of them crashed or was killed"});
+                   "the ranks have ended: one of them crashed or was killed, and mpirun's output "
+                   "may say which"});
            }});
   watcher_ = std::jthread([this](const std::stop_token& stop) { watch_heartbeats(stop); });
 }

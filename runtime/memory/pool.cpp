@@ -20,10 +20,12 @@ struct alignas(Pool::alignment) Pool::Block {
   static bool is_mapped(std::size_t bytes) { return bytes >= 64_KiB; }
   static std::size_t extent(std::size_t bytes) { return sizeof(Block) + bytes + padding; }
 
+  static void* map(std::size_t bytes) {
+    return mmap(nullptr, extent(bytes), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  }
+
   static Block* create(std::size_t bytes) {
-    void* memory = is_mapped(bytes) ? mmap(nullptr, extent(bytes), PROT_READ | PROT_WRITE,
-                                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
-                                    : std::aligned_alloc(alignment, extent(bytes));
+    void* memory = is_mapped(bytes) ? map(bytes) : std::aligned_alloc(alignment, extent(bytes));
     return memory == nullptr || memory == MAP_FAILED ? nullptr : place(memory, bytes);
   }
 
@@ -34,8 +36,11 @@ struct alignas(Pool::alignment) Pool::Block {
 
   // Keeps its pages, so only the new ones have to be faulted in. Null if it fails.
   Block* grow(std::size_t bytes) {
-    void* memory = mremap(this, extent(capacity), extent(bytes), MREMAP_MAYMOVE);
-    if (memory != MAP_FAILED) return place(memory, bytes);
+    // ThreadSanitizer does not see a place that mremap chooses, and takes its last use for a race.
+    void* memory = map(bytes);
+    if (memory != MAP_FAILED && mremap(this, extent(capacity), extent(bytes),
+                                       MREMAP_MAYMOVE | MREMAP_FIXED, memory) == memory)
+      return place(memory, bytes);
     destroy();
     return nullptr;
   }

@@ -19,10 +19,9 @@ std::string find_first_difference(const std::filesystem::path& path, const Opera
   Model model = read_stored_model(path);
   model.operators = operators;
   onnx::GraphProto& graph = *model.proto.mutable_graph();
-  std::unordered_map<std::string, std::string> makers;
+  std::unordered_map<std::string, const onnx::NodeProto*> makers;
   for (const onnx::NodeProto& node : graph.node()) {
-    for (const std::string& output : node.output())
-      makers[output] = fmt::format("node {} ({})", quote(node.name()), printable(node.op_type()));
+    for (const std::string& output : node.output()) makers[output] = &node;
   }
   std::erase_if(ours, [&](const NamedValue& value) { return !makers.contains(value.name); });
   graph.clear_output();
@@ -31,8 +30,14 @@ std::string find_first_difference(const std::filesystem::path& path, const Opera
   const NamedValues theirs = UnsplitModel(model).run(inputs);
   for (const auto& [actual, expected] : std::views::zip(ours, theirs)) {
     if (const auto same = compare(actual.value, expected.value); !same) {
-      return fmt::format("the first value that differs is {}, from {}: {}", quote(actual.name),
-                         makers[actual.name], same.error());
+      const onnx::NodeProto& maker = *makers.at(actual.name);
+      const bool is_random = maker.op_type().starts_with("Random") ||
+                             maker.op_type() == "Bernoulli" || maker.op_type() == "Multinomial";
+      return fmt::format("the first value that differs is {}, from node {} ({}): {}",
+                         quote(actual.name), quote(maker.name()), printable(maker.op_type()),
+                         is_random ? "it draws random numbers, so the model differs on each run, "
+                                     "split or not; give the node a seed attribute"
+                                   : same.error());
     }
   }
   return "run whole and one node at a time, no value differs; so suspect --max-batch, or else "

@@ -63,10 +63,10 @@ TEST(Pool, KeepsMoreIdleOnlyDuringABurst) {
 }
 
 TEST(Pool, StaysUnderItsTargetWhileItCan) {
-  const auto pool = make_pool({.target_bytes = 5_MiB});
-  for (const std::size_t bytes : {1_MiB, 2_MiB, 3_MiB}) std::ignore = pool->allocate(bytes);
-  EXPECT_EQ(pool->stats().idle_bytes, 5_MiB);
-  EXPECT_TRUE(pool->try_allocate(6_MiB));
+  const auto pool = make_pool({.target_bytes = 6_MiB});
+  for (const std::size_t bytes : {1_MiB, 2_MiB, 4_MiB}) std::ignore = pool->allocate(bytes);
+  EXPECT_EQ(pool->stats().idle_bytes, 6_MiB);
+  EXPECT_TRUE(pool->try_allocate(7_MiB));
 }
 
 TEST(Pool, PoisonsReleasedBlocksAndOutlivesItsOwner) {

@@ -1,5 +1,7 @@
 #include "stagepipe/session.h"
 
+#include <thread>
+
 #include <onnx/defs/parser.h>
 
 #include "tests/runtime/random_model.h"
@@ -140,6 +142,20 @@ TEST_F(SessionTest, ProfilesAndCountsOnlyIfAsked) {
   EXPECT_THAT(floats(plain.run(x_of({1, -2}))), ElementsAre(-1, 0));
   EXPECT_FALSE(plain.profiling_results());
   EXPECT_FALSE(plain.pool_stats());
+}
+
+TEST_F(SessionTest, SeveralThreadsMayCallIt) {
+  Session session = open("g (float[n] x) => (float[n] y) { y = Neg(x) }", {.profiling = true});
+  std::vector<std::jthread> threads;
+  for (const float x : {1.0F, 2.0F, 3.0F}) {
+    threads.emplace_back([&session, x] {
+      for (int round = 0; round < 10; ++round) {
+        EXPECT_THAT(floats(session.run(x_of({x}))), ElementsAre(-x));
+        if (round == 5) session.register_op(adder("my", std::to_string(x), x));
+        EXPECT_TRUE(session.pool_stats() && session.profiling_results());
+      }
+    });
+  }
 }
 
 TEST_F(SessionTest, AnAddedOperatorIsChosenByOpsetAndWorksInSubgraphs) {

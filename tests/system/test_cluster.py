@@ -257,6 +257,17 @@ def test_a_host_that_returns_is_used_again(cluster, layers):
         assert {"host_lost", "host_returned"} <= {e["kind"] for e in status(server)["events"]}
 
 
+def test_a_cut_link_between_two_other_hosts_is_noticed(cluster, layers):
+    one, other = cluster.hosts[1:3]
+    neighbour = (other.address, "dev", "eth0")
+    with cluster.serve(cluster.put(layers), *IMPATIENT) as server:
+        one.run("ip", "neighbour", "replace", *neighbour, "lladdr", "02:00:00:00:00:ff")
+        eventually(lambda: "ranks_lost" in {event["kind"] for event in status(server)["events"]})
+        one.run("ip", "neighbour", "delete", *neighbour)
+        assert re.search(r"rank [12] on host[12] has not heard from rank [12]", server.log())
+        assert_right(server, layers)
+
+
 def test_a_model_that_no_longer_fits_gives_503_until_the_host_returns(cluster, path):
     graphs.perceptron(path, layers=12, width=1920)
     on_three = json.loads(stagepipe("plan", path, "--balance", "memory", "--json", ranks=3).stdout)

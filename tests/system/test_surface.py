@@ -53,6 +53,20 @@ def test_a_command_has_its_flags_an_example_and_docs(command):
     assert [flag for flag in flags if f"--{flag}" not in DOCS] == []
 
 
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("serv m.onnx", "did you mean serve?"),
+        ("plan m.onnx --rank 2", "did you mean --ranks?"),
+        ("plan m.onnx --memroy=2g", "did you mean --memory?"),
+        ("serve m.onnx --port 9000", "see `stagepipe serve --help`"),
+        ("plan hf:/owner/repo", "hf://OWNER/REPO"),
+    ],
+)
+def test_a_typo_gets_a_hint(arguments, words):
+    assert words in stagepipe(*arguments.split(), status=2).stderr
+
+
 def test_json_keys(perceptron):
     with Server(perceptron) as server:
         for route, keys in KEYS.items():
