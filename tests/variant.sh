@@ -35,6 +35,7 @@ shift
 
 cmake --preset "$variant" --log-level=WARNING
 cmake --build "$STAGEPIPE_BUILD" --parallel "$(nproc)"
+if [[ $variant == mpich ]]; then "$STAGEPIPE_BUILD/bin/stagepipe" --version | grep MPICH; fi
 rm -rf "$reports" && mkdir "$reports"
 find "$STAGEPIPE_BUILD" -name '*.gcda' -delete
 status=0

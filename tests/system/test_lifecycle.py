@@ -90,17 +90,14 @@ def test_a_killed_rank_ends_plain_mpirun(expander):
 
 
 def test_a_frozen_rank_is_named_and_ends_plain_mpirun(expander):
-    victim = 1
     with Server(
         expander, *cuts("big", "same"), "--heartbeat-timeout", 2, ranks=3, plain=True
     ) as server:
-        os.kill(server.ranks()[victim]["pid"], signal.SIGSTOP)
+        os.kill(server.ranks()[1]["pid"], signal.SIGSTOP)
         report = send(server, "GET", "/api/v1/memory")
         status, reply = call(server, "POST", INFER, json_request(expand(1)))
         assert status == receive(report)[0] == 503
-        assert reply["error"].startswith(
-            f"rank {victim} on {socket.gethostname()} has not answered"
-        )
+        assert reply["error"].startswith(f"rank 1 on {socket.gethostname()} has not answered")
         assert server.process.wait() == 1
         assert_all_ended(server.family)
 
