@@ -16,7 +16,8 @@ trap 'rm -rf "$scratch"' EXIT
 rm -rf "$dist/channel" && mkdir -p "$dist/channel"
 cp -r "$scratch"/channel/{noarch,linux-*} "$dist/channel"
 
-"$tools/bin/micromamba" create --yes --quiet --always-copy --root-prefix "$scratch/mamba" \
+"$tools/bin/micromamba" create --yes --always-copy --root-prefix "$scratch/mamba" \
+  ${SSL_CERT_FILE:+--ssl-verify "$SSL_CERT_FILE"} \
   --override-channels -c "file://$dist/channel" -c conda-forge --prefix "$scratch/prefix" stagepipe >&2
 read -r _ version _ < <("$scratch/prefix/bin/stagepipe" --version)
 name=stagepipe-$version-linux-$(uname -m)
@@ -30,10 +31,10 @@ for program in mpirun mpiexec prterun prted prte ompi_info; do
   mv "$scratch/programs/$program" launchers
   cp "$root/deploy/package/launcher.sh" "bin/$program"
 done
-for folder in "$scratch"/mamba/pkgs/*/info/licenses; do
-  cp -r "$folder" "licences/$(basename "${folder%/info/licenses}")"
+grep -hoP '"extracted_package_dir": "\K[^"]+' conda-meta/*.json | while read -r folder; do
+  if [[ -d $folder/info/licenses ]]; then cp -r "$folder/info/licenses" "licences/${folder##*/}"; fi
 done
-rm -rf conda-meta share/{doc,info,man} lib/pkgconfig
+rm -rf conda-meta sbin libexec share/{doc,info,man} lib/pkgconfig
 find include lib/cmake -mindepth 1 -maxdepth 1 ! -name stagepipe -exec rm -rf {} +
 find lib -name '*.a' -delete
 tar -C "$scratch" --owner=0 --group=0 -czf "$scratch/archive" "$name"

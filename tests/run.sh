@@ -5,8 +5,8 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/../deploy/toolchain.sh"
 
 case "$*" in
-  "") selection=(-m "not full" --numprocesses 3 --dist loadfile) ;; # They mostly wait.
-  --full) selection=() && export STAGEPIPE_FULL=1 ;;
+  "") selection=(-m "not full") ;;
+  --full) selection=(--no-loadscope-reorder) && export STAGEPIPE_FULL=1 ;;
   *)
     echo "usage: tests/run.sh [--full]" >&2
     exit 2
@@ -17,4 +17,4 @@ esac
 use_toolchain
 cd "$root"
 ctest --test-dir build --output-on-failure --no-tests=error --parallel 2
-python -m pytest "${selection[@]}"
+python -m pytest --numprocesses 3 --dist loadfile "${selection[@]}" # They mostly wait.

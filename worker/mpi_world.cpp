@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <fstream>
 #include <latch>
 #include <map>
 #include <set>
 #include <thread>
+
+#include <unistd.h>
 
 #include "runtime/error.h"
 #include "runtime/text/words.h"
@@ -79,6 +82,16 @@ std::optional<std::uint32_t> first_number_among(std::initializer_list<const char
   return std::nullopt;
 }
 
+// MPICH removes its shared memory's names only if the job ends well. Once every rank has mapped
+// them, nothing needs them.
+void unlink_mpich_memory() {
+  std::ifstream mappings("/proc/self/maps");
+  for (std::string line; std::getline(mappings, line);) {
+    const std::size_t path = line.find(" /dev/shm/mpich_");
+    if (path != std::string::npos) unlink(&line[path + 1]);
+  }
+}
+
 }  // namespace
 
 std::optional<LaunchedAs> mpi_launch() {
@@ -134,6 +147,7 @@ class MpiWorld::Poller {
     const Bell::Name own = bell_.name();
     bells_.resize(size_);
     MPI_Allgather(&own, 1, MPI_UINT64_T, bells_.data(), 1, MPI_UINT64_T, MPI_COMM_WORLD);
+    unlink_mpich_memory();
     started_.count_down();
 
     poll_until([&] { return stop.stop_requested(); });
@@ -269,7 +283,8 @@ std::string mpi_version() {
   int length = 0;
   MPI_Get_library_version(text.data(), &length);
   text.resize(text.find_first_of(std::string_view(",\n\0", 3)));
-  std::erase(text, '\t');
+  if (const std::size_t label = text.find("Version:"); label != std::string::npos)  // MPICH's.
+    text.erase(label, text.find_first_not_of(" \t", label + 8) - label);
   return text;
 }
 

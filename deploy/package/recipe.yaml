@@ -22,7 +22,7 @@ requirements:
     - ninja
   host:
     - openmpi 5.0.*
-    - onnxruntime-cpp 1.24.2 *cpu*
+    - onnxruntime-cpp 1.24.2.* *cpu*
     - libonnx 1.22.*
     - libprotobuf
     - libboost-devel 1.91.*
@@ -36,7 +36,7 @@ requirements:
     - tomlplusplus 3.*
     - zlib
   run:
-    - onnxruntime-cpp 1.24.2 *cpu*
+    - onnxruntime-cpp 1.24.2.* *cpu*
     - libonnx 1.22.*
   ignore_run_exports:
     from_package:

@@ -7,8 +7,31 @@
 
 namespace stagepipe {
 
+namespace {
+
+std::string describe(const onnx::NodeProto& node) {
+  return fmt::format("node {} ({})", quote(node.name()), printable(node.op_type()));
+}
+
+bool draws_without_seed(const onnx::NodeProto& node) {
+  const std::string& type = node.op_type();
+  return (type.starts_with("Random") || type == "Bernoulli" || type == "Multinomial") &&
+         !std::ranges::contains(node.attribute(), "seed", &onnx::AttributeProto::name);
+}
+
+}  // namespace
+
 std::string find_first_difference(const std::filesystem::path& path, const Operators& operators,
                                   const NamedValues& inputs) {
+  Model model = read_stored_model(path);
+  model.operators = operators;
+  const auto& nodes = model.proto.graph().node();
+  if (const auto random = std::ranges::find_if(nodes, draws_without_seed); random != nodes.end()) {
+    return describe(*random) +
+           " draws random numbers, so the model differs on each run, split or not; give it a seed "
+           "attribute";
+  }
+
   NamedValues ours;
   Session session(path, {.one_node_per_step = true});
   for (const OperatorSet::Library& library : operators->libraries())
@@ -16,8 +39,6 @@ std::string find_first_difference(const std::filesystem::path& path, const Opera
   std::ignore = session.run(
       inputs, [&](const std::string& name, const Value& value) { ours.push_back({name, value}); });
 
-  Model model = read_stored_model(path);
-  model.operators = operators;
   onnx::GraphProto& graph = *model.proto.mutable_graph();
   std::unordered_map<std::string, const onnx::NodeProto*> makers;
   for (const onnx::NodeProto& node : graph.node()) {
@@ -30,14 +51,8 @@ std::string find_first_difference(const std::filesystem::path& path, const Opera
   const NamedValues theirs = UnsplitModel(model).run(inputs);
   for (const auto& [actual, expected] : std::views::zip(ours, theirs)) {
     if (const auto same = compare(actual.value, expected.value); !same) {
-      const onnx::NodeProto& maker = *makers.at(actual.name);
-      const bool is_random = maker.op_type().starts_with("Random") ||
-                             maker.op_type() == "Bernoulli" || maker.op_type() == "Multinomial";
-      return fmt::format("the first value that differs is {}, from node {} ({}): {}",
-                         quote(actual.name), quote(maker.name()), printable(maker.op_type()),
-                         is_random ? "it draws random numbers, so the model differs on each run, "
-                                     "split or not; give the node a seed attribute"
-                                   : same.error());
+      return fmt::format("the first value that differs is {}, from {}: {}", quote(actual.name),
+                         describe(*makers.at(actual.name)), same.error());
     }
   }
   return "run whole and one node at a time, no value differs; so suspect --max-batch, or else "

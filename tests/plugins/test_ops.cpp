@@ -18,6 +18,7 @@ std::vector<ValueType> like_first(const Node& /*node*/, std::span<const ValueTyp
 void sleep_for_seconds(const Node& node, std::span<const Value> inputs, Results& results) {
   const char* slow = std::getenv("STAGEPIPE_SLOW_RANK");
   const char* rank = std::getenv("OMPI_COMM_WORLD_RANK");
+  if (rank == nullptr) rank = std::getenv("PMI_RANK");
   const double factor =
       slow != nullptr && rank != nullptr && std::string_view(slow) == rank ? 2 : 1;
   const auto end = std::chrono::steady_clock::now() +

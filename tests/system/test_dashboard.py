@@ -18,7 +18,7 @@ import graphs
 from browser import Browser, Page, find_chromium
 from harness import call, cuts, infer, json_request
 from ports import listening_address
-from server import Server, command
+from server import MPICH, Server, command
 
 KEY = "correct-horse-battery-staple"
 MARKUP = "<img src=x id=planted onerror=alert(1)>"
@@ -179,8 +179,10 @@ def test_the_request_for_a_model_with_state_is_a_whole_sequence(page, path, tmp_
 def hold_ranks(tmp_path, monkeypatch):
     """While `with hold_ranks()` lasts, no rank can start: each waits to open MPI's settings."""
     settings = tmp_path / "mpi.conf"
-    settings.touch()
-    monkeypatch.setenv("OMPI_MCA_mca_base_param_files", str(settings))
+    settings.write_text("localhost\n" if MPICH else "")
+    monkeypatch.setenv(
+        "HYDRA_HOST_FILE" if MPICH else "OMPI_MCA_mca_base_param_files", str(settings)
+    )
 
     @contextlib.contextmanager
     def hold():

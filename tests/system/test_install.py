@@ -62,7 +62,8 @@ def test_the_conda_package(packages, home):
     channels = ["--override-channels", "-c", f"file://{packages[0]}", "-c", "conda-forge"]
     micromamba = ROOT / ".toolchain-package" / "bin" / "micromamba"
     place = ["--root-prefix", home / "mamba", "--prefix", home / "env"]
-    check(micromamba, "create", "--yes", "--quiet", *channels, *place, "stagepipe")
+    trust = ["--ssl-verify", os.environ["SSL_CERT_FILE"]] if "SSL_CERT_FILE" in os.environ else []
+    check(micromamba, "create", "--yes", *trust, *channels, *place, "stagepipe")
     assert_does_the_main_job(home, home / "env")
 
 

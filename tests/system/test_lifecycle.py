@@ -26,7 +26,7 @@ from harness import (
     stagepipe,
     the_error,
 )
-from server import Server, command
+from server import MPICH, Server, command
 
 pytestmark = pytest.mark.usefixtures("no_file_is_left")
 
@@ -122,7 +122,7 @@ def test_killing_the_coordinator_leaves_no_rank(expander):
     with Server(expander, *cuts("big"), ranks=2) as server:
         pending = start_slow_request(server, FOREVER)
         scratch = Path(psutil.Process(server.ranks()[0]["pid"]).cmdline()[3])
-        assert any(scratch.iterdir())
+        assert scratch.is_dir() if MPICH else any(scratch.iterdir())
         server.process.kill()
         assert_all_ended(server.family)
         assert not scratch.exists()

@@ -152,5 +152,5 @@ def test_verify_notices_a_different_answer(path):
 def test_verify_says_when_the_model_itself_is_random(path):
     text = "g (float[9] x) => (float[9] y) { r = RandomNormalLike(x)\n y = Neg(r) }"
     result = stagepipe("run", build(path, text), "--random", 1, "--verify", ranks=2, status=1)
-    assert "it draws random numbers" in result.stderr
+    assert "'r' (RandomNormalLike) draws random numbers" in result.stderr
     assert result.stdout.endswith("0 of 1 match the unsplit model\n")
