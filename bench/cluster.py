@@ -140,7 +140,7 @@ def idle(folder: Path) -> Iterator[Result]:
     model = sleeper.without_weights(folder / "idle.onnx", 4, 0, "1")
     with Cluster() as cluster, cluster.serve(cluster.put(model), *sleeper.OP_LIBRARY):
         ranks = [host.process_with("rank", 1) for host in cluster.hosts]
-        share = max(idle_shares([rank.pid for rank in ranks]))
+        share = max(idle_shares([rank.pid for rank in ranks if rank]))
     yield Result("the busiest idle rank", f"{share:.1%} of a core", "< 3%", share < 0.03)
 
 

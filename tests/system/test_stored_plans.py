@@ -174,6 +174,13 @@ def test_split_overwrites_nothing_but_a_bundle_and_a_broken_one_is_refused(perce
     assert "stage_1.onnx.data' is missing" in the_error(stagepipe("plan", tmp_path / "b", status=2))
 
 
+def test_the_checked_in_plan_still_runs():
+    model, saved = SAMPLES / "bundle-v1" / "stage_0.onnx", SAMPLES / "plan-v1.json"
+    assert (
+        "1 of 1 match" in stagepipe("run", model, "--plan", saved, "--random", 1, "--verify").stdout
+    )
+
+
 def test_the_checked_in_bundle_still_runs(tmp_path):
     np.save(tmp_path / "x.npy", np.array([[1, -2]], "f4"))
     stagepipe("run", SAMPLES / "bundle-v1", "--input", tmp_path / "x.npy", "--output", tmp_path)
