@@ -126,7 +126,7 @@ class Connection {
     }
     const auto& header = parser.get();
     // Its body's end would be unknown, and the rest taken for the next request.
-    if (header.count(http::field::transfer_encoding) > 0 && !parser.chunked())
+    if (header.contains(http::field::transfer_encoding) && !parser.chunked())
       fail_not_http(http::error::bad_transfer_encoding);
     if (is_spare_ && !header.target().starts_with("/v2/health/")) fail_too_many();
     keep_alive_ = header.keep_alive() && !is_spare_;

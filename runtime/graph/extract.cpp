@@ -30,7 +30,8 @@ class StepWriter {
     }
     for (const Graph::Node& node : nodes) {
       *model_.mutable_graph()->add_node() = *node.proto;
-      for (const ValueId id : node.outputs) add_result(id, liveness_.is_live(id, end));
+      for (const ValueId id : node.outputs)
+        add_result(id, liveness_.is_live(id, end), nodes.size() > 1);
     }
     for (const onnx::TensorProto* tensor : all_tensors(model_)) {
       const std::optional<ExternalRange> range = external_range(*tensor);
@@ -90,10 +91,22 @@ class StepWriter {
     step_.mutable_inputs()->rbegin()->set_is_optional(value.overridable);
   }
 
-  void add_result(ValueId id, bool leaves_step) {
+  // ONNX Runtime leaves some fusions undone, such as FastGelu, if they would make a graph's output.
+  // The nodes would then round otherwise than in the whole model.
+  [[nodiscard]] bool may_end_fusion(ValueId id) const {
+    const auto type = bound_types_.find(graph_[id].name);
+    const std::string& op_type = graph_.nodes()[graph_[id].producer].proto->op_type();
+    return (op_type == "Mul" || op_type == "Add" || op_type == "Div") &&
+           type != bound_types_.end() && type->second.element == DataType::fp32 &&
+           !liveness_.is_live(id, graph_.nodes().size());
+  }
+
+  void add_result(ValueId id, bool leaves_step, bool has_other_nodes) {
     const Graph::ValueFacts& value = graph_[id];
     onnx::GraphProto& graph = *model_.mutable_graph();
-    const bool leaves_as_it_is = leaves_step && !travels_wide(id);
+    const bool is_wide = leaves_step && travels_wide(id);
+    const bool leaves_as_it_is =
+        leaves_step && !is_wide && !(has_other_nodes && may_end_fusion(id));
     if (value.declared != nullptr && !leaves_as_it_is) *graph.add_value_info() = *value.declared;
     if (!leaves_step) return;
     onnx::ValueInfoProto& output = *graph.add_output();
@@ -101,10 +114,11 @@ class StepWriter {
       if (value.declared != nullptr) output = *value.declared;
       output.set_name(value.name);
     } else {
-      // It keeps a cast that makes a graph's output, so a Sum of one term follows.
-      add_cast(value.name, value.name + "/widened", DataType::fp32);
+      // It also keeps a cast that makes an output. A Sum of one term is a copy that it never drops.
+      const std::string term = is_wide ? value.name + "/widened" : value.name;
+      if (is_wide) add_cast(value.name, term, DataType::fp32);
       output.set_name(value.name + "/fp32");
-      *graph.add_node() = make_node("Sum", {value.name + "/widened"}, output.name());
+      *graph.add_node() = make_node("Sum", {term}, output.name());
     }
     bind(*step_.add_outputs(), output.name(), id);
   }

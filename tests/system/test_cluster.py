@@ -83,7 +83,7 @@ def status(server):
 def wait_until_ready(server, ranks, restarts=0):
     def is_ready():
         now = status(server)
-        return (now["state"], now["ranks"]) == ("ready", ranks) and now["restarts"] >= restarts
+        return (now["state"], now["rank_count"]) == ("ready", ranks) and now["restarts"] >= restarts
 
     eventually(is_ready, 60)
 

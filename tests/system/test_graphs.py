@@ -133,6 +133,27 @@ def test_a_cut_does_not_part_a_product_from_its_bias_and_activation(path):
     assert [stage["last_node"][0] for stage in stages] == ["h"] * 4
 
 
+def test_a_fusion_that_ends_at_a_cut_rounds_as_in_the_whole_model(path):
+    text = """g (float[4, 64] x) => (float[4, 64] y)
+        <float half = {0.5}, float three = {3}, float a = {0.044715}, float b = {0.7978846},
+         float one = {1}> {
+        n = Neg(x)
+        halved = Mul(n, half)
+        cubed = Pow(n, three)
+        scaled = Mul(cubed, a)
+        sum = Add(n, scaled)
+        inner = Mul(sum, b)
+        bent = Tanh(inner)
+        raised = Add(bent, one)
+        gelu = Mul(halved, raised)
+        y = Neg(gelu)
+    }"""
+    inputs = {"x": floats(4, 64)}
+    expected = unsplit(build(path, text))(inputs)
+    with Server(path, *cuts("gelu"), ranks=2) as server:
+        np.testing.assert_array_equal(infer(server, inputs)["y"], expected["y"])
+
+
 def test_a_residual_term_crosses_a_cut_unchanged(path):
     text = """g (float[n, 16, h, w] x) => (float[n, 16, h, w] y) {
         a = Conv(x, k)
