@@ -9,13 +9,13 @@
 namespace stagepipe {
 namespace {
 
-void add_to(Statistics::Tally& tally, std::int64_t nanoseconds) {
-  ++tally.count;
-  tally.nanoseconds += nanoseconds;
+void add_to(Activity::TimedCount& timed, std::int64_t nanoseconds) {
+  ++timed.count;
+  timed.nanoseconds += nanoseconds;
 }
 
-std::string tally_json(const Statistics::Tally& tally) {
-  return fmt::format(R"({{"count":{},"ns":{}}})", tally.count, tally.nanoseconds);
+std::string timed_count_json(const Activity::TimedCount& timed) {
+  return fmt::format(R"({{"count":{},"ns":{}}})", timed.count, timed.nanoseconds);
 }
 
 std::size_t reason_for(ErrorKind kind, bool client_left) {
@@ -67,7 +67,7 @@ std::string statistics_json(const std::string& model, const Statistics::Counts& 
   const std::string batches = json_join(activity.executions_by_rows(), [](const auto& entry) {
     return fmt::format(
         R"({{"batch_size":{0},"compute_input":{1},"compute_infer":{2},"compute_output":{1}}})",
-        entry.first, tally_json({entry.second.count, 0}), tally_json(entry.second));
+        entry.first, timed_count_json({entry.second.count, 0}), timed_count_json(entry.second));
   });
   return fmt::format(
       R"({{"model_stats":[{{"name":{0},"version":"1","last_inference":{1},"inference_count":{2},)"
@@ -75,9 +75,10 @@ std::string statistics_json(const std::string& model, const Statistics::Counts& 
       R"("compute_input":{7},"compute_infer":{8},"compute_output":{9},"cache_hit":{10},)"
       R"("cache_miss":{10}}},"batch_stats":{11}}}]}})",
       json_string(model), counts.last_inference_ms, counts.rows, activity.executions().count,
-      tally_json(counts.success.total), tally_json(counts.fail), tally_json(counts.queue.total),
-      tally_json(counts.input), tally_json(counts.compute), tally_json(counts.output),
-      tally_json({}), batches);
+      timed_count_json(counts.success.total), timed_count_json(counts.fail),
+      timed_count_json(counts.queue.total), timed_count_json(counts.input),
+      timed_count_json(counts.compute), timed_count_json(counts.output), timed_count_json({}),
+      batches);
 }
 
 }  // namespace stagepipe

@@ -11,8 +11,6 @@ namespace stagepipe {
 // Counts of the requests so far. Thread-safe.
 class Statistics {
  public:
-  using Tally = Activity::TimedCount;
-
   struct Histogram {
     static constexpr std::array bounds{
         0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1,
@@ -21,7 +19,7 @@ class Statistics {
     void add(std::int64_t nanoseconds);
 
     std::array<std::uint64_t, bounds.size() + 1> counts{};
-    Tally total;
+    Activity::TimedCount total;
   };
 
   // A request's time, in the order of its way.
@@ -41,10 +39,10 @@ class Statistics {
     std::uint64_t generated_tokens = 0;
     Histogram success;
     Histogram queue;
-    Tally input;
-    Tally compute;
-    Tally output;
-    Tally fail;
+    Activity::TimedCount input;
+    Activity::TimedCount compute;
+    Activity::TimedCount output;
+    Activity::TimedCount fail;
     std::array<std::uint64_t, reasons.size()> failures{};
   };
 

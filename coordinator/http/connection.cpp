@@ -1,12 +1,11 @@
 #include "coordinator/http/connection.h"
 
-#include <boost/asio/post.hpp>
-#include <boost/asio/use_awaitable.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/buffer_body.hpp>
 #include <boost/beast/http/parser.hpp>
-#include <fmt/chrono.h>
 
+#include "coordinator/http/from_any_thread.h"
+#include "coordinator/http/reply_writer.h"
 #include "runtime/text/words.h"
 
 namespace stagepipe {
@@ -18,14 +17,11 @@ using namespace std::chrono_literals;
 using Parser = http::request_parser<http::buffer_body>;
 
 // Past any of these times, the connection is closed.
-constexpr auto idle_timeout = 600s;  // For the next request to begin.
-// For each part of a reply, which holds memory that others need.
-constexpr double write_timeout = 10;
+constexpr auto idle_timeout = 600s;    // For the next request to begin.
 constexpr auto discard_timeout = 10s;  // For the rest of a body that was refused.
 
 constexpr std::uint32_t max_header_bytes = 64_KiB;
 constexpr std::size_t read_bytes = 64_KiB;
-constexpr std::size_t write_bytes = 256_KiB;
 // Of a refused body. Past it, the connection ends.
 constexpr std::uint64_t max_skipped_bytes = 16_MiB;
 
@@ -38,28 +34,13 @@ constexpr std::uint64_t max_skipped_bytes = 16_MiB;
        "too many connections are open (--max-connections); try again later");
 }
 
-// Resumes the coroutine on its own thread, with what `start` passes to its argument on any.
-template <class Item, class Start>
-asio::awaitable<std::unique_ptr<Item>> from_any_thread(Start start) {
-  return asio::async_initiate<const asio::use_awaitable_t<>, void(std::unique_ptr<Item>)>(
-      [](auto resume, Start begin) {
-        begin([resume = std::move(resume)](Item item) mutable {
-          const auto executor = asio::get_associated_executor(resume);
-          asio::post(executor, [resume = std::move(resume),
-                                boxed = std::make_unique<Item>(std::move(item))]() mutable {
-            resume(std::move(boxed));
-          });
-        });
-      },
-      asio::use_awaitable, std::move(start));
-}
-
 class Connection {
  public:
   Connection(asio::ip::tcp::socket socket, ConnectionContext& context)
       : client_(std::move(socket), context.tls, context.clients),
         context_(context),
-        timeout_(context.options.client_timeout_seconds) {}
+        timeout_(context.options.client_timeout_seconds),
+        writer_(client_, timeout_) {}
   ~Connection() { client_.mark_left(); }
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
@@ -81,8 +62,8 @@ class Connection {
       refusal = error;
     }
     if (refusal) {
-      keep_alive_ = false;
-      co_await write(error_reply(*refusal));
+      writer_.close_after_reply();
+      co_await writer_.write(error_reply(*refusal));
     }
     // Closing with unread input resets the connection, and the client would lose our reply.
     client_.end_output();
@@ -118,7 +99,7 @@ class Connection {
     Parser parser;
     parser.header_limit(max_header_bytes);
     parser.body_limit(std::numeric_limits<std::uint64_t>::max());
-    if (keep_alive_) client_.expire_after(idle_timeout);
+    if (writer_.keeps_alive()) client_.expire_after(idle_timeout);
     if (input_.size() == 0) co_await read_more();
     client_.expire_after(timeout_);
     while (!parser.is_header_done()) {
@@ -129,9 +110,9 @@ class Connection {
     if (header.contains(http::field::transfer_encoding) && !parser.chunked())
       fail_not_http(http::error::bad_transfer_encoding);
     if (is_spare_ && !header.target().starts_with("/v2/health/")) fail_too_many();
-    keep_alive_ = header.keep_alive() && !is_spare_;
-    takes_chunks_ = header.version() >= 11;
-    wants_body_ = header.method() != http::verb::head;
+    writer_.begin({.keep_alive = header.keep_alive() && !is_spare_,
+                   .takes_chunks = header.version() >= 11,
+                   .wants_body = header.method() != http::verb::head});
     HttpRequest request{.method = std::string(header.method_string()),
                         .target = std::string(header.target()),
                         .client_left = client_.left()};
@@ -139,25 +120,24 @@ class Connection {
       request.headers[lowercase(field.name_string())] = field.value();
     request.to_origin_form();
     const bool expects_continue =
-        takes_chunks_ && lowercase(request.header("expect")) == "100-continue";
+        header.version() >= 11 && lowercase(request.header("expect")) == "100-continue";
 
     if (std::optional<HttpReply> refusal = screen(request, parser.content_length().value_or(0))) {
       const std::uint64_t length = parser.content_length().value_or(0);
-      keep_alive_ =
-          keep_alive_ && !parser.chunked() && length <= max_skipped_bytes && !expects_continue;
-      co_await write(*std::move(refusal));
-      if (keep_alive_) co_await skip(length);
-      co_return keep_alive_;
+      if (parser.chunked() || length > max_skipped_bytes || expects_continue)
+        writer_.close_after_reply();
+      co_await writer_.write(*std::move(refusal));
+      if (writer_.keeps_alive()) co_await skip(length);
+      co_return writer_.keeps_alive();
     }
-    if (expects_continue && !parser.is_done())
-      co_await send(std::vector{Buffer("HTTP/1.1 100 Continue\r\n\r\n")});
+    if (expects_continue && !parser.is_done()) co_await writer_.write_continue();
     if (parser.chunked()) {
       request.body = co_await read_chunks(&parser);
     } else if (!parser.is_done()) {
       request.body = co_await read_body(parser.content_length().value_or(0));
     }
     co_await answer(std::move(request));
-    co_return keep_alive_;
+    co_return writer_.keeps_alive();
   }
 
   asio::awaitable<void> answer(HttpRequest request) {
@@ -169,7 +149,7 @@ class Connection {
       context_.handler.handle(std::move(request), std::move(respond));
     };
     const std::unique_ptr<HttpReply> reply = co_await from_any_thread<HttpReply>(start);
-    co_await write(std::move(*reply));
+    co_await writer_.write(std::move(*reply));
   }
 
   [[nodiscard]] std::optional<HttpReply> screen(const HttpRequest& request,
@@ -244,78 +224,12 @@ class Connection {
     if (!larger) throw queue_refusal(context_.pool, bytes);
   }
 
-  asio::awaitable<void> write(HttpReply reply) {
-    std::vector<Buffer> pieces;
-    std::optional<decltype(reply.body.begin())> piece;
-    bool is_last = false;
-    const auto take_pieces = [&] {
-      if (!piece) piece.emplace(reply.body.begin());
-      for (std::size_t bytes = 0; *piece != reply.body.end() && bytes < write_bytes; ++*piece)
-        bytes += pieces.emplace_back(**piece).size();
-      is_last = *piece == reply.body.end();
-    };
-    if (!reply.feed) take_pieces();
-    if (!reply.body_bytes && is_last) reply.body_bytes = total_bytes(pieces);
-    const bool chunked = !reply.body_bytes && takes_chunks_;
-    keep_alive_ = keep_alive_ && (reply.body_bytes || chunked);
-
-    std::string prefix = format_header(reply, chunked);
-    if (!wants_body_) co_return co_await send(std::vector{Buffer(prefix)});
-    while (true) {
-      co_await send(frame(std::exchange(prefix, {}), std::exchange(pieces, {}), chunked, is_last));
-      if (is_last) break;
-      if (!reply.feed) {
-        take_pieces();
-        continue;
-      }
-      client_.watch();
-      auto start = [&reply](std::move_only_function<void(Feed::Part)> take) {
-        reply.feed->ask(std::move(take));
-      };
-      const std::unique_ptr<Feed::Part> part = co_await from_any_thread<Feed::Part>(start);
-      pieces.emplace_back(std::move(part->text));
-      is_last = part->is_last;
-    }
-  }
-
-  static std::vector<Buffer> frame(std::string prefix, std::vector<Buffer> pieces, bool chunked,
-                                   bool is_last) {
-    if (const std::size_t bytes = total_bytes(pieces); chunked && bytes > 0) {
-      prefix += fmt::format("{:x}\r\n", bytes);
-      pieces.emplace_back("\r\n");
-    }
-    if (chunked && is_last) pieces.emplace_back("0\r\n\r\n");
-    pieces.emplace(pieces.begin(), std::move(prefix));
-    return pieces;
-  }
-
-  [[nodiscard]] std::string format_header(const HttpReply& reply, bool chunked) const {
-    std::string text =
-        fmt::format("HTTP/1.1 {} {}\r\nX-Content-Type-Options: nosniff\r\n", reply.status,
-                    std::string_view(http::obsolete_reason(http::int_to_status(reply.status))));
-    text += fmt::format("Date: {:%a, %d %b %Y %T} GMT\r\n", fmt::gmtime(std::time(nullptr)));
-    for (const auto& [name, value] : reply.headers) text += fmt::format("{}: {}\r\n", name, value);
-    if (reply.body_bytes) text += fmt::format("Content-Length: {}\r\n", *reply.body_bytes);
-    if (chunked) text += "Transfer-Encoding: chunked\r\n";
-    return text + (keep_alive_ ? "Connection: keep-alive\r\n\r\n" : "Connection: close\r\n\r\n");
-  }
-
-  asio::awaitable<void> send(std::vector<Buffer> pieces) {
-    std::vector<asio::const_buffer> views;
-    views.reserve(pieces.size());
-    for (const Buffer& piece : pieces) views.emplace_back(piece.data(), piece.size());
-    co_await client_.write(
-        std::move(views), std::chrono::duration<double>(std::min(write_timeout, timeout_.count())));
-  }
-
   ClientSocket client_;
   ConnectionContext& context_;
   std::chrono::duration<double> timeout_;
   boost::beast::flat_buffer input_;
   bool is_spare_ = false;  // Past the limit: it serves one health probe.
-  bool keep_alive_ = false;
-  bool takes_chunks_ = false;
-  bool wants_body_ = true;
+  ReplyWriter writer_;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "partitioner/state_costs.h"
 #include "runtime/error.h"
+#include "runtime/graph/decoder.h"
 #include "runtime/graph/row_mixing.h"
 #include "runtime/model/walk.h"
 

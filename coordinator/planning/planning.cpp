@@ -2,6 +2,7 @@
 
 #include <expected>
 
+#include "runtime/graph/decoder.h"
 #include "runtime/model/bundle.h"
 #include "runtime/model/split_weights.h"
 #include "runtime/text/printable.h"

@@ -3,6 +3,7 @@
 #include "coordinator/planning/decoder_sizes.h"
 #include "partitioner/state_costs.h"
 #include "runtime/error.h"
+#include "runtime/graph/decoder.h"
 #include "runtime/graph/row_mixing.h"
 
 namespace stagepipe {

@@ -9,21 +9,59 @@
 namespace stagepipe {
 namespace {
 
-constexpr std::string_view past_prefix = "past_key_values.";
-constexpr int cache_length_axis = 2;
-
-// [batch, heads, past, size].
-bool is_cache(const ValueType& type) {
-  if (!is_number(type.element) || !type.dimensions || type.dimensions->size() != 4) return false;
-  const std::vector<Dimension>& axes = *type.dimensions;
-  return axes[1].size > 0 && axes[cache_length_axis].size < 0 && axes[3].size > 0;
+Shape first_guess(const Graph& graph, ValueId input, const InputSizes& sizes) {
+  const ValueType type = from_onnx(graph[input].declared->type());
+  if (const auto given = sizes.shapes.find(graph[input].name); given != sizes.shapes.end())
+    return given->second;
+  if (!type.dimensions || !is_number(type.element)) {
+    fail(ErrorKind::invalid,
+         "--state: input {} must be a tensor of numbers with a known rank; --shape gives one",
+         quote(graph[input].name));
+  }
+  Shape shape;
+  for (const auto& [size, name] : *type.dimensions) {
+    const auto given = sizes.dimensions.find(name);
+    shape.push_back(size >= 0 ? size : 1);
+    if (given != sizes.dimensions.end()) shape.back() = given->second;
+  }
+  return shape;
 }
 
-std::vector<Dimension> dimensions_of(const Graph& graph, ValueId input) {
-  return from_onnx(graph[input].declared->type()).dimensions.value_or(std::vector<Dimension>());
+void find_growth(const Graph& graph, const Sizes& sizes, StatePair& pair) {
+  const ValueType& next = sizes.types[pair.output];
+  const std::vector<Dimension> declared = declared_dimensions(graph, pair.input);
+  const std::vector<Dimension> declared_next = declared_dimensions(graph, pair.output);
+  bool suits = next.element == sizes.types[pair.input].element &&
+               (!next.dimensions || next.dimensions->size() == pair.initial_shape.size());
+  for (int axis = 0; suits && axis < std::ssize(pair.initial_shape); ++axis) {
+    const std::int64_t size = next.dimensions ? (*next.dimensions)[axis].size : -1;
+    const Dimension dimension = declared.empty() ? Dimension() : declared[axis];
+    const std::string name = lowercase(dimension.name);
+    const bool is_renamed = axis < std::ssize(declared_next) &&
+                            declared_next[axis].name != dimension.name && !name.contains("batch");
+    const bool seems_to_grow = dimension.size < 0 && (pair.initial_shape[axis] == 0 || is_renamed ||
+                                                      name.contains("past") ||
+                                                      name.contains("seq") || name.contains("len"));
+    const bool grows = size < 0 ? seems_to_grow : size != pair.initial_shape[axis];
+    if (!grows) continue;
+    suits = dimension.size < 0 && pair.length_axis < 0;
+    pair.length_axis = axis;
+  }
+  if (!suits) {
+    fail(ErrorKind::invalid, "--state: output {} is {} {}, which input {} cannot take next",
+         quote(graph[pair.output].name), datatype_of(next), next.format_dimensions(),
+         quote(graph[pair.input].name));
+  }
+  if (pair.length_axis >= 0) pair.initial_shape[pair.length_axis] = 0;
 }
 
-StatePair find_pair(const Graph& graph, const StateNames& names, bool may_lend_shape) {
+}  // namespace
+
+std::vector<Dimension> declared_dimensions(const Graph& graph, ValueId id) {
+  return from_onnx(graph[id].declared->type()).dimensions.value_or(std::vector<Dimension>());
+}
+
+StatePair find_state_pair(const Graph& graph, const StateNames& names, bool may_lend_shape) {
   const auto input =
       std::ranges::find(graph.inputs(), names.input, [&](ValueId id) { return graph[id].name; });
   const auto output = std::ranges::find(graph.outputs(), names.output, &Graph::Output::name);
@@ -51,106 +89,11 @@ StatePair find_pair(const Graph& graph, const StateNames& names, bool may_lend_s
   return pair;
 }
 
-Shape first_guess(const Graph& graph, ValueId input, const InputSizes& sizes) {
-  const ValueType type = from_onnx(graph[input].declared->type());
-  if (const auto given = sizes.shapes.find(graph[input].name); given != sizes.shapes.end())
-    return given->second;
-  if (!type.dimensions || !is_number(type.element)) {
-    fail(ErrorKind::invalid,
-         "--state: input {} must be a tensor of numbers with a known rank; --shape gives one",
-         quote(graph[input].name));
-  }
-  Shape shape;
-  for (const auto& [size, name] : *type.dimensions) {
-    const auto given = sizes.dimensions.find(name);
-    shape.push_back(size >= 0 ? size : 1);
-    if (given != sizes.dimensions.end()) shape.back() = given->second;
-  }
-  return shape;
-}
-
-void find_growth(const Graph& graph, const Sizes& sizes, StatePair& pair) {
-  const ValueType& next = sizes.types[pair.output];
-  const std::vector<Dimension> declared = dimensions_of(graph, pair.input);
-  const std::vector<Dimension> declared_next = dimensions_of(graph, pair.output);
-  bool suits = next.element == sizes.types[pair.input].element &&
-               (!next.dimensions || next.dimensions->size() == pair.initial_shape.size());
-  for (int axis = 0; suits && axis < std::ssize(pair.initial_shape); ++axis) {
-    const std::int64_t size = next.dimensions ? (*next.dimensions)[axis].size : -1;
-    const Dimension dimension = declared.empty() ? Dimension() : declared[axis];
-    const std::string name = lowercase(dimension.name);
-    const bool is_renamed = axis < std::ssize(declared_next) &&
-                            declared_next[axis].name != dimension.name && !name.contains("batch");
-    const bool seems_to_grow = dimension.size < 0 && (pair.initial_shape[axis] == 0 || is_renamed ||
-                                                      name.contains("past") ||
-                                                      name.contains("seq") || name.contains("len"));
-    const bool grows = size < 0 ? seems_to_grow : size != pair.initial_shape[axis];
-    if (!grows) continue;
-    suits = dimension.size < 0 && pair.length_axis < 0;
-    pair.length_axis = axis;
-  }
-  if (!suits) {
-    fail(ErrorKind::invalid, "--state: output {} is {} {}, which input {} cannot take next",
-         quote(graph[pair.output].name), datatype_of(next), next.format_dimensions(),
-         quote(graph[pair.input].name));
-  }
-  if (pair.length_axis >= 0) pair.initial_shape[pair.length_axis] = 0;
-}
-
-}  // namespace
-
-std::vector<StateNames> find_decoder_caches(const onnx::GraphProto& graph) {
-  const auto has_output = [&](const std::string& name) {
-    return std::ranges::contains(graph.output(), name, &onnx::ValueInfoProto::name);
-  };
-  const std::vector<ValueInfo> inputs = declared_inputs(graph);
-  if (!has_output("logits") || !std::ranges::contains(inputs, "input_ids", &ValueInfo::name))
-    return {};
-  std::vector<StateNames> caches;
-  for (const auto& [name, type] : inputs) {
-    if (name == decoder_flag) continue;
-    if (name == "input_ids" || name == "attention_mask" || name == "position_ids") {
-      if (!is_number(type.element) || !type.dimensions || type.dimensions->size() != 2) return {};
-      continue;
-    }
-    if (!name.starts_with(past_prefix) || !is_cache(type)) return {};
-    caches.push_back({name, "present." + name.substr(past_prefix.size())});
-    if (!has_output(caches.back().output)) return {};
-  }
-  return caches;
-}
-
-InputShapes decoder_shapes(const Graph& graph, std::int64_t rows, std::int64_t tokens,
-                           std::int64_t past) {
-  InputShapes shapes;
-  for (const ValueId id : graph.inputs()) {
-    const std::string& name = graph[id].name;
-    const std::vector<Dimension> axes = dimensions_of(graph, id);
-    if (name.starts_with(past_prefix)) {
-      shapes[name] = {rows, axes[1].size, past, axes[3].size};
-    } else {
-      shapes[name] = {rows, name == "attention_mask" ? past + tokens : tokens};
-    }
-  }
-  return shapes;
-}
-
-State decoder_state(const Graph& graph, const std::vector<StateNames>& caches) {
-  State state{.is_decoder = true};
-  const InputShapes empty = decoder_shapes(graph, 1, 1, 0);
-  for (const StateNames& names : caches) {
-    StatePair& pair = state.pairs.emplace_back(find_pair(graph, names, true));
-    pair.initial_shape = empty.at(names.input);
-    pair.length_axis = cache_length_axis;
-  }
-  return state;
-}
-
 State paired_state(const Graph& graph, const std::vector<StateNames>& names,
                    const InputSizes& sizes) {
   State state;
   for (const StateNames& each : names) {
-    StatePair pair = find_pair(graph, each, false);
+    StatePair pair = find_state_pair(graph, each, false);
     if (std::ranges::contains(state.pairs, pair.input, &StatePair::input) ||
         std::ranges::contains(state.pairs, pair.output, &StatePair::output)) {
       fail(ErrorKind::invalid, "--state: {} or {} is in two pairs", quote(each.input),

@@ -29,15 +29,13 @@ struct State {
   bool is_decoder = false;
 };
 
-// The caches of a decoder in the usual export's form. Empty if the stored graph is not one.
-[[nodiscard]] std::vector<StateNames> find_decoder_caches(const onnx::GraphProto& graph);
-inline constexpr const char* decoder_flag = "use_cache_branch";
+// Empty if the model does not give the value's rank.
+[[nodiscard]] std::vector<Dimension> declared_dimensions(const Graph& graph, ValueId id);
 
-// For `rows` sequences that each add `tokens` to a cache of `past`.
-[[nodiscard]] InputShapes decoder_shapes(const Graph& graph, std::int64_t rows, std::int64_t tokens,
-                                         std::int64_t past);
-
-[[nodiscard]] State decoder_state(const Graph& graph, const std::vector<StateNames>& caches);
+// Its shape and growing axis are left for the caller. If it `may_lend_shape`, a node that reads
+// only the input's shape does not count as touching it. Throws `invalid`.
+[[nodiscard]] StatePair find_state_pair(const Graph& graph, const StateNames& names,
+                                        bool may_lend_shape);
 
 // An open dimension starts at 0 if it grows, and else at 1, unless `sizes` sets it. Throws
 // `invalid`.

@@ -149,10 +149,6 @@ Model prepare_model(Model stored, const FixedInputs& fixed) {
   return stored;
 }
 
-Model read_model(const std::filesystem::path& path, const FixedInputs& fixed) {
-  return prepare_model(read_stored_model(path), fixed);
-}
-
 void apply_operators(Model& model) {
   google::protobuf::erase_if(
       *model.proto.mutable_functions(), [&](const onnx::FunctionProto& function) {

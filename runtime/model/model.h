@@ -39,10 +39,8 @@ struct Model {
   std::map<std::string, std::uint64_t> files;  // Each location, and its file's fingerprint.
 };
 
-// Reads no large weight. Throws `invalid`, saying what the file is if it is not a model.
-[[nodiscard]] Model read_model(const std::filesystem::path& path, const FixedInputs& fixed = {});
-
-// The same, but with the graph as it is stored.
+// The graph as it is stored. Reads no large weight. Throws `invalid`, saying what the file is if it
+// is not a model.
 [[nodiscard]] Model read_stored_model(const std::filesystem::path& path);
 
 // Makes a stored model ready to be cut, with its `operators`.

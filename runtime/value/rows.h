@@ -1,6 +1,6 @@
 #pragma once
 
-#include <span>
+#include <vector>
 
 #include "runtime/value/value.h"
 
@@ -11,10 +11,8 @@ namespace stagepipe {
 // Shares the value's bytes.
 [[nodiscard]] Value slice_rows(const Value& value, std::size_t first, std::size_t count);
 
-// Throws `node_failed` unless they agree in all else; or the pool's `does_not_fit`.
-[[nodiscard]] Value join_rows(std::span<const Value> values, Pool& pool);
-
-// Each of `parts` has the same values in the same order.
+// Each of `parts` has the same values in the same order. Throws `node_failed` unless they agree in
+// all but their rows; or the pool's `does_not_fit`.
 [[nodiscard]] NumberedValues join_all_rows(const std::vector<NumberedValues>& parts, Pool& pool);
 
 }  // namespace stagepipe

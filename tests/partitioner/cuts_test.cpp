@@ -115,7 +115,8 @@ TEST(Cuts, MatchBruteForceOnRandomGraphs) {
   for (unsigned seed = 0; seed < 60; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
-    const Graph graph(read_model(folder.write("model.onnx", RandomModel(seed, 7).bytes())));
+    const Graph graph(
+        prepare_model(read_stored_model(folder.write("model.onnx", RandomModel(seed, 7).bytes()))));
     const Sizes sizes =
         size_values(graph, choose_input_shapes(graph, {.dimensions = {{"rows", 1000}}}));
     const Costs costs = measure_costs(graph, sizes);

@@ -25,7 +25,7 @@ NamedValues input_of(std::int64_t rows) {
 struct Subject {
   explicit Subject(unsigned seed, int layers = 8)
       : path(folder.write("model.onnx", RandomModel(seed, layers).bytes())),
-        graph(read_model(path)),
+        graph(prepare_model(read_stored_model(path))),
         signature(Signature::of(graph, size_values(graph, choose_input_shapes(graph, {})))),
         unsplit(path) {}
 
@@ -149,7 +149,7 @@ TEST(Model, EveryTruncationAndManyCorruptionsAreErrorsOrModels) {
   const std::string whole = RandomModel(6, 6).bytes();
   for (std::size_t size = 0; size < whole.size(); size += 7) {
     const auto path = folder.write("cut.onnx", whole.substr(0, size));
-    EXPECT_THAT([&] { return read_model(path); },
+    EXPECT_THAT([&] { return prepare_model(read_stored_model(path)); },
                 fails_with(ErrorKind::invalid, size == 0 ? "empty" : "truncated"))
         << size;
   }
@@ -159,7 +159,7 @@ TEST(Model, EveryTruncationAndManyCorruptionsAreErrorsOrModels) {
     std::string damaged = whole;
     for (int i = 0; i < 4; ++i) damaged[random() % damaged.size()] = static_cast<char>(random());
     try {
-      const Graph graph(read_model(folder.write("damaged.onnx", damaged)));
+      const Graph graph(prepare_model(read_stored_model(folder.write("damaged.onnx", damaged))));
       std::ignore = size_values(graph, choose_input_shapes(graph, {}));
     } catch (const Error& error) {
       EXPECT_EQ(error.kind(), ErrorKind::invalid);
