@@ -1,5 +1,7 @@
 #include "cli/batch.h"
 
+#include <map>
+
 #include <spdlog/spdlog.h>
 
 #include "runtime/system/queue.h"
@@ -20,7 +22,7 @@ class BatchRun {
       while (started_ < batch_.count && in_flight() < pipeline_.capacity() &&
              !drain.stop_requested() && !is_broken_ && !pipeline_.why_refused() && start_next()) {
       }
-      if (in_flight() == 0) return started_;
+      if (in_flight() == 0) return conclude();
       if (const auto answer = answers_->pop_until(Clock::now() + 100ms))
         finish(answer->first, answer->second);
       if (give_up.stop_requested()) pipeline_.drain(give_up);
@@ -69,8 +71,23 @@ class BatchRun {
       batch_.take(index, pipeline_.signature().name_outputs(result->outputs));
     } catch (const Error& error) {
       is_broken_ = pipeline_.workload().kind == Workload::Kind::sequences;
+      if (error.kind() == ErrorKind::no_sequence) {
+        orphans_.emplace(index, error);
+        return;
+      }
+      has_failure_ = true;
       batch_.failed(index, error);
     }
+  }
+
+  // The steps that waited behind a failed one did not run. If none failed, the state was lost
+  // between two steps, and the first without it counts as the failure.
+  std::size_t conclude() {
+    if (orphans_.empty()) return started_;
+    const auto& [index, error] = *orphans_.begin();
+    if (has_failure_) return index;
+    batch_.failed(index, error);
+    return index + 1;
   }
 
   using Answers = Queue<std::pair<std::size_t, Result>>;
@@ -81,6 +98,8 @@ class BatchRun {
   std::size_t started_ = 0;
   std::size_t finished_ = 0;
   bool is_broken_ = false;  // The inputs are one sequence, whose state now lacks a step.
+  bool has_failure_ = false;
+  std::map<std::size_t, Error> orphans_;  // Steps that found no state.
 };
 
 }  // namespace

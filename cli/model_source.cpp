@@ -53,8 +53,8 @@ void follow(const proto::Plan& plan, PlanChoices& choices) {
   for (const auto& [name, number] : plan.fixed_inputs()) choices.fixed_inputs[name] = number;
   follow_state(plan, choices.state);
   const bool is_decoder = plan.max_context() > 0 && plan.state().empty();
-  if (choices.max_batch == 0 && (!is_decoder || choices.state.may_generate))
-    choices.max_batch = plan.max_batch();
+  const bool generates = choices.state.may_generate && choices.state.max_sequences != 0U;
+  if (choices.max_batch == 0 && (!is_decoder || generates)) choices.max_batch = plan.max_batch();
   if (choices.sizes.dimensions.empty() && choices.sizes.shapes.empty()) {
     for (const proto::Plan::Input& input : plan.inputs()) {
       if (plan.state().contains(input.name())) continue;

@@ -58,10 +58,11 @@ std::string format_plan(const proto::Plan& plan) {
   if (plan.split_weight_bytes() > 0)
     text += fmt::format("  matrices and tables of {} or more are split into blocks\n",
                         format_bytes(plan.split_weight_bytes()));
-  text +=
-      "\n" + align(rows) +
-      fmt::format("\nIf no ranks share cores: about {:.1f} requests a second, each taking {}.\n",
-                  plan.requests_per_second(), format_seconds(plan.latency_seconds()));
+  text += "\n" + align(rows) +
+          fmt::format(
+              "\nIf no ranks share cores: about {:.1f} {} taking {}.\n", plan.requests_per_second(),
+              plan.max_batch() > 0 ? "rows a second, each microbatch" : "requests a second, each",
+              format_seconds(plan.latency_seconds()));
   if (plan.unsized_values().empty()) return text;
   return text + fmt::format("The estimate is partial. Sizes that depend on data: {}.\n",
                             list({plan.unsized_values().begin(), plan.unsized_values().end()}, 5));

@@ -53,6 +53,7 @@ class Run {
     const std::size_t started =
         run_batch(pipeline, batch, interrupts.drain(), interrupts.give_up());
     const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+    failed_.erase(failed_.lower_bound(started), failed_.end());
     const std::size_t done = started - failed_.size();
     fmt::println("{} of {} done in {:.2f} s, {:.1f} a second", done,
                  count_of(batch.count, "request"), took.count(),
@@ -182,10 +183,11 @@ class Run {
       spdlog::error("{} of {} failed: {}", names.size(), count_of(count, "input"),
                     list(names, 100));
     if (started < count) {
-      const bool is_broken = !command_.pipeline.plan.state.pairs.empty() && !names.empty();
-      const char* otherwise = is_broken ? "a step of the sequence failed" : "interrupted";
-      fail(ErrorKind::failed, "{}; {} not run, from {} on", refusal ? refusal->what() : otherwise,
-           count_of(count - started, "input"), name_of_request(started));
+      const std::string rest = fmt::format(
+          "{} not run, from {} on", count_of(count - started, "input"), name_of_request(started));
+      if (refusal || names.empty() || command_.pipeline.plan.state.pairs.empty())
+        fail(ErrorKind::failed, "{}; {}", refusal ? refusal->what() : "interrupted", rest);
+      spdlog::error("a step of the sequence failed; {}", rest);
     }
     if (refusal && !names.empty()) throw Error(*refusal);
     return status;

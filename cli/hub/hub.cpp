@@ -48,7 +48,8 @@ class Repository {
     if (models.empty() && offline_) fail_offline("a model");
     if (models.empty())
       fail(ErrorKind::invalid,
-           "{} has no .onnx file; export the model first, for one with `optimum-cli export onnx`",
+           "{} has no .onnx file; export the model first, for example with `optimum-cli export "
+           "onnx`",
            quote(id_));
     fail(ErrorKind::invalid, "{} has several models; add one to the address: {}", quote(id_),
          printable(list(models, 30)));

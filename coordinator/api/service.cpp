@@ -163,9 +163,12 @@ std::string Service::route_name(std::string_view target) const {
   std::string name;
   if (path.size() >= 3 && path[0] == "v2" && path[1] == "models" &&
       (path.size() > 3 || path[2] != "stats")) {
-    if (path[2] != options_.model_name)
-      fail(ErrorKind::not_found, "there is no model {}; the one here is {}", quote(path[2]),
-           quote(options_.model_name));
+    if (path[2] != options_.model_name) {
+      // Health routes need no key, so they do not give the name away.
+      fail(ErrorKind::not_found, "there is no model {}; {}", quote(path[2]),
+           is_health(target) ? "POST /v2/repository/index names the one here"
+                             : "the one here is " + quote(options_.model_name));
+    }
     const bool has_version = path.size() >= 5 && path[3] == "versions";
     if (has_version && path[4] != model_version)
       fail(ErrorKind::not_found, "there is no version {}; the only one is {}", quote(path[4]),

@@ -106,10 +106,6 @@ class Connection {
       if (!parse(parser)) co_await read_more();
     }
     const auto& header = parser.get();
-    // Its body's end would be unknown, and the rest taken for the next request.
-    if (header.contains(http::field::transfer_encoding) && !parser.chunked())
-      fail_not_http(http::error::bad_transfer_encoding);
-    if (is_spare_ && !header.target().starts_with("/v2/health/")) fail_too_many();
     writer_.begin({.keep_alive = header.keep_alive() && !is_spare_,
                    .takes_chunks = header.version() >= 11,
                    .wants_body = header.method() != http::verb::head});
@@ -119,6 +115,10 @@ class Connection {
     for (const auto& field : header)
       request.headers[lowercase(field.name_string())] = field.value();
     request.to_origin_form();
+    // Its body's end would be unknown, and the rest taken for the next request.
+    if (header.contains(http::field::transfer_encoding) && !parser.chunked())
+      fail_not_http(http::error::bad_transfer_encoding);
+    if (is_spare_ && !request.target.starts_with("/v2/health/")) fail_too_many();
     const bool expects_continue =
         header.version() >= 11 && lowercase(request.header("expect")) == "100-continue";
 

@@ -42,9 +42,7 @@ bool uses_ssh() {
 
 // Given as variables, so that a user's own setting of any of them wins.
 std::vector<std::string> mpi_settings(const fs::path& scratch, bool one_host) {
-  std::vector<std::string> settings{"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
-                                    // Ranks sleep between polls; yielding as well only delays them.
-                                    "OMPI_MCA_mpi_yield_when_idle=0"};
+  std::vector<std::string> settings{"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1"};
   if (one_host) {
     settings.append_range(std::vector<std::string>{
         "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,sm", "PRTE_MCA_plm_ssh_agent=false",

@@ -41,8 +41,9 @@ struct alignas(Pool::alignment) Pool::Block {
     if (memory != MAP_FAILED && mremap(this, extent(capacity), extent(bytes),
                                        MREMAP_MAYMOVE | MREMAP_FIXED, memory) == memory)
       return place(memory, bytes);
+    if (memory != MAP_FAILED) munmap(memory, extent(bytes));
     destroy();
-    return nullptr;
+    return create(bytes);
   }
 
   void destroy() {

@@ -1,6 +1,7 @@
 """Decoders: `generate` and `generate_stream`."""
 
 import collections
+import json
 import os
 import signal
 import subprocess
@@ -196,12 +197,14 @@ def test_the_plan_counts_the_caches_and_a_bundle_generates(path, tmp_path):
 
 def test_a_bundle_remembers_its_limits_on_sequences(path, tmp_path):
     decoder(path)
-    limits = ("--max-sequences", 2, "--max-context", 40)
+    limits = ("--max-sequences", 2, "--max-context", 40, "--max-batch", 2)
     stagepipe("split", path, *limits, "-o", tmp_path / "bundle", ranks=2)
     with Server(tmp_path / "bundle") as server:
         plan = server.get("/api/v1/plan")
         assert (plan["max_sequences"], plan["max_context"]) == (2, 40)
         assert len(generate(server, [4, 2], 99)["output_ids"]) == 38
+    result = stagepipe("plan", tmp_path / "bundle", "--max-sequences", 0, "--json")
+    assert json.loads(result.stdout)["max_batch"] == 0
 
 
 def edited(path, change):

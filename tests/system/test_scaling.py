@@ -99,6 +99,11 @@ def test_max_batch_is_refused_where_it_would_change_an_answer(path, signature, n
     assert words in the_error(result)
 
 
+def test_a_plan_for_microbatches_predicts_rows(perceptron):
+    assert "requests a second" in stagepipe("plan", perceptron).stdout
+    assert "rows a second" in stagepipe("plan", perceptron, "--max-batch", 4).stdout
+
+
 def test_replicas_of_unequal_depth_all_work(perceptron, plain):
     oracle = unsplit(perceptron)
     with Server(perceptron, "--replicas", 2, ranks=3, plain=plain) as server:

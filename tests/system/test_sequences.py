@@ -208,10 +208,14 @@ def test_run_takes_its_inputs_as_one_sequence(logbook, tmp_path):
     stagepipe(*run, tmp_path, ranks=2)
     assert dict(np.load(tmp_path / "12.npz")) == {"count": [12], "y": [78]}
 
-    (tmp_path / "in" / "3.npy").write_text("damaged")
-    result = stagepipe(*run, tmp_path / "out", ranks=2, status=1)
-    assert "a step of the sequence failed; 9 inputs not run" in result.stderr
-    assert sorted(file.name for file in (tmp_path / "out").iterdir()) == ["1.npz", "2.npz"]
+    third = tmp_path / "in" / "3.npy"
+    for status, spoil in (1, lambda: np.save(third, [0])), (2, lambda: third.write_text("damaged")):
+        spoil()
+        out = tmp_path / f"out{status}"
+        result = stagepipe(*run, out, ranks=2, status=status)
+        assert "1 of 12 inputs failed" in result.stderr
+        assert "a step of the sequence failed; 9 inputs not run" in result.stderr
+        assert sorted(file.name for file in out.iterdir()) == ["1.npz", "2.npz"]
 
 
 def test_bench_refuses_a_plan_with_state(logbook, tmp_path):

@@ -117,6 +117,7 @@ def test_slow_clients_and_those_past_the_limit_are_closed(perceptron):
         slow_header.sendall(b"POST /v2 HTT")
         slow_body.sendall(raw_request(X)[:-5])
         assert [call(server, "GET", path)[0] for path in ("/v2", "/v2/health/live")] == [503, 200]
+        assert call(server, "GET", server.url + "/v2/health/live")[0] == 200
         for client in (silent, slow_header, slow_body):
             assert client.recv(100) == b""
             client.close()
@@ -183,6 +184,8 @@ def test_a_key_guards_everything_but_health(perceptron, tmp_path):
         for path in ("/v2/health/live", "/v2/health/ready", "/v2/models/m/ready"):
             assert call(server, "GET", path)[0] == 200
             assert call(server, "GET", path, b" " * 2000)[0] == 400
+        status, reply = call(server, "GET", "/v2/models/other/ready")
+        assert status == 404 and "'m'" not in reply["error"]
         for path in (
             "/",
             "/v2",
