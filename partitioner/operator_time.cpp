@@ -127,4 +127,9 @@ std::uint64_t estimate_nanoseconds(const Graph& graph, const Sizes& sizes,
   return static_cast<std::uint64_t>(std::min(time, 1e13));
 }
 
+std::uint64_t uncached_nanoseconds(std::uint64_t bytes) {
+  return static_cast<std::uint64_t>(static_cast<double>(bytes) * (1 / weight_bytes_per_nanosecond -
+                                                                  1 / value_bytes_per_nanosecond));
+}
+
 }  // namespace stagepipe

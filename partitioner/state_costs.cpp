@@ -35,6 +35,10 @@ void balance_for_decoding(const Graph& graph, const Sizes& usual, const State& s
   for (Position position = 0; position < costs.nodes.size(); ++position) {
     costs.nodes[position].nanoseconds = estimate_nanoseconds(graph, usual, graph.nodes()[position]);
   }
+  // Between two steps, the weights push the caches out to main memory.
+  for (const StatePair& pair : state.pairs)
+    costs.nodes[pair.begin].nanoseconds +=
+        uncached_nanoseconds(usual.bytes[pair.input] + usual.bytes[pair.output]);
   // The last stage picks the tokens, and the logits stay there.
   costs.cuts.back().bytes = usual.input_shapes.at("input_ids").front() * sizeof(std::int64_t);
   // Each layer has a cut that carries only the hidden state and what every layer shares.

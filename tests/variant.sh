@@ -25,7 +25,10 @@ case $variant in
     systems=(tests/system/test_{generation,lifecycle,protocol,recovery,scaling,sequences,serving}.py
       -k 'not automatic_replicas')
     ;;
-  coverage) ;;
+  coverage)
+    # The counters make each process too large for the tight budgets of these.
+    systems+=(-k 'not (automatic_replicas or does_not_fit_does_fit or fit_only_alone)')
+    ;;
   *)
     echo "usage: tests/variant.sh mpich|threads|coverage [PYTEST_ARGUMENT...]" >&2
     exit 2

@@ -112,7 +112,14 @@ void check_decoder(Dispatcher& dispatcher, const Signature& signature, std::int6
   for (std::size_t past = 0; past < length; past += limits.chunk_tokens)
     padded.push_back({trial.row(0, past, std::min(limits.chunk_tokens, length - past))});
   padded.insert(padded.end(), {{trial.row(1, 0)}, {trial.row(1, 1), trial.row(0, length)}});
-  if (trial.gives(padded, after[1])) return;
+  if (trial.gives(padded, after[1])) {
+    // No token is visible to the padding before a prompt, which gives NaN in some exports.
+    limits.can_pad_prompts =
+        has_positions && !limits.whole_prompts && limits.chunk_tokens >= 8 &&
+        trial.gives({{trial.row(1, 0, 2), trial.row(0, 0, 4)}, {trial.row(1, 2), trial.row(0, 4)}},
+                    after[2]);
+    return;
+  }
   limits.can_pad = false;
   if (!trial.gives({{trial.row(0, 0)}, {trial.row(1, 0)}, {trial.row(1, 1), trial.row(0, 1)}},
                    after[1]))

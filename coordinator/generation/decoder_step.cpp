@@ -20,12 +20,18 @@ Request make_decoder_request(const Signature& signature,
     });
     request.inputs.push_back({port->id, value});
   };
-  const std::size_t tokens = step.rows.front().tokens.size();
+  const std::size_t tokens = step.width();
   const std::size_t past = std::ranges::max_element(step.rows, {}, &Row::past_length)->past_length;
-  add("input_ids", tokens, [](const Row& row, std::size_t i) { return row.tokens[i]; });
-  add("position_ids", tokens, [](const Row& row, std::size_t i) { return row.past_length + i; });
-  add("attention_mask", past + tokens,
-      [&](const Row& row, std::size_t i) { return i + row.past_length >= past ? 1 : 0; });
+  // A shorter row is padded on the left with its first token, which its mask hides.
+  const auto own = [&](const Row& row, std::size_t i) {
+    return std::max(i + row.tokens.size(), tokens) - tokens;
+  };
+  add("input_ids", tokens, [&](const Row& row, std::size_t i) { return row.tokens[own(row, i)]; });
+  add("position_ids", tokens,
+      [&](const Row& row, std::size_t i) { return row.past_length + own(row, i); });
+  add("attention_mask", past + tokens, [&](const Row& row, std::size_t i) {
+    return i + row.past_length + row.tokens.size() >= past + tokens ? 1 : 0;
+  });
 
   request.itinerary.set_replica(step.replica);
   for (const Row& row : step.rows) {

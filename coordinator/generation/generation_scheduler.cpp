@@ -6,6 +6,11 @@
 
 namespace stagepipe {
 
+std::size_t GenerationScheduler::Microbatch::width() const {
+  return std::ranges::max(rows |
+                          std::views::transform([](const Row& row) { return row.tokens.size(); }));
+}
+
 std::vector<GenerationScheduler::Action> GenerationScheduler::handle(Event event) {
   std::visit([&](auto& happened) { on(std::move(happened)); }, event);
   admit();
@@ -111,6 +116,10 @@ void GenerationScheduler::send_prompts(std::uint32_t replica) {
   for (const GenerationId id : ids) {
     while (unsent(id) > 0 &&
            prompt_work_in_flight(replica) < depths_[replica] * limits_.chunk_tokens) {
+      if (may_share_prompt(id)) {
+        if (send_short_prompts(replica, ids)) continue;
+        return;
+      }
       running_.at(id).ready_since = ++counter_;
       const Generation& generation = running_.at(id);
       const std::size_t as_at_first = generation.fed == 0 ? generation.prompt_length : 1;
@@ -118,6 +127,29 @@ void GenerationScheduler::send_prompts(std::uint32_t replica) {
            true);
     }
   }
+}
+
+bool GenerationScheduler::may_share_prompt(GenerationId id) const {
+  const Generation& generation = running_.at(id);
+  return limits_.can_pad_prompts && generation.fed == 0 && generation.fruitless_rebuilds == 0 &&
+         2 * generation.prompt.tokens.size() <= limits_.chunk_tokens;
+}
+
+// The first of `ids` that fit one chunk. While every stage has a prompt, they wait until they fill
+// it.
+bool GenerationScheduler::send_short_prompts(std::uint32_t replica, std::vector<GenerationId> ids) {
+  std::erase_if(ids, [&](GenerationId id) { return !may_share_prompt(id); });
+  std::size_t count = 0;
+  for (std::size_t width = 0; count < std::min(ids.size(), limits_.max_rows); ++count) {
+    width = std::max(width, running_.at(ids[count]).prompt.tokens.size());
+    if ((count + 1) * width > limits_.chunk_tokens) break;
+  }
+  if (count == ids.size() && in_flight(replica, true) >= depths_[replica]) return false;
+  std::vector<Row> rows;
+  for (const GenerationId id : ids | std::views::take(count))
+    rows.push_back(take_row(id, limits_.chunk_tokens));
+  send(replica, std::move(rows), true);
+  return true;
 }
 
 void GenerationScheduler::send_groups(std::uint32_t replica) {
@@ -131,7 +163,7 @@ void GenerationScheduler::send_groups(std::uint32_t replica) {
   });
   std::ranges::sort(ready, {}, [&](GenerationId id) { return running_.at(id).ready_since; });
 
-  while (!ready.empty() && groups_in_flight(replica) < groups) {
+  while (!ready.empty() && in_flight(replica, false) < groups) {
     std::vector<Row> rows;
     const std::size_t length = running_.at(ready.front()).fed;
     std::erase_if(ready, [&](GenerationId id) {
@@ -178,14 +210,14 @@ std::size_t GenerationScheduler::prompt_work_in_flight(std::uint32_t replica) co
   std::size_t tokens = 0;
   for (const Flight& flight : flights_ | std::views::values) {
     if (flight.step.replica == replica && flight.is_prompt)
-      tokens += std::max(flight.step.rows.front().tokens.size(), limits_.chunk_tokens / 4);
+      tokens += std::max(flight.step.rows.size() * flight.step.width(), limits_.chunk_tokens / 4);
   }
   return tokens;
 }
 
-std::size_t GenerationScheduler::groups_in_flight(std::uint32_t replica) const {
+std::size_t GenerationScheduler::in_flight(std::uint32_t replica, bool is_prompt) const {
   return std::ranges::count_if(flights_ | std::views::values, [&](const Flight& flight) {
-    return flight.step.replica == replica && !flight.is_prompt;
+    return flight.step.replica == replica && flight.is_prompt == is_prompt;
   });
 }
 

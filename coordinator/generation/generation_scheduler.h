@@ -21,8 +21,8 @@ struct Prompt {
   Tokens stop_tokens;
 };
 
-// Decides which tokens of which generations share each microbatch. A prompt goes in chunks, each a
-// microbatch of its own; after that a generation is one row of a group, and there is a group for
+// Decides which tokens of which generations share each microbatch. A long prompt goes in chunks,
+// and short ones share one; after that a generation is one row of a group, and there is a group for
 // each stage. Owns no thread, socket or clock.
 class GenerationScheduler {
  public:
@@ -32,8 +32,9 @@ class GenerationScheduler {
     std::size_t max_context = 2;
     std::size_t max_rows = 1;
     std::size_t chunk_tokens = 1;
-    bool can_pad = true;         // If not, only rows of equal length share a microbatch.
-    bool whole_prompts = false;  // Its answers depend on how tokens are grouped.
+    bool can_pad = true;           // If not, only rows of equal length share a microbatch.
+    bool whole_prompts = false;    // Its answers depend on how tokens are grouped.
+    bool can_pad_prompts = false;  // If not, each prompt has microbatches of its own.
   };
 
   struct Began {
@@ -62,7 +63,9 @@ class GenerationScheduler {
   struct Microbatch {
     std::uint64_t number = 0;
     std::uint32_t replica = 0;
-    std::vector<Row> rows;
+    std::vector<Row> rows;  // They differ in their number of tokens only if none has a past.
+
+    [[nodiscard]] std::size_t width() const;  // The most tokens in a row.
   };
   enum class Finish : std::uint8_t { not_yet, length, stop };
   struct Emit {
@@ -112,12 +115,14 @@ class GenerationScheduler {
   void end(GenerationId id);
   void admit();
   void send_prompts(std::uint32_t replica);
+  bool send_short_prompts(std::uint32_t replica, std::vector<GenerationId> ids);
   void send_groups(std::uint32_t replica);
   Row take_row(GenerationId id, std::size_t max_tokens);
   void send(std::uint32_t replica, std::vector<Row> rows, bool is_prompt);
   [[nodiscard]] std::vector<GenerationId> running_on(std::uint32_t replica) const;
   [[nodiscard]] std::size_t prompt_work_in_flight(std::uint32_t replica) const;
-  [[nodiscard]] std::size_t groups_in_flight(std::uint32_t replica) const;
+  [[nodiscard]] std::size_t in_flight(std::uint32_t replica, bool is_prompt) const;
+  [[nodiscard]] bool may_share_prompt(GenerationId id) const;
 
   Limits limits_;
   std::vector<std::size_t> depths_{1};

@@ -37,7 +37,7 @@ void size_decoder(SizedModel& model, const PlanChoices& choices) {
   model.state = decoder_state(graph, find_decoder_caches(graph.model().proto.graph()));
   const std::uint32_t context = choices.state.max_context.value_or(StateChoices::default_context);
   const auto step_of = [&](std::uint32_t rows) {
-    return size_values(graph, decoder_shapes(graph, rows, 1, std::min(context - 1, 64U)));
+    return size_values(graph, decoder_shapes(graph, rows, 1, std::min(context - 1, 128U)));
   };
   if (ids.allows({2, 1}))
     workload.max_rows =

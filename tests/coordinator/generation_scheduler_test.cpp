@@ -15,7 +15,9 @@ using Step = GenerationScheduler::Microbatch;
 class GenerationSimulation {
  public:
   explicit GenerationSimulation(unsigned seed)
-      : random_(seed), can_pad_(seed % 2 == 0), scheduler_({3, 100, 40, 2, 5, can_pad_}) {
+      : random_(seed),
+        can_pad_(seed % 2 == 0),
+        scheduler_({3, 100, 40, 2, 12, can_pad_, false, can_pad_}) {
     handle(GenerationScheduler::Reshaped{{2}});
   }
 
@@ -68,12 +70,14 @@ class GenerationSimulation {
         return handle(GenerationScheduler::Stepped{
             step.number, std::unexpected(Error(ErrorKind::no_sequence, "lost"))});
       EXPECT_TRUE(can_pad_ || row.past_length == step.rows.front().past_length);
-      EXPECT_LE(row.tokens.size(), step.rows.size() == 1 ? 5 : 1);
+      EXPECT_TRUE(step.rows.size() == 1 || step.width() == 1 || (can_pad_ && row.past_length == 0));
+      EXPECT_EQ(row.past_length == 0, step.rows.front().past_length == 0);
       cache.append_range(row.tokens);
       picked.push_back(next_after(cache));
     }
     EXPECT_LE(caches_.size(), 3);
     EXPECT_LE(step.rows.size(), 2);
+    EXPECT_LE(step.rows.size() * step.width(), 12);
     handle(GenerationScheduler::Stepped{step.number, picked});
   }
 
@@ -122,6 +126,23 @@ TEST(GenerationScheduler, ShortPromptsGoSeveralAtOnceAndLongOnesAChunkAStage) {
           scheduler.handle(GenerationScheduler::Began{GenerationId{id}, {Tokens(length)}}).size();
     EXPECT_EQ(sent, expected);
   }
+}
+
+TEST(GenerationScheduler, ShortPromptsShareAChunkOnceEveryStageHasWork) {
+  GenerationScheduler scheduler({.max_sequences = 16,
+                                 .max_waiting = 16,
+                                 .max_context = 1024,
+                                 .max_rows = 8,
+                                 .chunk_tokens = 64,
+                                 .can_pad_prompts = true});
+  std::ignore = scheduler.handle(GenerationScheduler::Reshaped{{2}});
+  std::vector<std::size_t> row_counts;
+  for (std::uint64_t id = 0; id < 16; ++id) {
+    for (const auto& action : scheduler.handle(
+             GenerationScheduler::Began{GenerationId{id}, {Tokens(id % 2 == 0 ? 9 : 12)}}))
+      row_counts.push_back(std::get<Step>(action).rows.size());
+  }
+  EXPECT_THAT(row_counts, testing::ElementsAre(1, 1, 5, 5));
 }
 
 }  // namespace

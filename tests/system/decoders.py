@@ -20,13 +20,15 @@ def decoder(
     vocabulary=VOCABULARY,
     max_positions=1024,
     seed=0,
+    lowest=-3e38,
 ):
     """Layer N ends at the node "hN", and the embeddings at "embedded".
 
     Without `position_ids`, positions follow from the past's length, so rows cannot be padded.
     That length is read at the start of the graph, from the first layer's past or, with
     `length_from_last`, the last one's. `merged` makes the graph one If on use_cache_branch, whose
-    else branch ignores the past. A position of `max_positions` or more fails the step.
+    else branch ignores the past. A position of `max_positions` or more fails the step. `lowest` is
+    added to the scores that the mask hides.
     """
     caches = [f"{layer}_{kind}" for layer in range(layers) for kind in ("key", "value")]
     inputs = ["int64[batch, sequence] input_ids", "int64[batch, total] attention_mask"]
@@ -43,7 +45,7 @@ def decoder(
         body = f"""{", ".join(outputs)} = If(use_cache_branch) <
             then_branch = with_past () => ({results}) {{ {body} }},
             else_branch = no_past () => ({results}) {{ {_body(layers, position_ids, None)} }}>"""
-    weights = _weights(layers, vocabulary, max_positions, seed)
+    weights = _weights(layers, vocabulary, max_positions, seed) | {"lowest": np.float32(lowest)}
     build(path, f"g ({', '.join(inputs)}) => ({results}) {{ {body} }}", weights)
     if merged:
         _name_branch_nodes(path)
@@ -146,7 +148,6 @@ def _weights(layers, vocabulary, max_positions, seed):
         "by_head": np.array([0, 0, HEADS, HEAD_SIZE]),
         "by_width": np.array([0, 0, WIDTH]),
         "nothing": np.float32(0),
-        "lowest": np.finfo(np.float32).min,
         "word_table": normal(vocabulary, WIDTH),
         "position_table": normal(max_positions, WIDTH),
         "final_scale": 1 + normal(WIDTH, scale=0.1),

@@ -20,6 +20,8 @@ from harness import (
     concurrently,
     eventually,
     infer,
+    receive,
+    send,
     stagepipe,
     the_error,
     unsplit,
@@ -46,11 +48,15 @@ def assert_greedy(oracle, prompt, tokens, count):
         assert max(oracle.shortfalls(prompt, tokens)) < 1e-4
 
 
-def largest_batch(server):
-    return max(
-        entry["batch_size"]
-        for entry in server.get("/v2/models/m/stats")["model_stats"][0]["batch_stats"]
+def batch_counts(server):
+    entries = server.get("/v2/models/m/stats")["model_stats"][0]["batch_stats"]
+    return collections.Counter(
+        {entry["batch_size"]: entry["compute_infer"]["count"] for entry in entries}
     )
+
+
+def largest_batch(server):
+    return max(batch_counts(server))
 
 
 def assert_no_state(server):
@@ -83,6 +89,26 @@ def test_concurrent_prompts_get_the_plain_loops_tokens(path, variant, ranks, opt
         assert largest_batch(server) > 1 or "position_ids" in variant
     for prompt, tokens in zip(batch, answers, strict=True):
         assert_greedy(oracle, prompt, tokens, 20 + len(prompt) % 50)
+
+
+@pytest.mark.parametrize(("lowest", "shares"), [(-3e38, True), (-np.inf, False)])
+def test_short_prompts_share_a_microbatch_unless_padding_gives_nan(path, lowest, shares):
+    oracle = Decoder(decoder(path, lowest=lowest))
+    batch = prompts(16, longest=12)
+    with Server(path, ranks=2) as server:
+        before = batch_counts(server)
+        last = server.ranks()[1]["pid"]
+        os.kill(last, signal.SIGSTOP)
+        bodies = [{"input_ids": prompt, "max_tokens": 1} for prompt in batch]
+        waiting = [send(server, "POST", GENERATE, body) for body in bodies]
+        server.get("/v2")
+        os.kill(last, signal.SIGCONT)
+        firsts = [receive(each)[1]["output_ids"] for each in waiting]
+        assert (max(batch_counts(server) - before) > 1) == shares
+        answers = concurrently(lambda prompt: generate(server, prompt, 9)["output_ids"], batch, 16)
+    for prompt, first, tokens in zip(batch, firsts, answers, strict=True):
+        assert_greedy(oracle, prompt, first, 1)
+        assert_greedy(oracle, prompt, tokens, 9)
 
 
 def test_streams_go_on_after_a_rank_is_killed(path):

@@ -134,6 +134,9 @@ void StateStore::check_next(const proto::StateLayout::Pair& pair, const Value& n
 void StateStore::keep(const proto::Itinerary& itinerary, ValueMap& values) {
   const Steps& steps = itinerary.steps();
   std::vector<Value> kept(layout_.pairs_size());
+  const std::int64_t length =
+      longest_past(steps) +
+      std::ranges::max(steps | std::views::transform(&proto::SequenceStep::token_count));
   bool keeps_any = false;
   for (auto [pair, next] : std::views::zip(layout_.pairs(), kept)) {
     values.remove(ValueId{pair.input()});
@@ -141,13 +144,11 @@ void StateStore::keep(const proto::Itinerary& itinerary, ValueMap& values) {
     next = values.remove(ValueId{pair.output()}).value_or(Value());
     check_next(pair, next, steps.size());
     keeps_any = true;
-    if (layout_.is_decoder() &&
-        next.shape[pair.length_axis()] != longest_past(steps) + steps[0].token_count()) {
+    if (layout_.is_decoder() && next.shape[pair.length_axis()] != length) {
       fail(ErrorKind::node_failed,
            "cache {} keeps {} of {} tokens, and a sliding window is not supported; keep "
            "--max-context within it",
-           quote(pair.name()), next.shape[pair.length_axis()],
-           longest_past(steps) + steps[0].token_count());
+           quote(pair.name()), next.shape[pair.length_axis()], length);
     }
   }
   if (layout_.has_logits() && !itinerary.keeps_logits()) {
