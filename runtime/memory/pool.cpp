@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include <sys/mman.h>
 
@@ -15,6 +16,7 @@ namespace stagepipe {
 struct alignas(Pool::alignment) Pool::Block {
   std::size_t capacity = 0;
   std::size_t requested = 0;
+  std::size_t tail = 0;  // Mapped past its capacity, while it is lent to a smaller request. Idle.
 
   // Large blocks are mapped on their own, so that giving one back really shrinks the process.
   static bool is_mapped(std::size_t bytes) { return bytes >= 64_KiB; }
@@ -44,6 +46,11 @@ struct alignas(Pool::alignment) Pool::Block {
     if (memory != MAP_FAILED) munmap(memory, extent(bytes));
     destroy();
     return create(bytes);
+  }
+
+  void cut_tail() {
+    mremap(this, extent(capacity + tail), extent(capacity), 0);
+    tail = 0;
   }
 
   void destroy() {
@@ -107,10 +114,11 @@ void* Pool::acquire(std::size_t bytes, Limit limit) {
   if (capacity > room && limit == Limit::enforce) return nullptr;
 
   Block* block = reuse(capacity);
+  Block* outgrown = block == nullptr ? reuse_smaller(capacity) : nullptr;
+  if (block == nullptr && outgrown == nullptr) block = reuse_larger(capacity);
   if (block != nullptr) {
     ++stats_.hits;
   } else {
-    Block* outgrown = reuse_smaller(capacity);
     trim_idle(room - std::min(room, capacity));
     const std::size_t needed =
         std::max(stats_.in_use_bytes + capacity, burst_base_bytes_.value_or(0) + burst_bytes_);
@@ -138,6 +146,11 @@ void Pool::release(void* pointer) {
   requested_bytes_ -= block->requested;
   --block_count_;
   stats_.in_use_bytes -= block->capacity;
+  if (block->tail > 0) {
+    lent_.erase(block);
+    stats_.idle_bytes -= block->tail;
+    block->capacity += std::exchange(block->tail, 0);
+  }
   const std::size_t max_idle_bytes = std::max(options_.max_idle_bytes, burst_bytes_);
   if (block->capacity > max_idle_bytes) {
     block->destroy();
@@ -169,7 +182,23 @@ Pool::Block* Pool::reuse_smaller(std::size_t capacity) {
   return Block::is_mapped(smaller) && 2 * smaller > capacity ? reuse(smaller) : nullptr;
 }
 
+// When such a value starts small again, its old blocks spare it the faults of fresh pages.
+Pool::Block* Pool::reuse_larger(std::size_t capacity) {
+  const auto larger = idle_by_capacity_.upper_bound(capacity);
+  if (!Block::is_mapped(capacity) || larger == idle_by_capacity_.end()) return nullptr;
+  Block* block = reuse(larger->first);
+  block->tail = std::exchange(block->capacity, capacity) - capacity;
+  stats_.idle_bytes += block->tail;
+  lent_.insert(block);
+  return block;
+}
+
 void Pool::trim_idle(std::size_t to_bytes) {
+  while (stats_.idle_bytes > to_bytes && !lent_.empty()) {
+    Block* block = lent_.extract(lent_.begin()).value();
+    stats_.idle_bytes -= block->tail;
+    block->cut_tail();
+  }
   while (stats_.idle_bytes > to_bytes) {
     Block* oldest = idle_.front();
     const auto same_capacity = idle_by_capacity_.find(oldest->capacity);

@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 
 #include "runtime/memory/buffer.h"
 #include "runtime/text/byte_size.h"
@@ -78,6 +79,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   [[nodiscard]] std::size_t room_locked() const;
   Block* reuse(std::size_t capacity);
   Block* reuse_smaller(std::size_t capacity);
+  Block* reuse_larger(std::size_t capacity);
   void trim_idle(std::size_t to_bytes);
 
   mutable std::mutex mutex_;
@@ -89,6 +91,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   std::size_t burst_bytes_ = 0;
   IdleList idle_;  // Oldest first.
   std::map<std::size_t, std::list<IdleList::iterator>> idle_by_capacity_;
+  std::set<Block*> lent_;  // Those in use that have a tail.
 };
 
 }  // namespace stagepipe
