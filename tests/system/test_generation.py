@@ -254,6 +254,43 @@ def test_a_decoder_whose_rows_interact_runs_one_whole_prompt_at_a_time(path):
     assert answers == [oracle.generate(prompt, 9) for prompt in batch]
 
 
+def test_an_export_without_a_causal_mask_gets_its_prompt_token_by_token(path):
+    def see_all_new_tokens(graph):
+        next(node for node in graph.node if node.name == "causal").input[1] = "end"
+
+    oracle = Decoder(decoder(path))
+    batch = prompts(4)
+    with Server(edited(path, see_all_new_tokens), ranks=2) as server:
+        answers = concurrently(lambda prompt: streamed_tokens(server.address, prompt, 9), batch, 4)
+        assert "one token at a time" in server.log()
+    for prompt, tokens in zip(batch, answers, strict=True):
+        assert_greedy(oracle, prompt, tokens, 9)
+
+
+def test_a_decoder_that_fails_from_an_empty_cache_says_so(path):
+    def divide_by_the_position(graph):
+        next(node for node in graph.node if node.name == "words").input[1] = "divided"
+        graph.node.insert(
+            0, onnx.helper.make_node("Div", ["input_ids", "position_ids"], ["divided"])
+        )
+
+    with Server(edited(path, divide_by_the_position)) as server:
+        status, reply = call(server, "POST", GENERATE, {"input_ids": [1]})
+    assert (status, "fails from an empty cache" in reply["error"]) == (400, True)
+
+
+def test_half_precision_logits(path):
+    def narrow(graph):
+        graph.node[-1].output[0] = "wide"
+        half = onnx.TensorProto.FLOAT16
+        graph.node.append(onnx.helper.make_node("Cast", ["wide"], ["logits"], to=half))
+        graph.output[0].type.tensor_type.elem_type = half
+
+    oracle = Decoder(edited(path, narrow))
+    with Server(path, ranks=2) as server:
+        assert_greedy(oracle, [4, 2], generate(server, [4, 2], 9)["output_ids"], 9)
+
+
 def test_a_cache_that_drops_tokens_is_an_error(path):
     def keep_a_window(graph):
         for node in graph.node:

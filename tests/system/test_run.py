@@ -154,3 +154,11 @@ def test_verify_says_when_the_model_itself_is_random(path):
     result = stagepipe("run", build(path, text), "--random", 1, "--verify", ranks=2, status=1)
     assert "'r' (RandomNormalLike) draws random numbers" in result.stderr
     assert result.stdout.endswith("0 of 1 match the unsplit model\n")
+
+
+def test_bfloat16_outputs_are_written_as_float32(path, tmp_path):
+    build(path, "g (float[3] x) => (bfloat16[3] y) { y = Cast <to = 16> (x) }")
+    np.save(tmp_path / "x.npy", np.array([1.5, -256, 1.001], np.float32))
+    stagepipe("run", path, "--input", tmp_path / "x.npy", "-o", tmp_path / "out")
+    y = np.load(tmp_path / "out" / "x.npz")["y"]
+    assert (y.dtype, y.tolist()) == (np.float32, [1.5, -256, 1])

@@ -196,3 +196,10 @@ def test_bench_sweeps_rank_counts(perceptron, tmp_path):
     assert two["peak_rss_bytes"] == max(two["rank_peak_rss_bytes"])
     assert "2 ranks share cores" in result.stderr
     assert len(xml.parse(tmp_path / "p.svg").findall("{*}circle")) == 2
+
+
+def test_bench_passes_over_rank_counts_that_do_not_fit(path):
+    graphs.perceptron(path, layers=24, width=1024)
+    options = ("--ranks", "1,2", "--memory", "150MiB", "--seconds", 0.2, "--json")
+    result = json.loads(stagepipe("bench", path, *options).stdout)
+    assert ([run["ranks"] for run in result["runs"]], result["ranks_that_do_not_fit"]) == ([2], [1])
