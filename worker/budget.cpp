@@ -33,6 +33,7 @@ Pool::Options pool_options_for_running(const proto::Load& load, const Pool& pool
   Pool::Options options{
       .max_idle_bytes = working_bytes + stage.state_bytes() / 3,
       .target_bytes = pool.stats().in_use_bytes + working_bytes + stage.state_bytes(),
+      .lends = stage.state_bytes() > 0,
       .poison = std::getenv("STAGEPIPE_POISON_BUFFERS") != nullptr};
   if (stage.budget_bytes() == 0) return options;
 

@@ -43,7 +43,7 @@ struct alignas(Pool::alignment) Pool::Block {
     if (memory != MAP_FAILED && mremap(this, extent(capacity), extent(bytes),
                                        MREMAP_MAYMOVE | MREMAP_FIXED, memory) == memory)
       return place(memory, bytes);
-    if (memory != MAP_FAILED) munmap(memory, extent(bytes));
+    // A failed mremap may have unmapped `memory`, and another thread taken it: so it is left alone.
     destroy();
     return create(bytes);
   }
@@ -115,7 +115,7 @@ void* Pool::acquire(std::size_t bytes, Limit limit) {
 
   Block* block = reuse(capacity);
   Block* outgrown = block == nullptr ? reuse_smaller(capacity) : nullptr;
-  if (block == nullptr && outgrown == nullptr) block = reuse_larger(capacity);
+  if (block == nullptr && outgrown == nullptr && options_.lends) block = reuse_larger(capacity);
   if (block != nullptr) {
     ++stats_.hits;
   } else {

@@ -31,6 +31,9 @@ class Pool : public std::enable_shared_from_this<Pool> {
     std::size_t max_idle_bytes = 64_MiB;
     // Idle blocks are also given back to stay under this, unless a burst needs more than it.
     std::size_t target_bytes = unlimited;
+    // Lends a larger idle block to a value that finds none of its size. For values that grow and
+    // start small again. Among values of fixed sizes, it would take the blocks that others need.
+    bool lends = false;
     // Overwrites released blocks, so that a use after release shows in the answers.
     bool poison = false;
   };

@@ -32,7 +32,7 @@ TEST(Pool, AGrowingValueLeavesNoTrailOfIdleBlocks) {
 }
 
 TEST(Pool, LendsALargerBlockWhoseTailStaysIdle) {
-  const auto pool = make_pool({});
+  const auto pool = make_pool({.lends = true});
   std::ranges::fill(pool->allocate(32_MiB).span(), std::byte{1});
   std::ignore = pool->allocate(1_MiB);
   std::ignore = pool->allocate(32_MiB);
@@ -46,6 +46,14 @@ TEST(Pool, LendsALargerBlockWhoseTailStaysIdle) {
   EXPECT_EQ(pool->stats().idle_bytes, 0);
   EXPECT_LT(resident_bytes(), whole - 28_MiB);
   EXPECT_EQ(std::ranges::count(small.span(), std::byte{1}), 1_MiB);
+}
+
+TEST(Pool, KeepsALargeBlockForALargeValueUnlessToldToLend) {
+  const auto pool = make_pool({});
+  const std::byte* large = pool->allocate(8_MiB).data();
+  const Buffer small = pool->allocate(1_MiB);
+  EXPECT_EQ(pool->allocate(8_MiB).data(), large);
+  EXPECT_EQ(pool->stats().hits, 1);
 }
 
 TEST(Pool, RefusesPastItsLimitAndCarriesOn) {
@@ -95,7 +103,8 @@ TEST(Pool, PoisonsReleasedBlocksAndOutlivesItsOwner) {
 }
 
 TEST(Pool, RandomUseFromSeveralThreadsKeepsEveryBound) {
-  const Pool::Options options{.limit_bytes = 3_MiB, .max_idle_bytes = 512_KiB, .poison = true};
+  const Pool::Options options{
+      .limit_bytes = 3_MiB, .max_idle_bytes = 512_KiB, .lends = true, .poison = true};
   const auto pool = make_pool(options);
   const auto use = [&](unsigned seed) {
     std::mt19937 random(seed);
