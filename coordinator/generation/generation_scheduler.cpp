@@ -140,11 +140,13 @@ bool GenerationScheduler::may_share_prompt(GenerationId id) const {
 bool GenerationScheduler::send_short_prompts(std::uint32_t replica, std::vector<GenerationId> ids) {
   std::erase_if(ids, [&](GenerationId id) { return !may_share_prompt(id); });
   std::size_t count = 0;
-  for (std::size_t width = 0; count < std::min(ids.size(), limits_.max_rows); ++count) {
+  std::size_t width = 0;
+  for (; count < std::min(ids.size(), limits_.max_rows); ++count) {
     width = std::max(width, running_.at(ids[count]).prompt.tokens.size());
     if ((count + 1) * width > limits_.chunk_tokens) break;
   }
-  if (count == ids.size() && in_flight(replica, true) >= depths_[replica]) return false;
+  const bool is_full = count == limits_.max_rows || (count + 1) * width > limits_.chunk_tokens;
+  if (!is_full && in_flight(replica, true) >= depths_[replica]) return false;
   std::vector<Row> rows;
   for (const GenerationId id : ids | std::views::take(count))
     rows.push_back(take_row(id, limits_.chunk_tokens));

@@ -128,21 +128,56 @@ TEST(GenerationScheduler, ShortPromptsGoSeveralAtOnceAndLongOnesAChunkAStage) {
   }
 }
 
-TEST(GenerationScheduler, ShortPromptsShareAChunkOnceEveryStageHasWork) {
-  GenerationScheduler scheduler({.max_sequences = 16,
-                                 .max_waiting = 16,
-                                 .max_context = 1024,
-                                 .max_rows = 8,
-                                 .chunk_tokens = 64,
-                                 .can_pad_prompts = true});
-  std::ignore = scheduler.handle(GenerationScheduler::Reshaped{{2}});
-  std::vector<std::size_t> row_counts;
-  for (std::uint64_t id = 0; id < 16; ++id) {
-    for (const auto& action : scheduler.handle(
-             GenerationScheduler::Began{GenerationId{id}, {Tokens(id % 2 == 0 ? 9 : 12)}}))
+class SharedPrompts : public testing::Test {
+ protected:
+  SharedPrompts() { std::ignore = scheduler_.handle(GenerationScheduler::Reshaped{{2}}); }
+
+  // How many rows each of the steps that follow has.
+  std::vector<std::size_t> handle(GenerationScheduler::Event event) {
+    std::vector<std::size_t> row_counts;
+    for (const GenerationScheduler::Action& action : scheduler_.handle(std::move(event))) {
       row_counts.push_back(std::get<Step>(action).rows.size());
+      last_step_ = std::get<Step>(action).number;
+    }
+    return row_counts;
   }
-  EXPECT_THAT(row_counts, testing::ElementsAre(1, 1, 5, 5));
+
+  std::vector<std::size_t> begin(const std::vector<std::size_t>& lengths) {
+    std::vector<std::size_t> row_counts;
+    for (const std::size_t length : lengths)
+      row_counts.append_range(
+          handle(GenerationScheduler::Began{GenerationId{begun_++}, {Tokens(length)}}));
+    return row_counts;
+  }
+
+  std::vector<std::size_t> fail_last_step() {
+    return handle(GenerationScheduler::Stepped{
+        last_step_, std::unexpected(Error(ErrorKind::node_failed, "bad"))});
+  }
+
+ private:
+  GenerationScheduler scheduler_{{.max_sequences = 16,
+                                  .max_waiting = 16,
+                                  .max_context = 1024,
+                                  .max_rows = 8,
+                                  .chunk_tokens = 64,
+                                  .can_pad_prompts = true}};
+  std::uint64_t begun_ = 0;
+  std::uint64_t last_step_ = 0;
+};
+
+TEST_F(SharedPrompts, WaitToFillAChunkOnceEveryStageHasWork) {
+  EXPECT_THAT(begin({9, 12, 9, 12, 9, 12}), testing::ElementsAre(1, 1));
+  EXPECT_THAT(begin({9}), testing::ElementsAre(5));
+}
+
+TEST_F(SharedPrompts, GoAsSoonAsTheyHaveTheMostRows) {
+  EXPECT_THAT(begin(std::vector<std::size_t>(10, 2)), testing::ElementsAre(1, 1, 8));
+}
+
+TEST_F(SharedPrompts, RunAloneAfterTheyFailedTogether) {
+  EXPECT_THAT(begin({9, 9, 30, 30}), testing::ElementsAre(1, 1, 2));
+  EXPECT_THAT(fail_last_step(), testing::ElementsAre(1, 1));
 }
 
 }  // namespace
