@@ -27,6 +27,11 @@ std::string describe_end(const proto::Plan& plan, const proto::Plan::Stage& stag
 
 std::string format_budget(std::uint64_t bytes) { return bytes == 0 ? "-" : format_bytes(bytes); }
 
+std::string_view describe_rate(const proto::Plan& plan) {
+  if (plan.max_context() > 0 && plan.state().empty()) return "tokens a second, each step";
+  return plan.max_batch() > 0 ? "rows a second, each microbatch" : "requests a second, each";
+}
+
 }  // namespace
 
 std::string format_plan(const proto::Plan& plan) {
@@ -59,10 +64,9 @@ std::string format_plan(const proto::Plan& plan) {
     text += fmt::format("  matrices and tables of {} or more are split into blocks\n",
                         format_bytes(plan.split_weight_bytes()));
   text += "\n" + align(rows) +
-          fmt::format(
-              "\nIf no ranks share cores: about {:.1f} {} taking {}.\n", plan.requests_per_second(),
-              plan.max_batch() > 0 ? "rows a second, each microbatch" : "requests a second, each",
-              format_seconds(plan.latency_seconds()));
+          fmt::format("\nIf no ranks share cores: about {:.1f} {} taking {}.\n",
+                      plan.requests_per_second(), describe_rate(plan),
+                      format_seconds(plan.latency_seconds()));
   if (plan.unsized_values().empty()) return text;
   return text + fmt::format("The estimate is partial. Sizes that depend on data: {}.\n",
                             list({plan.unsized_values().begin(), plan.unsized_values().end()}, 5));

@@ -69,8 +69,8 @@ Partition plan_as_it_is(const SizedModel& model, const std::vector<Resources>& r
   result.plan.set_max_batch(choices.max_batch);
   result.plan.set_max_sequences(model.workload.max_sequences);
   result.plan.set_max_context(model.workload.max_context);
-  result.plan.set_requests_per_second(result.plan.requests_per_second() *
-                                      std::max(model.workload.max_batch, 1U));
+  const std::uint32_t rows = std::max({model.workload.max_batch, model.workload.max_rows, 1U});
+  result.plan.set_requests_per_second(result.plan.requests_per_second() * rows);
   for (const StateNames& pair : choices.state.pairs)
     (*result.plan.mutable_state())[printable(pair.input)] = printable(pair.output);
   auto& fixed = *result.plan.mutable_fixed_inputs();

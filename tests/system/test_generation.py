@@ -221,6 +221,14 @@ def test_the_plan_counts_the_caches_and_a_bundle_generates(path, tmp_path):
         assert_greedy(oracle, [4, 2], generate(server, [4, 2], 9)["output_ids"], 9)
 
 
+def test_the_plan_predicts_tokens(path):
+    decoder(path)
+    assert "tokens a second" in stagepipe("plan", path).stdout
+    plan = json.loads(stagepipe("plan", path, "--max-batch", 4, "--json").stdout)
+    seconds = max(plan["stages"][0][key] for key in ("estimated_seconds", "send_seconds"))
+    assert plan["requests_per_second"] == pytest.approx(4 / seconds)
+
+
 def test_a_bundle_remembers_its_limits_on_sequences(path, tmp_path):
     decoder(path)
     limits = ("--max-sequences", 2, "--max-context", 40, "--max-batch", 2)
