@@ -1,5 +1,6 @@
 #include "cli/batch.h"
 
+#include <algorithm>
 #include <map>
 
 #include <spdlog/spdlog.h>
@@ -75,17 +76,17 @@ class BatchRun {
         orphans_.emplace(index, error);
         return;
       }
-      has_failure_ = true;
+      first_failed_ = std::min(first_failed_, index);
       batch_.failed(index, error);
     }
   }
 
-  // The steps that waited behind a failed one did not run. If none failed, the state was lost
-  // between two steps, and the first without it counts as the failure.
+  // The steps that waited behind a failed one did not run. If none before them failed, the state
+  // was lost between two steps, and the first without it counts as the failure.
   std::size_t conclude() {
     if (orphans_.empty()) return started_;
     const auto& [index, error] = *orphans_.begin();
-    if (has_failure_) return index;
+    if (first_failed_ < index) return index;
     batch_.failed(index, error);
     return index + 1;
   }
@@ -98,7 +99,7 @@ class BatchRun {
   std::size_t started_ = 0;
   std::size_t finished_ = 0;
   bool is_broken_ = false;  // The inputs are one sequence, whose state now lacks a step.
-  bool has_failure_ = false;
+  std::size_t first_failed_ = batch_.count;
   std::map<std::size_t, Error> orphans_;  // Steps that found no state.
 };
 
