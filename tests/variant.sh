@@ -23,11 +23,11 @@ case $variant in
     units='links|Threads'
     # The sanitizer's own memory would break the tests of budgets.
     systems=(tests/system/test_{generation,lifecycle,protocol,recovery,scaling,sequences,serving}.py
-      -k 'not automatic_replicas')
+      -k 'not (automatic_replicas or passes_over)')
     ;;
   coverage)
     # The counters make each process too large for the tight budgets of these.
-    systems+=(-k 'not (automatic_replicas or does_not_fit_does_fit or fit_only_alone)')
+    systems+=(-k 'not (automatic_replicas or does_not_fit_does_fit or fit_only_alone or passes_over)')
     ;;
   *)
     echo "usage: tests/variant.sh mpich|threads|coverage [PYTEST_ARGUMENT...]" >&2

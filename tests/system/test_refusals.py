@@ -136,9 +136,11 @@ def test_mpirun_around_a_command_that_starts_its_own_ranks(folder, line):
     assert "leave out" in the_error(result)
 
 
-def test_ranks_that_take_too_long_to_start(folder):
-    line = "run m.onnx --random 1 --start-timeout 0.1"
-    assert "within 0.1 s" in the_error(stagepipe(*line.split(), ranks=8, status=1, cwd=folder))
+def test_ranks_that_take_too_long_to_start(path):
+    chain = "\n".join(f"v{i + 1} = Sin(v{i})" for i in range(20_000))  # Takes seconds to load.
+    build(path, f"g (float[2] v0) => (float[2] v20000) {{ {chain} }}")
+    result = stagepipe("run", path, "--random", 1, "--start-timeout", 0.1, ranks=2, status=1)
+    assert "within 0.1 s" in the_error(result)
 
 
 def test_a_full_disk_behind_stdout(folder):
