@@ -31,6 +31,17 @@ std::uint64_t smallest_worth_splitting(const SizedModel& model, std::size_t rank
   return std::max<std::uint64_t>(total / (8 * rank_count), 16_MiB);
 }
 
+// From the rate of microbatches, which the partitioner gives.
+double rows_per_second(const proto::Plan& plan, const Workload& workload) {
+  if (workload.kind != Workload::Kind::decoder)
+    return plan.requests_per_second() * std::max(workload.max_batch, 1U);
+  // A sequence has one token on its way at a time.
+  const int replicas =
+      std::ranges::max(plan.stages() | std::views::transform(&proto::Plan::Stage::replica)) + 1;
+  return std::min(plan.requests_per_second() * workload.max_rows,
+                  static_cast<double>(replicas) * workload.max_sequences / plan.latency_seconds());
+}
+
 }  // namespace
 
 Model read_whole_model(const PlanChoices& choices) {
@@ -69,8 +80,7 @@ Partition plan_as_it_is(const SizedModel& model, const std::vector<Resources>& r
   result.plan.set_max_batch(choices.max_batch);
   result.plan.set_max_sequences(model.workload.max_sequences);
   result.plan.set_max_context(model.workload.max_context);
-  const std::uint32_t rows = std::max({model.workload.max_batch, model.workload.max_rows, 1U});
-  result.plan.set_requests_per_second(result.plan.requests_per_second() * rows);
+  result.plan.set_requests_per_second(rows_per_second(result.plan, model.workload));
   for (const StateNames& pair : choices.state.pairs)
     (*result.plan.mutable_state())[printable(pair.input)] = printable(pair.output);
   auto& fixed = *result.plan.mutable_fixed_inputs();

@@ -227,6 +227,8 @@ def test_the_plan_predicts_tokens(path):
     plan = json.loads(stagepipe("plan", path, "--max-batch", 4, "--json").stdout)
     seconds = max(plan["stages"][0][key] for key in ("estimated_seconds", "send_seconds"))
     assert plan["requests_per_second"] == pytest.approx(4 / seconds)
+    plan = json.loads(stagepipe("plan", path, "--max-sequences", 8, "--json", ranks=4).stdout)
+    assert plan["requests_per_second"] == pytest.approx(8 / plan["latency_seconds"])
 
 
 def test_a_bundle_remembers_its_limits_on_sequences(path, tmp_path):
