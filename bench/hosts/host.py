@@ -120,12 +120,16 @@ class Host:
         return found
 
     def process_with(self, word: str, index: int) -> psutil.Process | None:
-        """One whose command line has `word`, or a path that ends in it, at `index`."""
+        """The newest whose command line has `word`, or a path that ends in it, at `index`.
+
+        A host whose link was cut keeps its part of the abandoned job for some seconds.
+        """
+        started: dict[psutil.Process, float] = {}
         for process in self.processes():
             with contextlib.suppress(psutil.Error, IndexError):
                 if Path(process.cmdline()[index]).name == word:
-                    return process
-        return None
+                    started[process] = process.create_time()
+        return max(started, key=started.__getitem__, default=None)
 
     def leftovers(self) -> list[str]:
         """The processes, sockets and temporary files that a host at rest does not have."""
