@@ -50,7 +50,9 @@ class Search {
     limits.*measure = bottleneck_of(costs_, ranks_, cuts).*measure;
     while (lowest < limits.*measure) {
       Bottleneck trial = limits;
-      trial.*measure = lowest + (limits.*measure - lowest) / 2;
+      // A loose trial sweeps nearly every position for every rank, and one far too tight ends at
+      // once. So the trials climb by quarters until they are near, and only then halve the range.
+      trial.*measure = lowest + std::min((limits.*measure - lowest) / 2, lowest / 4);
       if (std::optional<Cuts> better = within(trial)) {
         cuts = *std::move(better);
         limits.*measure = bottleneck_of(costs_, ranks_, cuts).*measure;
