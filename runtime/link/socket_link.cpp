@@ -1,9 +1,11 @@
 #include "runtime/link/socket_link.h"
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <future>
 #include <thread>
+#include <utility>
 
 #include <sys/socket.h>
 
@@ -15,6 +17,9 @@ namespace stagepipe {
 namespace {
 
 using namespace std::chrono_literals;
+
+// Small messages that are ready together share one system call, up to about this size.
+constexpr std::size_t batch_bytes = 16384;
 
 // On the wire, each message is its envelope's 64-bit length, the envelope, and what is left of
 // the payload.
@@ -49,11 +54,14 @@ class SocketLink final : public Link {
  private:
   void write_messages() {
     bool connected = true;
+    std::string batch;
     while (std::optional<Message> message = outgoing_.pop()) {
-      std::string envelope = Envelope::seal(*message);
+      const std::string envelope = Envelope::seal(*message);
       const std::uint64_t length = envelope.size();
-      envelope.insert(0, reinterpret_cast<const char*>(&length), sizeof length);
-      connected = connected && write(envelope);
+      batch.append(reinterpret_cast<const char*>(&length), sizeof length).append(envelope);
+      if (message->payload.empty() && batch.size() < batch_bytes && !outgoing_.is_empty()) continue;
+      const std::string envelopes = std::exchange(batch, {});
+      connected = connected && write(envelopes);
       for (const Buffer& buffer : message->payload) connected = connected && write(buffer.text());
     }
     shutdown(socket_.get(), SHUT_RDWR);
@@ -94,11 +102,26 @@ class SocketLink final : public Link {
 
   bool read(std::span<char> bytes) {
     while (!bytes.empty()) {
-      const ssize_t done = recv(socket_.get(), bytes.data(), bytes.size(), MSG_WAITALL);
-      if (done == 0 || (done < 0 && errno != EINTR)) return false;
-      bytes = bytes.subspan(std::max<ssize_t>(done, 0));
+      std::size_t done = 0;
+      if (unread_.empty() && bytes.size() >= read_ahead_.size()) {
+        done = receive(bytes, MSG_WAITALL);
+      } else {
+        if (unread_.empty()) unread_ = {read_ahead_.data(), receive(read_ahead_, 0)};
+        done = unread_.copy(bytes.data(), bytes.size());
+        unread_.remove_prefix(done);
+      }
+      if (done == 0) return false;
+      bytes = bytes.subspan(done);
     }
     return true;
+  }
+
+  // 0 if the connection has ended.
+  std::size_t receive(std::span<char> room, int flags) {
+    while (true) {
+      const ssize_t done = recv(socket_.get(), room.data(), room.size(), flags);
+      if (done >= 0 || errno != EINTR) return std::max<ssize_t>(done, 0);
+    }
   }
 
   bool skip(std::uint64_t count) {
@@ -113,6 +136,8 @@ class SocketLink final : public Link {
 
   Descriptor socket_;
   Queue<Message> outgoing_;
+  std::array<char, batch_bytes> read_ahead_{};
+  std::string_view unread_;  // Of `read_ahead_`.
   std::stop_source closed_;
   std::future<void> writer_;
   std::jthread reader_;

@@ -14,11 +14,12 @@ namespace stagepipe {
 template <class Item>
 class Queue {
  public:
-  // Drops the item if the queue is closed.
+  // Drops the item if the queue is closed. The queue must outlive the call, not just the item.
   void push(Item item) {
-    const std::scoped_lock lock(mutex_);
+    std::unique_lock lock(mutex_);
     if (closed_) return;
     items_.push_back(std::move(item));
+    lock.unlock();  // A thread that is woken on this core would only find it held, and sleep again.
     changed_.notify_one();
   }
 
@@ -36,6 +37,11 @@ class Queue {
     return take();
   }
 
+  [[nodiscard]] bool is_empty() const {
+    const std::scoped_lock lock(mutex_);
+    return items_.empty();
+  }
+
   void close() {
     const std::scoped_lock lock(mutex_);
     closed_ = true;
@@ -50,7 +56,7 @@ class Queue {
     return item;
   }
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Item> items_;
   bool closed_ = false;

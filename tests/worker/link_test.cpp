@@ -114,6 +114,18 @@ TEST_P(Links, CarryEverySizeIntactAndInOrderBothWays) {
   play(part, part);
 }
 
+// Sizes that straddle the end of any buffer, with now and then a payload that travels apart.
+TEST_P(Links, KeepABurstOfSmallMessagesApart) {
+  constexpr std::size_t count = 3000;
+  const auto size_of = [](std::size_t i) { return i % 500 == 250 ? 100'000 : i % 700; };
+  const auto part = [&](End& end) {
+    end.start();
+    for (std::size_t i = 0; i < count; ++i) end.send(std::to_string(i), {size_of(i)});
+    for (std::size_t i = 0; i < count; ++i) end.expect(std::to_string(i), {size_of(i)});
+  };
+  play(part, part);
+}
+
 TEST_P(Links, DeliverWhatWasSentBeforeAClose) {
   play(
       [](End& end) {
