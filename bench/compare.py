@@ -11,12 +11,14 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
-from load import median_seconds, requests_per_second
+from load import median_seconds, merged_per_second, requests_per_second
 from peers import WORKLOADS, Peer
 from server import Server, bench
 from targets import Targets
 
+CLIENTS = 6  # The window of 2 ranks, which `stagepipe bench` fills too.
 MERGED = "bert-16"
+MERGED_SECONDS = 3  # Each of 32 clients may wait a second for an answer.
 Figures = dict[str, list[float]]
 
 
@@ -40,8 +42,8 @@ class Comparison:
         self.model, self.inputs = workload.model(), workload.inputs()
         self.options = [*workload.options, "--threads", 1]
 
-    def rate(self, server: Server, clients: int = 4) -> float:
-        return requests_per_second(server.address, self.inputs, clients, self.seconds)
+    def rate(self, server: Server) -> float:
+        return requests_per_second(server.address, self.inputs, CLIENTS, self.seconds)
 
     def throughput(self, server: Server) -> float:
         """Returns the ratio to two threads."""
@@ -67,7 +69,9 @@ class Comparison:
             }
             if name == MERGED:
                 merging = Server(self.model, *self.options, "--max-batch", 32, ranks=2)
-                sides["merged"] = partial(self.rate, stack.enter_context(merging), 32)
+                address = stack.enter_context(merging).address
+                seconds = max(self.seconds, MERGED_SECONDS)
+                sides["merged"] = partial(merged_per_second, address, self.inputs, 32, seconds)
                 sides["merged"]()
             figures = take_turns(sides, self.rounds) | {"slower": slower_copy}
             peak = max(rank["peak_rss_bytes"] for rank in server.ranks())

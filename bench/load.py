@@ -1,11 +1,12 @@
 """A load generator that is light enough to share cores with the server that it measures."""
 
-import contextlib
-import http.client
 import itertools
 import json
+import re
+import socket
 import statistics
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -32,41 +33,71 @@ def binary_request(inputs: dict[str, NDArray[Any]]) -> tuple[bytes, dict[str, st
     return body, {"Inference-Header-Content-Length": str(len(text))}
 
 
-def post(connection: http.client.HTTPConnection, body: bytes, headers: dict[str, str]) -> None:
-    connection.request("POST", "/v2/models/m/infer", body, headers)
-    reply = connection.getresponse()
-    content = reply.read()
-    if reply.status != 200:
-        raise RuntimeError(f"a request failed: {content!r}")
+def answer_times(address: str, inputs: dict[str, NDArray[Any]]) -> Iterator[float]:
+    """Asks again whenever it is resumed. `http.client` would cost small models a few percent."""
+    body, headers = binary_request(inputs)
+    headers |= {"Host": address, "Content-Length": str(len(body))}
+    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    request = f"POST /v2/models/m/infer HTTP/1.1\r\n{lines}\r\n".encode() + body
+    host, port = address.split(":")
+    with (
+        socket.create_connection((host, int(port))) as connection,
+        connection.makefile("rb") as replies,
+    ):
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        while True:
+            connection.sendall(request)
+            head = b""
+            while (line := replies.readline()).strip():
+                head += line
+            length = re.search(rb"(?im)^content-length: *(\d+)", head)
+            size = int(length[1]) if length else 0
+            content = replies.read(size)
+            if not head.startswith(b"HTTP/1.1 200") or len(content) < size:
+                raise RuntimeError(f"a request failed: {head + content[:1000]!r}")
+            yield time.perf_counter()
+
+
+def load(
+    address: str, inputs: dict[str, NDArray[Any]], clients: int, seconds: float
+) -> list[list[float]]:
+    """For each client, when its answers came: those in time."""
+    deadline = time.perf_counter() + seconds
+
+    def client(_: int) -> list[float]:
+        answers = answer_times(address, inputs)
+        return list(itertools.takewhile(lambda moment: moment <= deadline, answers))
+
+    with ThreadPoolExecutor(clients) as pool:
+        return list(pool.map(client, range(clients)))
+
+
+def rate_of(times: list[float]) -> float:
+    return (len(times) - 1) / (max(times) - min(times))
 
 
 def requests_per_second(
     address: str, inputs: dict[str, NDArray[Any]], clients: int, seconds: float
 ) -> float:
     """Counts from the first answer to the last in time, leaving out the pipeline's filling."""
-    body, headers = binary_request(inputs)
-    deadline = time.perf_counter() + seconds
-    answered: list[float] = []
+    return rate_of(list(itertools.chain(*load(address, inputs, clients, seconds))))
 
-    def client(_: int) -> None:
-        with contextlib.closing(http.client.HTTPConnection(address)) as connection:
-            while time.perf_counter() < deadline:
-                post(connection, body, headers)
-                answered.append(time.perf_counter())
 
-    with ThreadPoolExecutor(clients) as pool:
-        list(pool.map(client, range(clients)))
-    in_time = [moment for moment in answered if moment <= deadline]
-    return (len(in_time) - 1) / (max(in_time) - min(in_time))
+def merged_per_second(
+    address: str, inputs: dict[str, NDArray[Any]], clients: int, seconds: float
+) -> float:
+    """For answers that come in bursts. Each client counts from its own first answer to its last,
+    so `seconds` must be enough for two. That leaves out the small microbatches at the start.
+    """
+    return sum(map(rate_of, load(address, inputs, clients, seconds)))
 
 
 def median_seconds(address: str, inputs: dict[str, NDArray[Any]], seconds: float) -> float:
     """Of one request at a time, leaving out the first."""
-    body, headers = binary_request(inputs)
     deadline = time.perf_counter() + seconds
     answered: list[float] = []
-    with contextlib.closing(http.client.HTTPConnection(address)) as connection:
-        while len(answered) < 2 or answered[-1] < deadline:
-            post(connection, body, headers)
-            answered.append(time.perf_counter())
+    for moment in answer_times(address, inputs):
+        answered.append(moment)
+        if len(answered) >= 2 and moment >= deadline:
+            break
     return statistics.median(end - start for start, end in itertools.pairwise(answered))
