@@ -11,12 +11,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
-from load import median_seconds, merged_per_second, requests_per_second
+from load import median_seconds, rate_in_bursts, requests_per_second
 from peers import WORKLOADS, Peer
 from server import Server, bench
 from targets import Targets
 
 CLIENTS = 6  # The window of 2 ranks, which `stagepipe bench` fills too.
+MIN_ANSWERS = 20  # In a turn. Fewer show how a pipeline starts, not how it runs.
 MERGED = "bert-16"
 MERGED_SECONDS = 3  # Each of 32 clients may wait a second for an answer.
 Figures = dict[str, list[float]]
@@ -42,8 +43,16 @@ class Comparison:
         self.model, self.inputs = workload.model(), workload.inputs()
         self.options = [*workload.options, "--threads", 1]
 
+    def serve(self, *options: object) -> Server:
+        return Server(self.model, *self.options, *options, ranks=2)
+
     def rate(self, server: Server) -> float:
         return requests_per_second(server.address, self.inputs, CLIENTS, self.seconds)
+
+    def warm_up(self, server: Server) -> None:
+        """Also lengthens the turns of a slow model."""
+        rate = rate_in_bursts(server.address, self.inputs, CLIENTS, self.seconds)
+        self.seconds = max(self.seconds, MIN_ANSWERS / rate)
 
     def throughput(self, server: Server) -> float:
         """Returns the ratio to two threads."""
@@ -53,6 +62,7 @@ class Comparison:
                 kind: stack.enter_context(Peer(kind, name))
                 for kind in ("torch", "mpi4py", "copies", "threads")
             }
+            replicas = stack.enter_context(self.serve("--replicas", "auto")).address
             slower_copy: list[float] = []
 
             def copies() -> float:
@@ -65,13 +75,13 @@ class Comparison:
                 "mpi4py": partial(peers["mpi4py"].items_per_second, self.seconds),
                 "ours": partial(self.rate, server),
                 "copies": copies,
+                "replicas": partial(rate_in_bursts, replicas, self.inputs, CLIENTS, self.seconds),
                 "threads": partial(peers["threads"].items_per_second, self.seconds),
             }
             if name == MERGED:
-                merging = Server(self.model, *self.options, "--max-batch", 32, ranks=2)
-                address = stack.enter_context(merging).address
+                address = stack.enter_context(self.serve("--max-batch", 32)).address
                 seconds = max(self.seconds, MERGED_SECONDS)
-                sides["merged"] = partial(merged_per_second, address, self.inputs, 32, seconds)
+                sides["merged"] = partial(rate_in_bursts, address, self.inputs, 32, seconds)
                 sides["merged"]()
             figures = take_turns(sides, self.rounds) | {"slower": slower_copy}
             peak = max(rank["peak_rss_bytes"] for rank in server.ranks())
@@ -80,6 +90,7 @@ class Comparison:
         targets.show(f"{name}: items a second", figures["ours"])
         targets.at_least(f"{name}: to two whole copies", over(figures, "ours", "copies"), 0.97)
         targets.show(f"{name}: to twice the slower copy", over(figures, "ours", "slower"))
+        targets.show(f"{name}: --replicas auto, to the copies", over(figures, "replicas", "copies"))
         targets.at_least(f"{name}: to two threads", over(figures, "ours", "threads"), 0.97)
         for kind in ("mpi4py", "torch"):
             targets.at_least(f"{name}: to the {kind} pipeline", over(figures, "ours", kind), 1)
@@ -96,8 +107,8 @@ class Comparison:
     def latency(self, server: Server) -> None:
         with Peer("single", self.name) as single:
             sides: dict[str, Callable[[], float]] = {
-                "ours": partial(median_seconds, server.address, self.inputs, self.seconds / 5),
-                "allowed": lambda: 1.05 * single.latency_seconds(self.seconds / 5) + 0.001,
+                "ours": partial(median_seconds, server.address, self.inputs, self.seconds / 2),
+                "allowed": lambda: 1.05 * single.latency_seconds(self.seconds / 2) + 0.001,
             }
             ratios = over(take_turns(sides, self.rounds), "ours", "allowed")
         self.targets.at_most(f"{self.name}: one request, to 1.05 x one thread's + 1 ms", ratios, 1)
@@ -120,15 +131,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=14, help="at least 2")
-    parser.add_argument("--seconds", type=float, default=1.25, help="for each side of a round")
+    parser.add_argument("--seconds", type=float, default=1.25, help="the shortest turn")
     arguments = parser.parse_args()
 
     targets = Targets()
     to_threads = []
     for name in arguments.workloads:
         comparison = Comparison(name, arguments.rounds, arguments.seconds, targets)
-        with Server(comparison.model, *comparison.options, ranks=2) as server:
-            comparison.rate(server)
+        with comparison.serve() as server:
+            comparison.warm_up(server)
             to_threads.append(comparison.throughput(server))
             comparison.latency(server)
             comparison.cost_of_http(server)

@@ -1,12 +1,13 @@
 """A load generator that is light enough to share cores with the server that it measures."""
 
+import contextlib
 import itertools
 import json
 import re
 import socket
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -33,7 +34,7 @@ def binary_request(inputs: dict[str, NDArray[Any]]) -> tuple[bytes, dict[str, st
     return body, {"Inference-Header-Content-Length": str(len(text))}
 
 
-def answer_times(address: str, inputs: dict[str, NDArray[Any]]) -> Iterator[float]:
+def answer_times(address: str, inputs: dict[str, NDArray[Any]]) -> Generator[float]:
     """Asks again whenever it is resumed. `http.client` would cost small models a few percent."""
     body, headers = binary_request(inputs)
     headers |= {"Host": address, "Content-Length": str(len(body))}
@@ -59,14 +60,16 @@ def answer_times(address: str, inputs: dict[str, NDArray[Any]]) -> Iterator[floa
 
 
 def load(
-    address: str, inputs: dict[str, NDArray[Any]], clients: int, seconds: float
+    address: str, inputs: dict[str, NDArray[Any]], clients: int, deadline: float
 ) -> list[list[float]]:
-    """For each client, when its answers came: those in time."""
-    deadline = time.perf_counter() + seconds
+    """For each client, when its answers came: up to the first that is late, and at least two."""
 
     def client(_: int) -> list[float]:
-        answers = answer_times(address, inputs)
-        return list(itertools.takewhile(lambda moment: moment <= deadline, answers))
+        times: list[float] = []
+        with contextlib.closing(answer_times(address, inputs)) as answers:
+            while len(times) < 2 or times[-1] <= deadline:
+                times.append(next(answers))
+        return times
 
     with ThreadPoolExecutor(clients) as pool:
         return list(pool.map(client, range(clients)))
@@ -80,24 +83,22 @@ def requests_per_second(
     address: str, inputs: dict[str, NDArray[Any]], clients: int, seconds: float
 ) -> float:
     """Counts from the first answer to the last in time, leaving out the pipeline's filling."""
-    return rate_of(list(itertools.chain(*load(address, inputs, clients, seconds))))
+    deadline = time.perf_counter() + seconds
+    answered = itertools.chain(*load(address, inputs, clients, deadline))
+    return rate_of([moment for moment in answered if moment <= deadline])
 
 
-def merged_per_second(
+def rate_in_bursts(
     address: str, inputs: dict[str, NDArray[Any]], clients: int, seconds: float
 ) -> float:
-    """For answers that come in bursts. Each client counts from its own first answer to its last,
-    so `seconds` must be enough for two. That leaves out the small microbatches at the start.
+    """For answers that come together, as merged ones and those of replicas do. Each client counts
+    from its own first answer to its last in time, or else to its second.
     """
-    return sum(map(rate_of, load(address, inputs, clients, seconds)))
+    answered = load(address, inputs, clients, time.perf_counter() + seconds)
+    return sum(rate_of(times[: max(2, len(times) - 1)]) for times in answered)
 
 
 def median_seconds(address: str, inputs: dict[str, NDArray[Any]], seconds: float) -> float:
     """Of one request at a time, leaving out the first."""
-    deadline = time.perf_counter() + seconds
-    answered: list[float] = []
-    for moment in answer_times(address, inputs):
-        answered.append(moment)
-        if len(answered) >= 2 and moment >= deadline:
-            break
-    return statistics.median(end - start for start, end in itertools.pairwise(answered))
+    (times,) = load(address, inputs, 1, time.perf_counter() + seconds)
+    return statistics.median(end - start for start, end in itertools.pairwise(times))
