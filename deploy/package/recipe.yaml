@@ -9,7 +9,7 @@ source:
 build:
   script:
     - >-
-      cmake $CMAKE_ARGS -G Ninja -B build -DSTAGEPIPE_TESTS=OFF
+      CXXFLAGS="$CXXFLAGS -DNDEBUG" cmake $CMAKE_ARGS -G Ninja -B build -DSTAGEPIPE_TESTS=OFF
       -DCMAKE_BUILD_TYPE=None -DCMAKE_INSTALL_PREFIX="$PREFIX"
     - cmake --build build --parallel "$CPU_COUNT"
     - cmake --install build --strip
