@@ -16,7 +16,7 @@ from peers import WORKLOADS, Peer
 from server import Server, bench
 from targets import Targets
 
-CLIENTS = 6  # The window of 2 ranks, which `stagepipe bench` fills too.
+CLIENTS = 6  # The window of 2 ranks.
 MIN_ANSWERS = 20  # In a turn. Fewer show how a pipeline starts, not how it runs.
 MERGED = "bert-16"
 MERGED_SECONDS = 3  # Each of 32 clients may wait a second for an answer.
@@ -115,9 +115,8 @@ class Comparison:
 
     def cost_of_http(self, server: Server) -> None:
         def direct() -> float:
-            (run,) = bench(
-                self.model, "2", *self.options, "--seconds", self.seconds, "--repeats", 1
-            )
+            same_load = ["--clients", CLIENTS, "--seconds", self.seconds, "--repeats", 1]
+            (run,) = bench(self.model, "2", *self.options, *same_load)
             return float(run["items_per_second"])
 
         figures = take_turns(
