@@ -61,20 +61,30 @@ add_compile_definitions(STAGEPIPE_VERSION="${PROJECT_VERSION}")
 include_directories(${PROJECT_SOURCE_DIR})
 add_link_options(LINKER:--build-id)  # Ranks of different builds refuse each other.
 
+include_directories(runtime/include)
+
 # Makes the calling folder's sources into the library stagepipe_<folder>.
 function(add_folder_library kind)
   get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+  list(FILTER sources EXCLUDE REGEX "/(main|mpi/.*)\\.cpp$")
   add_library(stagepipe_${folder} ${kind} ${sources})
   target_link_libraries(stagepipe_${folder} ${ARGN})
 endfunction()
 
-add_subdirectory(runtime)
-add_subdirectory(partitioner)
-add_subdirectory(worker)
-add_subdirectory(coordinator)
-add_subdirectory(cli)
+# The same, for a folder that becomes part of libstagepipe.so.
+function(add_shared_folder)
+  add_folder_library(OBJECT ${ARGN})
+  get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
+  set_target_properties(stagepipe_${folder} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_compile_options(stagepipe_${folder} PRIVATE -fno-semantic-interposition)
+  add_dependencies(stagepipe_${folder} stagepipe_proto)
+endfunction()
+
+foreach(folder base tensor model backend graph runtime link partitioner worker coordinator store
+               engine server cli)
+  add_subdirectory(${folder})
+endforeach()
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(stagepipe-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(TARGETS stagepipe)

@@ -9,9 +9,9 @@
 #include <fmt/format.h>
 #include <onnxruntime_cxx_api.h>
 
-#include "runtime/graph/input_shapes.h"
-#include "runtime/ort/environment.h"
-#include "runtime/ort/tensors.h"
+#include "graph/input_shapes.h"
+#include "backend/environment.h"
+#include "backend/tensors.h"
 
 namespace stagepipe {
 namespace {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "cli/files/text_file.h"
-#include "runtime/error.h"
-#include "runtime/text/printable.h"
-#include "runtime/text/words.h"
+#include "base/text_file.h"
+#include "base/error.h"
+#include "base/printable.h"
+#include "base/words.h"
 
 namespace stagepipe {
 

@@ -8,10 +8,10 @@
 #include "cli/option_values.h"
 #include "cli/suggestion.h"
 #include "cli/typed_options.h"
-#include "runtime/system/build_id.h"
-#include "runtime/text/printable.h"
-#include "runtime/text/words.h"
-#include "worker/mpi_world.h"
+#include "base/build_id.h"
+#include "base/printable.h"
+#include "base/words.h"
+#include "link/mpi/mpi_world.h"
 
 namespace stagepipe {
 namespace {

@@ -4,10 +4,10 @@
 #include <map>
 #include <set>
 
-#include "runtime/graph/liveness.h"
-#include "runtime/text/dot_label.h"
-#include "runtime/text/printable.h"
-#include "runtime/text/words.h"
+#include "graph/liveness.h"
+#include "base/dot_label.h"
+#include "base/printable.h"
+#include "base/words.h"
 
 namespace stagepipe {
 namespace {

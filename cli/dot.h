@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "coordinator/planning/planning.h"
+#include "partitioner/planning/planning.h"
 
 namespace stagepipe {
 

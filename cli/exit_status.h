@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/error.h"
+#include "base/error.h"
 
 namespace stagepipe {
 

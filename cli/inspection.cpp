@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "runtime/model/value_type.h"
-#include "runtime/text/byte_size.h"
-#include "runtime/text/json.h"
-#include "runtime/text/printable.h"
-#include "runtime/text/words.h"
+#include "model/value_type.h"
+#include "base/byte_size.h"
+#include "base/json.h"
+#include "base/printable.h"
+#include "base/words.h"
 
 namespace stagepipe {
 namespace {

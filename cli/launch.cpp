@@ -7,11 +7,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "cli/files/hostfile.h"
-#include "cli/hosted_job.h"
+#include "store/hostfile.h"
+#include "engine/hosted_job.h"
 #include "cli/logging.h"
 #include "coordinator/launch/launched_job.h"
-#include "runtime/text/words.h"
+#include "base/words.h"
 #include "worker/rank.h"
 
 namespace stagepipe {

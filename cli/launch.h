@@ -6,7 +6,7 @@
 #include "cli/commands/commands.h"
 #include "cli/interrupts.h"
 #include "coordinator/launch/launched_job.h"
-#include "worker/mpi_world.h"
+#include "link/mpi/mpi_world.h"
 
 namespace stagepipe {
 

@@ -5,8 +5,8 @@
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
-#include "runtime/system/log_context.h"
-#include "runtime/text/json.h"
+#include "base/log_context.h"
+#include "base/json.h"
 
 namespace stagepipe {
 namespace {

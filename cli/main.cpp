@@ -9,7 +9,7 @@
 #include "cli/exit_status.h"
 #include "cli/launch.h"
 #include "cli/logging.h"
-#include "worker/mpi_world.h"
+#include "link/mpi/mpi_world.h"
 
 namespace stagepipe {
 namespace {

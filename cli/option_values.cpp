@@ -4,8 +4,8 @@
 #include <set>
 
 #include "partitioner/resources.h"
-#include "runtime/text/printable.h"
-#include "runtime/text/words.h"
+#include "base/printable.h"
+#include "base/words.h"
 
 namespace stagepipe {
 

@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/graph/input_shapes.h"
-#include "runtime/graph/state.h"
+#include "graph/input_shapes.h"
+#include "graph/kinds/state.h"
 
 // The text of options, as people type it. Each throws `invalid`, showing the right form.
 namespace stagepipe {

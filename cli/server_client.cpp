@@ -6,8 +6,8 @@
 #include <simdjson.h>
 
 #include "cli/api_key.h"
-#include "runtime/error.h"
-#include "runtime/text/printable.h"
+#include "base/error.h"
+#include "base/printable.h"
 
 namespace stagepipe {
 

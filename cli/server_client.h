@@ -3,7 +3,7 @@
 #include <chrono>
 #include <filesystem>
 
-#include "coordinator/http/address.h"
+#include "server/http/address.h"
 
 namespace stagepipe {
 

@@ -10,9 +10,9 @@
 #include "proto/plan.pb.h"
 #include "proto/profile.pb.h"
 #include "proto/report.pb.h"
-#include "runtime/text/printable.h"
-#include "runtime/text/words.h"
-#include "runtime/value/value.h"
+#include "base/printable.h"
+#include "base/words.h"
+#include "tensor/value.h"
 
 namespace stagepipe {
 namespace {

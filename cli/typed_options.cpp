@@ -1,8 +1,8 @@
 #include "cli/typed_options.h"
 
-#include "runtime/error.h"
-#include "runtime/text/byte_size.h"
-#include "runtime/text/printable.h"
+#include "base/error.h"
+#include "base/byte_size.h"
+#include "base/printable.h"
 
 namespace stagepipe {
 

@@ -6,8 +6,8 @@
 #include <CLI/CLI.hpp>
 
 #include "cli/option_values.h"
-#include "coordinator/http/address.h"
-#include "runtime/text/words.h"
+#include "server/http/address.h"
+#include "base/words.h"
 
 namespace stagepipe {
 

@@ -5,9 +5,9 @@
 
 #include "partitioner/estimate.h"
 #include "partitioner/roles.h"
-#include "runtime/model/walk.h"
-#include "runtime/text/printable.h"
-#include "runtime/text/words.h"
+#include "model/walk.h"
+#include "base/printable.h"
+#include "base/words.h"
 
 namespace stagepipe {
 

@@ -4,10 +4,10 @@
 #include <array>
 
 #include "partitioner/operator_time.h"
-#include "runtime/graph/liveness.h"
-#include "runtime/graph/steps.h"
-#include "runtime/model/external_data.h"
-#include "runtime/model/walk.h"
+#include "graph/liveness.h"
+#include "graph/steps.h"
+#include "model/external_data.h"
+#include "model/walk.h"
 
 namespace stagepipe {
 namespace {

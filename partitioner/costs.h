@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "runtime/graph/sizes.h"
+#include "graph/sizes.h"
 
 namespace stagepipe {
 

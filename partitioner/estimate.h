@@ -5,7 +5,7 @@
 
 #include "partitioner/costs.h"
 #include "partitioner/resources.h"
-#include "runtime/text/byte_size.h"
+#include "base/byte_size.h"
 
 // A stage's memory and time. docs/memory.md explains each term. The search for cuts relies on this:
 // neither ever falls when a stage gains a node or when one of its frames grows.

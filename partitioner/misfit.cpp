@@ -6,9 +6,9 @@
 
 #include "partitioner/advice.h"
 #include "partitioner/roles.h"
-#include "runtime/text/byte_size.h"
-#include "runtime/text/printable.h"
-#include "runtime/text/words.h"
+#include "base/byte_size.h"
+#include "base/printable.h"
+#include "base/words.h"
 
 namespace stagepipe {
 namespace {

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "partitioner/cuts.h"
-#include "runtime/error.h"
+#include "base/error.h"
 
 namespace stagepipe {
 

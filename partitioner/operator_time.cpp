@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <initializer_list>
 
-#include "runtime/model/walk.h"
+#include "model/walk.h"
 
 namespace stagepipe {
 namespace {

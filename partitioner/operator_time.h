@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "runtime/graph/sizes.h"
+#include "graph/sizes.h"
 
 namespace stagepipe {
 

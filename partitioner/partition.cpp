@@ -6,8 +6,8 @@
 #include "partitioner/estimate.h"
 #include "partitioner/given_cuts.h"
 #include "partitioner/rings.h"
-#include "runtime/text/printable.h"
-#include "runtime/text/words.h"
+#include "base/printable.h"
+#include "base/words.h"
 
 namespace stagepipe {
 namespace {

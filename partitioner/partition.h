@@ -6,7 +6,7 @@
 
 #include "partitioner/cuts.h"
 #include "proto/plan.pb.h"
-#include "runtime/graph/extract.h"
+#include "graph/cut/extract.h"
 
 namespace stagepipe {
 

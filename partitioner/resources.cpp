@@ -5,9 +5,9 @@
 #include <map>
 
 #include "proto/control.pb.h"
-#include "runtime/error.h"
-#include "runtime/text/byte_size.h"
-#include "runtime/text/words.h"
+#include "base/error.h"
+#include "base/byte_size.h"
+#include "base/words.h"
 
 namespace stagepipe {
 namespace {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <vector>
+#include <string>
 
 namespace stagepipe {
 
@@ -12,6 +13,11 @@ class Host;
 
 inline constexpr std::uint32_t max_ranks = 4096;
 inline constexpr std::uint32_t max_threads = 1024;
+
+struct HostSlots {
+  std::string name;
+  std::uint32_t slots = 1;
+};
 
 // What one rank has to work with.
 struct Resources {

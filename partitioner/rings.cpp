@@ -5,8 +5,8 @@
 #include "partitioner/given_cuts.h"
 #include "partitioner/misfit.h"
 #include "partitioner/roles.h"
-#include "runtime/error.h"
-#include "runtime/text/words.h"
+#include "base/error.h"
+#include "base/words.h"
 
 namespace stagepipe {
 namespace {

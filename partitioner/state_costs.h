@@ -1,7 +1,7 @@
 #pragma once
 
 #include "partitioner/costs.h"
-#include "runtime/graph/state.h"
+#include "graph/kinds/state.h"
 
 namespace stagepipe {
 

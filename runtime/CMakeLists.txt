@@ -1,8 +1,8 @@
 # libstagepipe: the program uses all of it, and users only the headers in include/.
 add_folder_library(SHARED
   PUBLIC $<BUILD_LOCAL_INTERFACE:stagepipe_internals>
-  PRIVATE $<TARGET_OBJECTS:stagepipe_proto> ONNX::onnx imported::onnxruntime OpenSSL::Crypto
-          ${CMAKE_DL_LIBS})
+  PRIVATE $<TARGET_OBJECTS:stagepipe_proto> stagepipe_base stagepipe_tensor stagepipe_model
+          stagepipe_backend stagepipe_graph)
 add_dependencies(stagepipe_runtime stagepipe_proto)
 set_target_properties(stagepipe_runtime PROPERTIES
   OUTPUT_NAME stagepipe EXPORT_NAME stagepipe SOVERSION 0 VERSION ${PROJECT_VERSION})
@@ -10,8 +10,3 @@ target_compile_options(stagepipe_runtime PRIVATE -fno-semantic-interposition)
 target_compile_features(stagepipe_runtime INTERFACE cxx_std_20)
 file(GLOB public_headers CONFIGURE_DEPENDS include/stagepipe/*.h)
 target_sources(stagepipe_runtime PUBLIC FILE_SET HEADERS BASE_DIRS include FILES ${public_headers})
-
-add_library(stagepipe_internals INTERFACE)
-target_link_libraries(stagepipe_internals INTERFACE
-  protobuf::libprotobuf ONNX::onnx_proto fmt::fmt Threads::Threads)
-target_include_directories(stagepipe_internals SYSTEM INTERFACE ${PROJECT_BINARY_DIR}/generated)

@@ -8,8 +8,8 @@
 #include <gmock/gmock.h>
 #include <unistd.h>
 
-#include "runtime/error.h"
-#include "runtime/value/value.h"
+#include "base/error.h"
+#include "tensor/value.h"
 
 namespace stagepipe {
 

@@ -51,7 +51,7 @@ if compgen -G "$reports/race.*" >/dev/null; then
   status=1
 fi
 if [[ $variant == coverage ]]; then
-  python -m gcovr "$STAGEPIPE_BUILD" --filter '(cli|coordinator|partitioner|runtime|worker)/' \
+  python -m gcovr "$STAGEPIPE_BUILD" --filter '(?!tests|bench|build|examples)[a-z]+/' \
     --gcov-executable gcov --gcov-ignore-parse-errors all -j 2 \
     --merge-lines --txt "$reports/lines.txt" --print-summary
   echo "the lines that never ran are in $reports/lines.txt"

@@ -1,1 +1,1 @@
-add_folder_library(STATIC PUBLIC stagepipe_runtime PRIVATE MPI::MPI_CXX spdlog::spdlog)
+add_folder_library(STATIC PUBLIC stagepipe_mpi PRIVATE spdlog::spdlog)

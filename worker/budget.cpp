@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "runtime/error.h"
-#include "runtime/system/process_memory.h"
+#include "base/error.h"
+#include "base/process_memory.h"
 
 namespace stagepipe {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "proto/control.pb.h"
-#include "runtime/memory/pool.h"
+#include "tensor/pool.h"
 
 // A rank's budget is for its whole process, and only the pool can refuse anything. So the pool's
 // limit is the budget less what is measured to live outside it.

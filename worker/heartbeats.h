@@ -5,8 +5,8 @@
 #include <memory>
 #include <string>
 
-#include "runtime/link/link.h"
-#include "worker/mpi_world.h"
+#include "link/link.h"
+#include "link/mpi/mpi_world.h"
 
 namespace stagepipe {
 

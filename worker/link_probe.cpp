@@ -1,8 +1,8 @@
 #include "worker/link_probe.h"
 
-#include "runtime/error.h"
-#include "runtime/link/intake.h"
-#include "runtime/system/clock.h"
+#include "base/error.h"
+#include "link/intake.h"
+#include "base/clock.h"
 
 namespace stagepipe {
 

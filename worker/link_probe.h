@@ -3,9 +3,9 @@
 #include <memory>
 #include <stop_token>
 
-#include "runtime/link/link.h"
-#include "runtime/system/queue.h"
-#include "worker/mpi_world.h"
+#include "link/link.h"
+#include "base/queue.h"
+#include "link/mpi/mpi_world.h"
 
 namespace stagepipe {
 

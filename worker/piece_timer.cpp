@@ -1,9 +1,9 @@
 #include "worker/piece_timer.h"
 
-#include "runtime/link/frame.h"
-#include "runtime/session/program_runner.h"
-#include "runtime/system/clock.h"
-#include "runtime/system/process_memory.h"
+#include "link/frame.h"
+#include "runtime/program_runner.h"
+#include "base/clock.h"
+#include "base/process_memory.h"
 #include "worker/budget.h"
 
 namespace stagepipe {

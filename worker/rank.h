@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/link/link.h"
-#include "worker/mpi_world.h"
+#include "link/link.h"
+#include "link/mpi/mpi_world.h"
 
 namespace stagepipe {
 

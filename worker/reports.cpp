@@ -2,9 +2,9 @@
 
 #include <unistd.h>
 
-#include "runtime/error.h"
-#include "runtime/system/process_memory.h"
-#include "runtime/text/printable.h"
+#include "base/error.h"
+#include "base/process_memory.h"
+#include "base/printable.h"
 #include "worker/weights/weight_cache.h"
 
 namespace stagepipe {

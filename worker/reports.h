@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "proto/control.pb.h"
-#include "runtime/memory/pool.h"
+#include "tensor/pool.h"
 #include "stagepipe/session.h"
 
 namespace stagepipe {

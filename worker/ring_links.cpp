@@ -1,6 +1,6 @@
 #include "worker/ring_links.h"
 
-#include "runtime/text/byte_size.h"
+#include "base/byte_size.h"
 
 namespace stagepipe {
 

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "proto/control.pb.h"
-#include "runtime/link/intake.h"
-#include "worker/mpi_world.h"
+#include "link/intake.h"
+#include "link/mpi/mpi_world.h"
 #include "worker/stage.h"
 
 namespace stagepipe {

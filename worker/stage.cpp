@@ -2,9 +2,9 @@
 
 #include <spdlog/spdlog.h>
 
-#include "runtime/system/clock.h"
-#include "runtime/system/log_context.h"
-#include "runtime/system/process_memory.h"
+#include "base/clock.h"
+#include "base/log_context.h"
+#include "base/process_memory.h"
 #include "worker/budget.h"
 
 namespace stagepipe {

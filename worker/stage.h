@@ -8,11 +8,11 @@
 #include <thread>
 
 #include "proto/control.pb.h"
-#include "runtime/link/credit.h"
-#include "runtime/link/frame.h"
-#include "runtime/session/program_runner.h"
-#include "runtime/system/queue.h"
-#include "worker/state/state_store.h"
+#include "link/credit.h"
+#include "link/frame.h"
+#include "runtime/program_runner.h"
+#include "base/queue.h"
+#include "runtime/state/state_store.h"
 #include "worker/step_guard.h"
 #include "worker/weights/weight_supply.h"
 

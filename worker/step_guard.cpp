@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/system/process_memory.h"
+#include "base/process_memory.h"
 
 namespace stagepipe {
 namespace {

@@ -6,8 +6,8 @@
 #include <optional>
 #include <stop_token>
 
-#include "runtime/correlation_id.h"
-#include "runtime/error.h"
+#include "base/correlation_id.h"
+#include "base/error.h"
 
 namespace stagepipe {
 

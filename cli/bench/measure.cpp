@@ -1,7 +1,7 @@
 #include "cli/bench/measure.h"
 
-#include "cli/bench/closed_loop.h"
-#include "runtime/system/clock.h"
+#include "engine/closed_loop.h"
+#include "base/clock.h"
 
 namespace stagepipe {
 namespace {

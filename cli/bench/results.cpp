@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "cli/columns.h"
-#include "runtime/text/byte_size.h"
-#include "runtime/text/words.h"
+#include "base/byte_size.h"
+#include "base/words.h"
 
 namespace stagepipe {
 namespace {

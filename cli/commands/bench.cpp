@@ -3,11 +3,11 @@
 #include "cli/bench/measure.h"
 #include "cli/bench/results.h"
 #include "cli/commands/commands.h"
-#include "cli/files/atomic_file.h"
+#include "base/atomic_file.h"
 #include "cli/launch.h"
-#include "runtime/text/json.h"
-#include "runtime/text/printable.h"
-#include "runtime/text/words.h"
+#include "base/json.h"
+#include "base/printable.h"
+#include "base/words.h"
 
 namespace stagepipe {
 namespace {

@@ -6,10 +6,10 @@
 #include <variant>
 #include <vector>
 
-#include "cli/model_source.h"
+#include "store/model_source.h"
 #include "cli/server_client.h"
-#include "coordinator/api/service.h"
-#include "coordinator/http/address.h"
+#include "server/api/service.h"
+#include "server/http/address.h"
 #include "coordinator/pipeline/pipeline.h"
 
 // What the user asked for. `execute` returns the exit status, or throws an Error.

@@ -1,9 +1,9 @@
 #include "cli/commands/commands.h"
 #include "cli/launch.h"
 #include "coordinator/launch/remote_shell.h"
-#include "runtime/system/build_id.h"
-#include "runtime/text/printable.h"
-#include "runtime/text/words.h"
+#include "base/build_id.h"
+#include "base/printable.h"
+#include "base/words.h"
 
 namespace stagepipe {
 namespace {

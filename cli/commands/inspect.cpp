@@ -2,8 +2,8 @@
 
 #include "cli/commands/commands.h"
 #include "cli/inspection.h"
-#include "runtime/model/bundle.h"
-#include "runtime/text/printable.h"
+#include "model/bundle.h"
+#include "base/printable.h"
 #include "stagepipe/session.h"
 
 namespace stagepipe {

@@ -2,13 +2,13 @@
 
 #include "cli/commands/commands.h"
 #include "cli/dot.h"
-#include "cli/files/atomic_file.h"
-#include "cli/files/bundle_writer.h"
+#include "base/atomic_file.h"
+#include "store/bundle_writer.h"
 #include "cli/interrupts.h"
 #include "cli/tables.h"
-#include "runtime/system/host.h"
-#include "runtime/text/json.h"
-#include "worker/mpi_world.h"
+#include "link/host.h"
+#include "base/json.h"
+#include "link/mpi/mpi_world.h"
 
 namespace stagepipe {
 namespace {

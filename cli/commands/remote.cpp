@@ -2,7 +2,7 @@
 
 #include "cli/commands/commands.h"
 #include "cli/tables.h"
-#include "runtime/text/json.h"
+#include "base/json.h"
 
 namespace stagepipe {
 

@@ -5,17 +5,17 @@
 
 #include "cli/commands/commands.h"
 #include "cli/exit_status.h"
-#include "cli/files/atomic_file.h"
-#include "cli/files/input_files.h"
-#include "cli/files/npz.h"
-#include "cli/files/trace_file.h"
+#include "base/atomic_file.h"
+#include "cli/input_files.h"
+#include "store/arrays/npz.h"
+#include "engine/trace_file.h"
 #include "cli/launch.h"
 #include "cli/tables.h"
-#include "cli/verifier.h"
-#include "runtime/graph/random_inputs.h"
-#include "runtime/text/json.h"
-#include "runtime/text/printable.h"
-#include "runtime/text/words.h"
+#include "engine/verifier.h"
+#include "graph/random_inputs.h"
+#include "base/json.h"
+#include "base/printable.h"
+#include "base/words.h"
 
 namespace stagepipe {
 namespace {

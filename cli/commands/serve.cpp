@@ -2,10 +2,10 @@
 
 #include "cli/api_key.h"
 #include "cli/commands/commands.h"
-#include "cli/files/trace_file.h"
+#include "engine/trace_file.h"
 #include "cli/launch.h"
-#include "runtime/system/host.h"
-#include "runtime/text/printable.h"
+#include "link/host.h"
+#include "base/printable.h"
 
 namespace stagepipe {
 namespace {

@@ -4,11 +4,11 @@
 
 #include <spdlog/spdlog.h>
 
-#include "runtime/link/intake.h"
-#include "runtime/system/clock.h"
-#include "runtime/system/log_context.h"
-#include "runtime/text/printable.h"
-#include "runtime/value/rows.h"
+#include "link/intake.h"
+#include "base/clock.h"
+#include "base/log_context.h"
+#include "base/printable.h"
+#include "tensor/rows.h"
 
 namespace stagepipe {
 namespace {

@@ -11,7 +11,7 @@
 #include "coordinator/dispatch/request.h"
 #include "coordinator/dispatch/scheduler.h"
 #include "proto/plan.pb.h"
-#include "runtime/link/frame.h"
+#include "link/frame.h"
 
 namespace stagepipe {
 

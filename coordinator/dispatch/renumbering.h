@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "runtime/graph/signature.h"
+#include "graph/signature.h"
 
 namespace stagepipe {
 

@@ -6,8 +6,8 @@
 #include <string>
 
 #include "proto/frame.pb.h"
-#include "runtime/error.h"
-#include "runtime/value/value.h"
+#include "base/error.h"
+#include "tensor/value.h"
 
 namespace stagepipe {
 

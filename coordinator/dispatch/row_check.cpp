@@ -1,10 +1,10 @@
 #include "coordinator/dispatch/row_check.h"
 
-#include "runtime/graph/random_inputs.h"
-#include "runtime/graph/row_mixing.h"
-#include "runtime/text/printable.h"
-#include "runtime/value/compare.h"
-#include "runtime/value/rows.h"
+#include "graph/random_inputs.h"
+#include "graph/row_mixing.h"
+#include "base/printable.h"
+#include "tensor/compare.h"
+#include "tensor/rows.h"
 
 namespace stagepipe {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "coordinator/dispatch/dispatcher.h"
-#include "runtime/model/probe.h"
+#include "graph/probe.h"
 
 namespace stagepipe {
 

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "coordinator/dispatch/window.h"
-#include "runtime/correlation_id.h"
-#include "runtime/error.h"
+#include "base/correlation_id.h"
+#include "base/error.h"
 
 namespace stagepipe {
 

@@ -4,7 +4,7 @@
 
 #include <fmt/format.h>
 
-#include "runtime/text/json.h"
+#include "base/json.h"
 
 namespace stagepipe {
 namespace {

@@ -1,6 +1,6 @@
 #include "coordinator/generation/decoder_step.h"
 
-#include "runtime/correlation_id.h"
+#include "base/correlation_id.h"
 
 namespace stagepipe {
 

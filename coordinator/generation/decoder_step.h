@@ -2,7 +2,7 @@
 
 #include "coordinator/dispatch/request.h"
 #include "coordinator/generation/generation_scheduler.h"
-#include "runtime/graph/signature.h"
+#include "graph/signature.h"
 
 namespace stagepipe {
 

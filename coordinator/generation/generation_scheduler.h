@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "proto/frame.pb.h"
-#include "runtime/error.h"
+#include "base/error.h"
 
 namespace stagepipe {
 

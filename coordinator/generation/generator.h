@@ -2,7 +2,7 @@
 
 #include "coordinator/dispatch/dispatcher.h"
 #include "coordinator/generation/generation_scheduler.h"
-#include "runtime/system/serial.h"
+#include "base/serial.h"
 
 namespace stagepipe {
 

@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "runtime/error.h"
+#include "base/error.h"
 
 namespace stagepipe {
 namespace {

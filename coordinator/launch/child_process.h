@@ -7,7 +7,7 @@
 
 #include <sys/types.h>
 
-#include "runtime/system/descriptor.h"
+#include "base/descriptor.h"
 
 namespace stagepipe {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/link/link.h"
+#include "link/link.h"
 
 namespace stagepipe {
 

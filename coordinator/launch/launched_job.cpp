@@ -9,10 +9,10 @@
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
-#include "runtime/error.h"
-#include "runtime/link/local_socket.h"
-#include "runtime/link/socket_link.h"
-#include "runtime/text/words.h"
+#include "base/error.h"
+#include "link/local_socket.h"
+#include "link/socket_link.h"
+#include "base/words.h"
 
 namespace stagepipe {
 namespace {

@@ -5,13 +5,9 @@
 #include "coordinator/launch/child_process.h"
 #include "coordinator/launch/job.h"
 #include "coordinator/launch/scratch_folder.h"
+#include "partitioner/resources.h"
 
 namespace stagepipe {
-
-struct HostSlots {
-  std::string name;
-  std::uint32_t slots = 1;
-};
 
 [[nodiscard]] std::uint32_t count_ranks(const std::vector<HostSlots>& hosts);
 

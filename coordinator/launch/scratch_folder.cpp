@@ -5,7 +5,7 @@
 
 #include <sys/socket.h>
 
-#include "runtime/error.h"
+#include "base/error.h"
 
 namespace stagepipe {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "coordinator/launch/child_process.h"
-#include "runtime/system/descriptor.h"
+#include "base/descriptor.h"
 
 namespace stagepipe {
 

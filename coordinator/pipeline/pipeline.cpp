@@ -4,7 +4,7 @@
 
 #include "coordinator/dispatch/row_check.h"
 #include "coordinator/generation/decoder_check.h"
-#include "runtime/system/clock.h"
+#include "base/clock.h"
 
 namespace stagepipe {
 namespace {

@@ -7,13 +7,13 @@
 #include <unistd.h>
 
 #include "partitioner/estimate.h"
-#include "runtime/graph/extract.h"
-#include "runtime/graph/random_inputs.h"
-#include "runtime/link/frame.h"
-#include "runtime/system/build_id.h"
-#include "runtime/system/host.h"
-#include "runtime/system/sha256.h"
-#include "runtime/text/words.h"
+#include "graph/cut/extract.h"
+#include "graph/random_inputs.h"
+#include "link/frame.h"
+#include "base/build_id.h"
+#include "link/host.h"
+#include "base/sha256.h"
+#include "base/words.h"
 
 namespace stagepipe {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <stop_token>
 
-#include "coordinator/planning/sized_model.h"
+#include "partitioner/planning/sized_model.h"
 #include "coordinator/ranks/ranks.h"
 #include "proto/calibration.pb.h"
 

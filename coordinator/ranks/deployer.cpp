@@ -3,12 +3,12 @@
 #include <spdlog/spdlog.h>
 
 #include "coordinator/dispatch/window.h"
-#include "coordinator/planning/loads.h"
-#include "coordinator/planning/planning.h"
-#include "coordinator/planning/shared_budget.h"
-#include "runtime/system/process_memory.h"
-#include "runtime/text/printable.h"
-#include "runtime/text/words.h"
+#include "coordinator/ranks/loads.h"
+#include "partitioner/planning/planning.h"
+#include "coordinator/ranks/shared_budget.h"
+#include "base/process_memory.h"
+#include "base/printable.h"
+#include "base/words.h"
 
 namespace stagepipe {
 namespace {

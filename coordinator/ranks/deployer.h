@@ -6,8 +6,8 @@
 #include "coordinator/launch/job.h"
 #include "coordinator/ranks/calibration.h"
 #include "coordinator/ranks/ranks.h"
-#include "runtime/system/watched_file.h"
-#include "runtime/text/byte_size.h"
+#include "base/watched_file.h"
+#include "base/byte_size.h"
 
 namespace stagepipe {
 

@@ -6,11 +6,11 @@
 
 #include <spdlog/spdlog.h>
 
-#include "runtime/link/control.h"
-#include "runtime/link/frame.h"
-#include "runtime/system/build_id.h"
-#include "runtime/system/clock.h"
-#include "runtime/text/byte_size.h"
+#include "link/control.h"
+#include "link/frame.h"
+#include "base/build_id.h"
+#include "base/clock.h"
+#include "base/byte_size.h"
 
 namespace stagepipe {
 

@@ -11,9 +11,9 @@
 #include <vector>
 
 #include "proto/control.pb.h"
-#include "runtime/correlation_id.h"
-#include "runtime/error.h"
-#include "runtime/link/link.h"
+#include "base/correlation_id.h"
+#include "base/error.h"
+#include "link/link.h"
 
 namespace stagepipe {
 

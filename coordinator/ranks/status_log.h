@@ -8,7 +8,7 @@
 #include "coordinator/launch/job.h"
 #include "proto/control.pb.h"
 #include "proto/status.pb.h"
-#include "runtime/error.h"
+#include "base/error.h"
 
 namespace stagepipe {
 

@@ -1,7 +1,7 @@
 #include "coordinator/ranks/supervisor.h"
 
 #include "coordinator/launch/remote_shell.h"
-#include "runtime/text/words.h"
+#include "base/words.h"
 
 namespace stagepipe {
 namespace {

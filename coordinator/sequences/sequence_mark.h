@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/correlation_id.h"
+#include "base/correlation_id.h"
 
 namespace stagepipe {
 

@@ -1,6 +1,6 @@
 #include "coordinator/sequences/sequences.h"
 
-#include "runtime/system/clock.h"
+#include "base/clock.h"
 
 namespace stagepipe {
 

@@ -4,7 +4,7 @@
 
 #include "coordinator/dispatch/dispatcher.h"
 #include "coordinator/sequences/sequence_table.h"
-#include "runtime/system/serial.h"
+#include "base/serial.h"
 
 namespace stagepipe {
 

@@ -1,6 +1,6 @@
 #include "cli/option_values.h"
 
-#include "coordinator/http/address.h"
+#include "server/http/address.h"
 #include "tests/support.h"
 
 namespace stagepipe {

@@ -1,7 +1,7 @@
-#include "runtime/link/frame.h"
+#include "link/frame.h"
 
-#include "runtime/link/envelope.h"
-#include "runtime/link/intake.h"
+#include "link/envelope.h"
+#include "link/intake.h"
 
 namespace stagepipe {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
-#include "runtime/error.h"
-#include "runtime/model/facts.h"
+#include "base/error.h"
+#include "model/facts.h"
 
 namespace stagepipe {
 namespace {

@@ -1,7 +1,7 @@
-#include "coordinator/http/compression.h"
-#include "coordinator/kserve/generate_request.h"
-#include "coordinator/kserve/infer_reply.h"
-#include "coordinator/kserve/infer_request.h"
+#include "server/http/compression.h"
+#include "server/kserve/generate_request.h"
+#include "server/kserve/infer_reply.h"
+#include "server/kserve/infer_request.h"
 
 namespace stagepipe {
 namespace {

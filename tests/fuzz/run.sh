@@ -13,13 +13,11 @@ ensure_environment "$root/.toolchain-lint" "$root/.ci/environment.yml"
 cd "$root"
 
 declare -A sources=(
-  [request]="coordinator/kserve/infer_request coordinator/kserve/json_tensor coordinator/kserve/infer_reply
-    coordinator/kserve/classification coordinator/kserve/generate_request coordinator/http/compression
-    runtime/value/value runtime/memory/pool"
-  [frame]="runtime/link/envelope runtime/link/frame runtime/link/intake runtime/correlation_id
-    runtime/memory/pool"
-  [model]="runtime/model/wire_scan runtime/model/external_data runtime/model/not_onnx runtime/model/walk
-    runtime/model/facts runtime/model/tensor_proto"
+  [request]="server/kserve/infer_request server/kserve/json_tensor server/kserve/infer_reply
+    server/kserve/classification server/kserve/generate_request server/http/compression
+    tensor/value tensor/pool"
+  [frame]="link/envelope link/frame link/intake base/correlation_id tensor/pool"
+  [model]="model/wire_scan model/external_data model/not_onnx model/walk model/facts model/tensor_proto"
 )
 clang=("$root/.toolchain-lint/bin/clang++-22" -std=c++23 -O1 -g1 -w "-fsanitize=fuzzer,address,undefined"
   -fno-sanitize-recover=all "--sysroot=$("$toolchain/bin/g++" -print-sysroot)"

@@ -4,9 +4,10 @@
 
 #include "partitioner/estimate.h"
 #include "partitioner/roles.h"
-#include "runtime/graph/input_shapes.h"
+#include "graph/input_shapes.h"
 #include "tests/runtime/random_model.h"
 #include "tests/support.h"
+#include "graph/passes/prepare.h"
 
 namespace stagepipe {
 namespace {

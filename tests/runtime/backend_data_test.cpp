@@ -3,11 +3,11 @@
 #include <cstdlib>
 #include <map>
 
-#include "cli/files/input_files.h"
-#include "coordinator/planning/planning.h"
-#include "runtime/session/program_runner.h"
-#include "runtime/session/unsplit_model.h"
-#include "runtime/value/compare.h"
+#include "cli/input_files.h"
+#include "partitioner/planning/planning.h"
+#include "runtime/program_runner.h"
+#include "runtime/unsplit_model.h"
+#include "tensor/compare.h"
 #include "tests/support.h"
 
 namespace stagepipe {

@@ -1,4 +1,4 @@
-#include "runtime/correlation_id.h"
+#include "base/correlation_id.h"
 
 #include <array>
 #include <limits>
@@ -9,7 +9,7 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-#include "runtime/system/descriptor.h"
+#include "base/descriptor.h"
 #include "tests/support.h"
 
 namespace stagepipe {

@@ -1,4 +1,4 @@
-#include "runtime/system/host.h"
+#include "link/host.h"
 
 #include "tests/support.h"
 

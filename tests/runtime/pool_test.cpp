@@ -1,10 +1,10 @@
-#include "runtime/memory/pool.h"
+#include "tensor/pool.h"
 
 #include <algorithm>
 #include <random>
 #include <thread>
 
-#include "runtime/system/process_memory.h"
+#include "base/process_memory.h"
 #include "tests/support.h"
 
 namespace stagepipe {

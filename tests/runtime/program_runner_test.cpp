@@ -1,16 +1,17 @@
-#include "runtime/session/program_runner.h"
+#include "runtime/program_runner.h"
 
 #include <list>
 
-#include "runtime/graph/extract.h"
-#include "runtime/graph/input_shapes.h"
-#include "runtime/graph/liveness.h"
-#include "runtime/graph/signature.h"
-#include "runtime/graph/sizes.h"
-#include "runtime/session/unsplit_model.h"
-#include "runtime/value/compare.h"
+#include "graph/cut/extract.h"
+#include "graph/input_shapes.h"
+#include "graph/liveness.h"
+#include "graph/signature.h"
+#include "graph/sizes.h"
+#include "runtime/unsplit_model.h"
+#include "tensor/compare.h"
 #include "tests/runtime/random_model.h"
 #include "tests/support.h"
+#include "graph/passes/prepare.h"
 
 namespace stagepipe {
 namespace {

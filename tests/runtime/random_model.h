@@ -6,7 +6,7 @@
 
 #include <onnx/onnx_pb.h>
 
-#include "runtime/model/value_type.h"
+#include "model/value_type.h"
 
 namespace stagepipe {
 

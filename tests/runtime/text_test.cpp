@@ -1,6 +1,6 @@
-#include "runtime/text/byte_size.h"
-#include "runtime/text/printable.h"
-#include "runtime/text/utf8.h"
+#include "base/byte_size.h"
+#include "base/printable.h"
+#include "base/utf8.h"
 #include "tests/support.h"
 
 namespace stagepipe {

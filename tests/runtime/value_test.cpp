@@ -3,8 +3,8 @@
 #include <map>
 #include <random>
 
-#include "runtime/value/compare.h"
-#include "runtime/value/value_map.h"
+#include "tensor/compare.h"
+#include "tensor/value_map.h"
 #include "tests/support.h"
 
 namespace stagepipe {

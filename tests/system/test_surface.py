@@ -99,7 +99,7 @@ def test_links_in_the_docs_lead_somewhere():
 
 def test_every_file_that_names_the_version_agrees():
     version = stagepipe("--version").stdout.split()[1]
-    described = json.loads((ROOT / "coordinator/web/openapi.json").read_text())
+    described = json.loads((ROOT / "server/web/openapi.json").read_text())
     assert described["info"]["version"] == version
     assert f"version: {version}\n" in (ROOT / "deploy/package/recipe.yaml").read_text()
     assert f"stagepipe-{version}-" in (ROOT / "docs/install.md").read_text()

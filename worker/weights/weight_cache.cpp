@@ -6,10 +6,10 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
-#include "runtime/error.h"
-#include "runtime/system/host.h"
-#include "runtime/text/byte_size.h"
-#include "runtime/text/printable.h"
+#include "base/error.h"
+#include "link/host.h"
+#include "base/byte_size.h"
+#include "base/printable.h"
 
 namespace stagepipe {
 namespace {

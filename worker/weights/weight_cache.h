@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/system/descriptor.h"
-#include "runtime/system/sha256.h"
+#include "base/descriptor.h"
+#include "base/sha256.h"
 
 namespace stagepipe {
 

@@ -1,7 +1,7 @@
 #include "worker/weights/weight_range.h"
 
-#include "runtime/error.h"
-#include "runtime/system/sha256.h"
+#include "base/error.h"
+#include "base/sha256.h"
 
 namespace stagepipe {
 

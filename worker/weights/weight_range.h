@@ -4,7 +4,7 @@
 #include <string>
 
 #include "proto/weights.pb.h"
-#include "runtime/system/watched_file.h"
+#include "base/watched_file.h"
 
 namespace stagepipe {
 

@@ -1,7 +1,7 @@
 #include "worker/weights/weight_server.h"
 
-#include "runtime/error.h"
-#include "runtime/text/printable.h"
+#include "base/error.h"
+#include "base/printable.h"
 #include "worker/weights/weight_range.h"
 
 namespace stagepipe {

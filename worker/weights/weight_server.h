@@ -7,11 +7,11 @@
 #include <stop_token>
 
 #include "proto/control.pb.h"
-#include "runtime/link/credit.h"
-#include "runtime/link/link.h"
-#include "runtime/system/task_thread.h"
-#include "runtime/system/watched_file.h"
-#include "worker/mpi_world.h"
+#include "link/credit.h"
+#include "link/link.h"
+#include "base/task_thread.h"
+#include "base/watched_file.h"
+#include "link/mpi/mpi_world.h"
 
 namespace stagepipe {
 

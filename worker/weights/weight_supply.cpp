@@ -2,10 +2,10 @@
 
 #include <set>
 
-#include "runtime/error.h"
-#include "runtime/link/intake.h"
-#include "runtime/model/external_data.h"
-#include "runtime/model/walk.h"
+#include "base/error.h"
+#include "link/intake.h"
+#include "model/external_data.h"
+#include "model/walk.h"
 #include "worker/weights/weight_range.h"
 
 namespace stagepipe {

@@ -7,9 +7,9 @@
 
 #include "proto/control.pb.h"
 #include "proto/weights.pb.h"
-#include "runtime/link/link.h"
-#include "runtime/system/queue.h"
-#include "worker/mpi_world.h"
+#include "link/link.h"
+#include "base/queue.h"
+#include "link/mpi/mpi_world.h"
 #include "worker/weights/weight_cache.h"
 
 namespace stagepipe {

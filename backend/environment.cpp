@@ -1,0 +1,84 @@
+#include "backend/environment.h"
+
+#include <algorithm>
+
+#include <onnxruntime_session_options_config_keys.h>
+
+#include "base/printable.h"
+#include "base/words.h"
+
+namespace stagepipe {
+namespace {
+
+constexpr auto none = std::string_view::npos;
+
+// Moves `text` past the next `marker`, and returns what came before it.
+std::string_view take_until(std::string_view& text, std::string_view marker) {
+  const std::size_t found = text.find(marker);
+  if (found == none) return {};
+  const std::string_view before = text.substr(0, found);
+  text.remove_prefix(found + marker.size());
+  return before;
+}
+
+// Drops "/src/file.cc:12 void Class::function(int) const [with T = float] " from the front.
+std::string_view skip_source_location(std::string_view text) {
+  const std::string_view first_word = text.substr(0, text.find(' '));
+  if (!first_word.contains(".cc:") && !first_word.contains(".h:")) return text;
+  text = trim(text.substr(first_word.size()));
+  if (!text.substr(0, text.find('(')).contains("onnxruntime::")) {
+    return text.substr(std::min(text.find(' '), text.size()));  // The function's bare name.
+  }
+  int depth = 0;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '(') ++depth;
+    if (text[i] != ')' || --depth > 0 || (i + 1 < text.size() && text[i + 1] != ' ')) continue;
+    text.remove_prefix(i + 1);
+    break;
+  }
+  if (text.starts_with(" const ")) text.remove_prefix(6);
+  if (text.starts_with(" [with ")) take_until(text, "] ");
+  return text;
+}
+
+}  // namespace
+
+Ort::Env& ort_environment() {
+  // Never destroyed: values that outlive main's locals still free their tensors through it.
+  static auto* const environment = new Ort::Env(ORT_LOGGING_LEVEL_FATAL, "stagepipe");
+  return *environment;
+}
+
+Ort::SessionOptions ort_options(const std::string& folder, int threads) {
+  Ort::SessionOptions options;
+  options.SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
+  options.SetIntraOpNumThreads(threads);
+  options.AddConfigEntry(kOrtSessionOptionsModelExternalInitializersFileFolderPath, folder.c_str());
+  // Otherwise a session's threads go on spinning after a run, on cores that others need.
+  options.AddConfigEntry(kOrtSessionOptionsConfigForceSpinningStop, "1");
+  return options;
+}
+
+OrtFailure parse_ort_failure(std::string_view message) {
+  OrtFailure failure;
+  constexpr std::string_view running = "Non-zero status code returned while running ";
+  if (const std::size_t last = message.rfind(running); last != none) {
+    message.remove_prefix(last + running.size());
+    const std::string_view op_type = take_until(message, " node. Name:'");
+    failure.op_type = printable(op_type.substr(0, op_type.find(':')));  // See lowered_type.
+    failure.node = take_until(message, "' Status Message: ");
+  }
+  for (const std::string_view preamble :
+       {"Exception during initialization: ", "Exception during loading: ",
+        "Failed to load model with error: ", "Fatal error: ", "This is an invalid model. "}) {
+    if (message.starts_with(preamble)) message.remove_prefix(preamble.size());
+  }
+  std::string reason(trim(skip_source_location(message)).substr(0, 2000));
+  std::ranges::replace(reason, '\n', ' ');
+  failure.reason = printable(reason);
+  if (reason.contains("is not a registered function/op"))
+    failure.reason += "; --op-library loads your own operators";
+  return failure;
+}
+
+}  // namespace stagepipe

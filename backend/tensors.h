@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+
+#include <onnxruntime_cxx_api.h>
+
+#include "tensor/value.h"
+
+namespace stagepipe {
+
+// ONNX Runtime takes types by ONNX's numbers, but reports the 2-bit ones by numbers of its own.
+[[nodiscard]] DataType data_type_from_ort(ONNXTensorElementDataType type);
+
+[[nodiscard]] std::vector<Dimension> dimensions_from_ort(Ort::ConstTensorTypeAndShapeInfo info);
+
+// Borrows the tensor's bytes. Strings are copied into `pool`.
+[[nodiscard]] Value view_of_tensor(Ort::ConstValue tensor, Pool& pool);
+
+// `tensor` has the value's type and shape.
+void copy_to_tensor(const Value& value, Ort::UnownedValue tensor);
+
+// Borrows a tensor's bytes, so `value` must outlive the result. Strings and parts are copied.
+// Null for a value of no parts: an optional input that is left out.
+[[nodiscard]] Ort::Value to_ort(const Value& value);
+
+// Takes a tensor's memory, and keeps `allocator` alive with it. Strings and parts are copied into
+// `pool`.
+[[nodiscard]] Value from_ort(Ort::Value tensor, std::shared_ptr<const void> allocator, Pool& pool);
+
+}  // namespace stagepipe

@@ -1,0 +1,82 @@
+#include "base/atomic_file.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <random>
+
+#include <fcntl.h>
+
+#include "base/error.h"
+#include "base/watched_file.h"
+#include "base/printable.h"
+#include "base/words.h"
+
+namespace stagepipe {
+
+namespace fs = std::filesystem;
+
+AtomicFile::AtomicFile(const fs::path& path) : path_(path) {
+  constexpr mode_t mode = 0666;
+  std::error_code ignored;
+  if (fs::exists(path, ignored) && !fs::is_regular_file(path, ignored)) {
+    descriptor_ = Descriptor(open(path.c_str(), O_WRONLY | O_CLOEXEC));
+  } else {
+    if (fs::exists(path, ignored)) path_ = fs::canonical(path);
+    const fs::path folder = fs::absolute(path_).parent_path();
+    hidden_ = folder / fmt::format(".stagepipe-{:08x}", std::random_device()());
+    descriptor_ = Descriptor(open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode));
+    is_unnamed_ = static_cast<bool>(descriptor_);
+    if (!is_unnamed_)
+      descriptor_ =
+          Descriptor(open(hidden_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode));
+  }
+  if (!descriptor_) {
+    const std::string reason = errno_text();
+    fail(ErrorKind::invalid, "cannot write {}: {}", quote(path.string()), reason);
+  }
+}
+
+AtomicFile::~AtomicFile() {
+  if (!hidden_.empty()) unlink(hidden_.c_str());
+}
+
+void AtomicFile::write(std::string_view bytes) {
+  if (!descriptor_.write_all(bytes)) fail_to_write();
+}
+
+void AtomicFile::commit() {
+  if (hidden_.empty()) return;
+  if (is_unnamed_) {
+    const std::string self = fmt::format("/proc/self/fd/{}", descriptor());
+    const auto link_as = [&](const fs::path& name) {
+      return linkat(AT_FDCWD, self.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0;
+    };
+    if (link_as(path_)) return;
+    if (!link_as(hidden_)) fail_to_write();  // Only `rename` can replace a file.
+  }
+  if (std::rename(hidden_.c_str(), path_.c_str()) != 0) fail_to_write();
+}
+
+void AtomicFile::fail_to_write() const {
+  const std::string reason = errno_text();
+  fail(ErrorKind::failed, "cannot write {}: {}", quote(path_.string()), reason);
+}
+
+void check_replaceable_by_json(const fs::path& path) {
+  std::error_code missing;
+  if (!fs::is_regular_file(path, missing) || lowercase(path.extension().string()) == ".json")
+    return;
+  const std::string start = WatchedFile(path).read(0, 64);
+  if (start.empty() || start.starts_with("{\n")) return;
+  fail(ErrorKind::invalid, "writing {} would replace a file that is not JSON; choose another name",
+       quote(path.string()));
+}
+
+void write_file(const fs::path& path, std::string_view bytes) {
+  AtomicFile file(path);
+  file.write(bytes);
+  file.commit();
+}
+
+}  // namespace stagepipe

@@ -1,0 +1,43 @@
+#include "base/json.h"
+
+#include <google/protobuf/json/json.h>
+
+#include "base/error.h"
+#include "base/printable.h"
+#include "base/utf8.h"
+
+namespace stagepipe {
+
+std::string json_string(std::string_view text) {
+  if (!is_utf8(text)) return json_string(printable(text));
+  std::string result = "\"";
+  for (const char letter : text) {
+    if (static_cast<unsigned char>(letter) < 0x20) {
+      result += letter == '\n' ? "\\n" : fmt::format("\\u{:04x}", static_cast<int>(letter));
+      continue;
+    }
+    if (letter == '"' || letter == '\\') result += '\\';
+    result += letter;
+  }
+  return result + '"';
+}
+
+std::string to_json(const google::protobuf::Message& message) {
+  google::protobuf::json::PrintOptions options;
+  options.add_whitespace = true;
+  options.always_print_fields_with_no_presence = true;
+  options.preserve_proto_field_names = true;
+  options.unquote_int64_if_possible = true;
+  std::string json;
+  check_invariant(google::protobuf::json::MessageToJsonString(message, &json, options).ok());
+  return json;
+}
+
+void from_json(std::string_view json, google::protobuf::Message& message) {
+  google::protobuf::json::ParseOptions options;
+  options.ignore_unknown_fields = true;
+  const auto status = google::protobuf::json::JsonStringToMessage(json, &message, options);
+  if (!status.ok()) fail(ErrorKind::invalid, "{}", printable(status.message()));
+}
+
+}  // namespace stagepipe

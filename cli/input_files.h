@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "graph/signature.h"
+
+namespace stagepipe {
+
+// One request: a .npz, .npy or KServe .json file, or an ONNX test data set's folder.
+struct InputFile {
+  std::filesystem::path path;
+  std::string stem;
+};
+
+// A path that is any other folder stands for the requests directly in it, in order of name.
+// Throws `invalid` if a path is missing, of another kind, or holds no request.
+[[nodiscard]] std::vector<InputFile> find_input_files(
+    const std::vector<std::filesystem::path>& paths);
+
+// Arrays without names (.npy, `arr_0`, `input_0.pb`) go to the model's inputs in order.
+[[nodiscard]] NamedValues read_input_file(const InputFile& file, const Signature& signature,
+                                          Pool& pool);
+
+}  // namespace stagepipe

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <vector>
+
+#include "partitioner/planning/sized_model.h"
+#include "proto/control.pb.h"
+
+namespace stagepipe {
+
+// What each rank needs to take its place in the plan, but for the options.
+[[nodiscard]] std::vector<proto::Load> make_loads(const SizedModel& model,
+                                                  const Partition& partition);
+
+}  // namespace stagepipe

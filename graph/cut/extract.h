@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include "proto/program.pb.h"
+#include "graph/graph.h"
+#include "graph/steps.h"
+
+namespace stagepipe {
+
+// A program for each stage. A step's graph has its nodes and only the weights that they need; its
+// inputs are the live values that it reads, and its outputs those it makes that stay live.
+// Only tensors may be live at a bound.
+[[nodiscard]] std::vector<proto::Program> extract_programs(const Graph& graph,
+                                                           const std::vector<StepBounds>& stages);
+
+}  // namespace stagepipe

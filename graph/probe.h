@@ -1,0 +1,31 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "model/model.h"
+#include "model/value_type.h"
+
+namespace stagepipe {
+
+using InputShapes = std::map<std::string, Shape>;
+using ValueTypes = std::unordered_map<std::string, ValueType>;
+
+struct ProbeOptions {
+  InputShapes input_shapes;    // Inputs that are not named keep the shapes that the model declares.
+  bool keep_defaults = false;  // Whether weights that a request may override count as constants.
+  bool fold_constants = true;  // Finds computed shapes, but runs nodes: guard divisions first.
+};
+
+// The types and shapes of `names`, which nodes of the main graph make, as ONNX Runtime derives them
+// from the inputs alone. It opens a session with no weights in it, and never runs it. ONNX's own
+// inference is no substitute: it stops at computed shapes and at com.microsoft operators.
+// Throws `invalid` if ONNX Runtime cannot load the model.
+[[nodiscard]] ValueTypes probe(const Model& model, const std::vector<std::string>& names,
+                               const ProbeOptions& options);
+
+[[nodiscard]] std::string onnxruntime_version();
+
+}  // namespace stagepipe

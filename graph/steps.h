@@ -1,0 +1,27 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+#include "graph/sizes.h"
+#include "stagepipe/model_facts.h"
+
+namespace stagepipe {
+
+// The positions that bound a stage's steps: where it starts, then where each step ends.
+// A stage with no steps only relays.
+using StepBounds = std::vector<Position>;
+
+// For each position, whether a step may end there. It may not where a value that is not a tensor is
+// live, nor between a quantised operator and its DequantizeLinear or QuantizeLinear, where that
+// would change the answer.
+[[nodiscard]] std::vector<bool> possible_bounds(const Graph& graph, const Sizes& sizes,
+                                                bool needs_axis_counts = false);
+
+[[nodiscard]] StepBounds one_node_per_step(const Graph& graph, const Sizes& sizes);
+
+// What a ValueMap holds at most with those steps. Nothing if no value could be sized.
+[[nodiscard]] std::optional<MemoryEstimate> estimate_value_bytes(const Graph& graph,
+                                                                 const Sizes& sizes);
+
+}  // namespace stagepipe

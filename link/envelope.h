@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "link/link.h"
+
+namespace stagepipe {
+
+// What a link between processes sends ahead of a message's payload, so that the receiver can make
+// room for it. On the wire: the number of buffers, each one's size and the header's size, all as
+// 64-bit numbers; the header; and then, if it is small, the payload itself.
+struct Envelope {
+  static constexpr std::uint64_t max_inline_bytes = 16384;
+
+  // Empties `message.payload` if the result holds it.
+  [[nodiscard]] static std::string seal(Message& message);
+  [[nodiscard]] static Envelope open(std::string_view bytes);  // Throws `failed` if damaged.
+
+  [[nodiscard]] std::uint64_t payload_bytes() const;
+  [[nodiscard]] bool payload_follows() const { return payload_bytes() > max_inline_bytes; }
+
+  // `Intake::admit` for this envelope. On success, `message` also has the header, and the payload
+  // if that was inline.
+  [[nodiscard]] bool admit(const Intake* intake, Message& message);
+
+  std::vector<std::uint64_t> sizes;
+  std::string header;
+  std::string inline_payload;
+};
+
+}  // namespace stagepipe

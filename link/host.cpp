@@ -1,0 +1,136 @@
+#include "link/host.h"
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <functional>
+#include <optional>
+#include <set>
+
+#include <sched.h>
+#include <unistd.h>
+
+#include "base/process_memory.h"
+#include "base/printable.h"
+#include "base/words.h"
+
+namespace stagepipe {
+namespace {
+
+namespace fs = std::filesystem;
+using LimitReader = std::function<std::optional<double>(const fs::path& cgroup)>;
+
+// Nothing for "max", -1, and the huge number that cgroup v1 writes for no limit.
+std::optional<double> read_amount(const fs::path& file, int word_index = 0) {
+  std::ifstream stream(file);
+  std::string word;
+  for (int i = 0; i <= word_index; ++i) stream >> word;
+  const std::optional<double> amount = parse_number<double>(word);
+  return amount && *amount > 0 && *amount < 0x1p60 ? amount : std::nullopt;
+}
+
+std::optional<double> read_memory_limit(const fs::path& cgroup) {
+  return read_amount(cgroup / "memory.max").or_else([&] {
+    return read_amount(cgroup / "memory.limit_in_bytes");
+  });
+}
+
+std::optional<double> read_cpu_limit(const fs::path& cgroup) {
+  const bool v2 = fs::exists(cgroup / "cpu.max");
+  const auto quota = read_amount(cgroup / (v2 ? "cpu.max" : "cpu.cfs_quota_us"));
+  const auto period =
+      v2 ? read_amount(cgroup / "cpu.max", 1) : read_amount(cgroup / "cpu.cfs_period_us");
+  if (!quota || !period) return std::nullopt;
+  return *quota / *period;
+}
+
+// The tightest limit among this process's cgroups and their ancestors.
+std::optional<proto::Host::Limit> tightest_limit(const fs::path& root, std::string_view controller,
+                                                 const LimitReader& read_limit) {
+  std::optional<proto::Host::Limit> tightest;
+  std::ifstream memberships(root / "proc/self/cgroup");
+  for (std::string line; std::getline(memberships, line);) {
+    const std::vector<std::string_view> fields = split(line, ':');
+    if (fields.size() < 3) continue;
+    const bool v2 = fields[1].empty();
+    if (!v2 && !std::ranges::contains(split(fields[1], ','), controller)) continue;
+    const fs::path mount = root / "sys/fs/cgroup" / (v2 ? "" : controller);
+    for (fs::path group = line.substr(fields[0].size() + fields[1].size() + 2);;
+         group = group.parent_path()) {
+      const std::optional<double> amount = read_limit(mount / group.relative_path());
+      if (amount && (!tightest || *amount <= tightest->amount())) {
+        tightest.emplace().set_amount(*amount);
+        tightest->set_cgroup(group.string());
+      }
+      if (!group.has_relative_path()) break;
+    }
+  }
+  return tightest;
+}
+
+std::uint64_t count_oom_kills(const fs::path& root, const proto::Host& host) {
+  const fs::path group = fs::path(host.memory_limit().cgroup()).relative_path();
+  std::vector<fs::path> files{root / "proc/vmstat"};
+  if (host.has_memory_limit()) {
+    files.insert(files.begin(), {root / "sys/fs/cgroup" / group / "memory.events",
+                                 root / "sys/fs/cgroup/memory" / group / "memory.oom_control"});
+  }
+  for (const fs::path& file : files) {
+    std::ifstream stream(file);
+    std::uint64_t count = 0;
+    for (std::string key; stream >> key >> count;) {
+      if (key == "oom_kill") return count;
+    }
+  }
+  return 0;
+}
+
+// Each is named by its first hardware thread: a second thread on a core adds little to a kernel.
+std::set<std::uint32_t> physical_cores(const fs::path& root) {
+  cpu_set_t mask;
+  if (sched_getaffinity(0, sizeof mask, &mask) != 0) return {0};
+  std::set<std::uint32_t> cores;
+  for (std::uint32_t cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (!CPU_ISSET(cpu, &mask)) continue;
+    std::ifstream siblings(root / "sys/devices/system/cpu" / ("cpu" + std::to_string(cpu)) /
+                           "topology/thread_siblings_list");
+    std::uint32_t first = 0;
+    cores.insert(siblings >> first ? first : cpu);
+  }
+  return cores;
+}
+
+}  // namespace
+
+proto::Host describe_host(const fs::path& root) {
+  proto::Host host;
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  host.set_name(printable(name.data()));
+  host.set_available_bytes(read_kib_field(root / "proc/meminfo", "MemAvailable:"));
+  if (auto limit = tightest_limit(root, "memory", read_memory_limit)) {
+    *host.mutable_memory_limit() = *std::move(limit);
+  }
+  if (auto limit = tightest_limit(root, "cpu", read_cpu_limit)) {
+    *host.mutable_cpu_limit() = *std::move(limit);
+  }
+  for (const std::uint32_t core : physical_cores(root)) host.add_cores(core);
+  host.set_oom_kills(count_oom_kills(root, host));
+  return host;
+}
+
+int usable_cores() {
+  const proto::Host host = describe_host();
+  const int quota =
+      host.has_cpu_limit() ? static_cast<int>(host.cpu_limit().amount()) : host.cores_size();
+  return std::max(std::min(quota, host.cores_size()), 1);
+}
+
+fs::path cache_home() {
+  const char* cache = std::getenv("XDG_CACHE_HOME");
+  if (cache != nullptr && *cache == '/') return fs::path(cache) / "stagepipe";
+  const char* home = std::getenv("HOME");
+  return fs::path(home != nullptr && *home == '/' ? home : "/var/tmp") / ".cache/stagepipe";
+}
+
+}  // namespace stagepipe

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+
+#include "base/descriptor.h"
+
+namespace stagepipe {
+
+// Wakes a rank's polling thread when there is work for it: from another of its threads, or from
+// another rank on its host. A ring carries no data, so a stranger's costs only a poll.
+class Bell {
+ public:
+  enum class Name : std::uint64_t {};
+
+  Bell();
+
+  [[nodiscard]] Name name() const { return name_; }
+  void ring();
+  // False if that bell is not on this host. Never blocks.
+  [[nodiscard]] bool ring(Name other) const;
+  // Returns at once if it was rung since the last wait.
+  void wait_for(std::chrono::nanoseconds timeout);
+
+ private:
+  Name name_;
+  Descriptor socket_;
+  Descriptor event_;
+  std::atomic<bool> rung_ = false;
+};
+
+}  // namespace stagepipe

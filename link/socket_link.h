@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include "link/link.h"
+#include "base/descriptor.h"
+
+namespace stagepipe {
+
+// A link over a connected stream socket, with one thread for each direction.
+// Destroying it waits up to two seconds for the other end to take what is still queued.
+[[nodiscard]] std::unique_ptr<Link> make_socket_link(Descriptor socket);
+
+}  // namespace stagepipe

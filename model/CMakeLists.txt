@@ -1,0 +1,1 @@
+add_shared_folder(PUBLIC stagepipe_tensor PRIVATE ONNX::onnx)

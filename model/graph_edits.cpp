@@ -1,0 +1,46 @@
+#include "model/graph_edits.h"
+
+#include <algorithm>
+
+#include "model/walk.h"
+
+namespace stagepipe {
+
+onnx::NodeProto make_node(const std::string& op_type, const std::vector<std::string>& inputs,
+                          const std::string& output) {
+  onnx::NodeProto node;
+  node.set_op_type(op_type);
+  node.set_name(output);
+  node.mutable_input()->Assign(inputs.begin(), inputs.end());
+  node.add_output(output);
+  return node;
+}
+
+void set_attribute(onnx::NodeProto& node, const std::string& name, std::int64_t number) {
+  onnx::AttributeProto& attribute = *node.add_attribute();
+  attribute.set_name(name);
+  attribute.set_type(onnx::AttributeProto::INT);
+  attribute.set_i(number);
+}
+
+void rename_values(onnx::GraphProto& graph,
+                   const std::unordered_map<std::string, std::string>& names) {
+  const auto rename = [&](std::string& name) {
+    if (const auto found = names.find(name); found != names.end()) name = found->second;
+  };
+  for_each_graph(graph, [&](onnx::GraphProto& each) {
+    for (auto* declarations :
+         {each.mutable_input(), each.mutable_value_info(), each.mutable_output()}) {
+      for (onnx::ValueInfoProto& info : *declarations) rename(*info.mutable_name());
+    }
+    for (onnx::TensorProto& weight : *each.mutable_initializer()) rename(*weight.mutable_name());
+    for (onnx::SparseTensorProto& weight : *each.mutable_sparse_initializer())
+      rename(*weight.mutable_values()->mutable_name());
+    for (onnx::NodeProto& node : *each.mutable_node()) {
+      std::ranges::for_each(*node.mutable_input(), rename);
+      std::ranges::for_each(*node.mutable_output(), rename);
+    }
+  });
+}
+
+}  // namespace stagepipe

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string_view>
+
+#include "model/value_type.h"
+
+namespace stagepipe {
+
+// For a tensor that holds its own data. Throws `invalid`.
+[[nodiscard]] Value value_of(const onnx::TensorProto& tensor, Pool& pool);
+
+// Decodes one file of an ONNX test data set, for an input of this name and kind, into its parts.
+// A tensor that has a name of its own keeps it. Throws `invalid`.
+[[nodiscard]] NamedValues decode_test_data(std::string_view bytes, const std::string& name,
+                                           ValueType::Kind kind, Pool& pool);
+
+}  // namespace stagepipe

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <stop_token>
+#include <vector>
+
+#include "tensor/pool.h"
+#include "tensor/operator_set.h"
+#include "tensor/value_map.h"
+#include "stagepipe/session.h"
+
+namespace stagepipe {
+
+namespace proto {
+class Program;
+}
+
+// Runs a program's steps, each an ONNX Runtime session, over a ValueMap and a Pool.
+// One thread uses it at a time.
+class ProgramRunner {
+ public:
+  struct Options {
+    int threads = 1;
+    std::stop_token stop;  // Abandons loading.
+    Operators operators;   // If null, those of the program's libraries.
+    bool profiling = false;
+  };
+
+  using Observer = std::function<void(ValueId, const Value&)>;
+
+  // Maps the weights that the program's steps use, and no others.
+  ProgramRunner(const proto::Program& program, std::shared_ptr<Pool> pool, const Options& options);
+  ~ProgramRunner();
+  ProgramRunner(const ProgramRunner&) = delete;
+  ProgramRunner& operator=(const ProgramRunner&) = delete;
+
+  // Takes inputs from `values`, adds results, and releases each value after its last use. Other
+  // values stay untouched. `stop` ends the run at the next node, with `timed_out`.
+  // After an Error, `values` holds leftovers and the session is as good as before.
+  void run(ValueMap& values, const std::stop_token& stop = {}, const Observer& observer = {});
+
+  // One entry for each step, if profiling is on. Thread-safe.
+  [[nodiscard]] std::vector<NodeProfile> profile() const;
+
+ private:
+  class Steps;
+  std::unique_ptr<Steps> steps_;
+};
+
+}  // namespace stagepipe

@@ -1,0 +1,109 @@
+#include "server/api/metrics.h"
+
+#include "base/clock.h"
+
+namespace stagepipe {
+namespace {
+
+std::string label(std::string_view name, std::string_view value) {
+  std::string text = std::string(name) + "=\"";
+  for (const char letter : value) {
+    if (letter == '"' || letter == '\\' || letter == '\n') text += '\\';
+    text += letter == '\n' ? 'n' : letter;
+  }
+  return text + '"';
+}
+
+class MetricWriter {
+ public:
+  explicit MetricWriter(const std::string& model)
+      : labels_(label("model", model) + R"(,version="1")") {}
+
+  void begin(std::string_view name, std::string_view type, std::string_view help) {
+    name_ = name;
+    text += fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", name, help, type);
+  }
+
+  void sample(auto value, const std::string& more_labels = "", std::string_view suffix = "") {
+    text += fmt::format("{}{}{{{}{}{}}} {}\n", name_, suffix, labels_,
+                        more_labels.empty() ? "" : ",", more_labels, value);
+  }
+
+  void add(std::string_view name, std::string_view type, std::string_view help,
+           std::uint64_t value) {
+    begin(name, type, help);
+    sample(value);
+  }
+
+  void add(std::string_view name, std::string_view help, const Statistics::Histogram& histogram) {
+    begin(name, "histogram", help);
+    std::uint64_t so_far = 0;
+    for (const auto [bound, count] :
+         std::views::zip(Statistics::Histogram::bounds, histogram.counts))
+      sample(so_far += count, label("le", fmt::format("{}", bound)), "_bucket");
+    sample(histogram.total.count, label("le", "+Inf"), "_bucket");
+    sample(to_seconds(static_cast<std::int64_t>(histogram.total.nanoseconds)), "", "_sum");
+    sample(histogram.total.count, "", "_count");
+  }
+
+  std::string text;
+
+ private:
+  std::string labels_;
+  std::string name_;
+};
+
+void add_ranks(MetricWriter& out, const proto::Report& report) {
+  using Rank = proto::RankReport;
+  const auto add = [&](const std::string& name, std::string_view help, const auto& figure) {
+    out.begin("stagepipe_rank_" + name, name.ends_with("_total") ? "counter" : "gauge", help);
+    for (const Rank& rank : report.ranks())
+      out.sample(std::invoke(figure, rank),
+                 label("rank", std::to_string(rank.rank())) + "," + label("host", rank.host()));
+  };
+  add("rss_bytes", "Resident memory", &Rank::rss_bytes);
+  add("peak_rss_bytes", "Resident memory at its peak", &Rank::peak_rss_bytes);
+  add("estimated_bytes", "The plan's estimate of that peak", &Rank::estimated_bytes);
+  add("budget_bytes", "The memory that the rank may use", &Rank::budget_bytes);
+  add("state_bytes", "State kept for sequences", &Rank::state_bytes);
+  add("busy_seconds_total", "Time spent computing", &Rank::busy_seconds);
+  add("sent_bytes_total", "Frames sent on", &Rank::sent_bytes);
+}
+
+}  // namespace
+
+std::string metrics_text(const std::string& model, const Statistics::Counts& counts,
+                         const Pipeline& pipeline) {
+  MetricWriter out(model);
+  out.add("nv_inference_request_success", "counter", "Requests that succeeded",
+          counts.success.total.count);
+  out.begin("nv_inference_request_failure", "counter", "Requests that failed");
+  for (const auto [reason, count] : std::views::zip(Statistics::reasons, counts.failures))
+    out.sample(count, label("reason", reason));
+  out.add("nv_inference_count", "counter", "Rows of the requests that succeeded", counts.rows);
+  out.add("nv_inference_exec_count", "counter", "Microbatches that succeeded",
+          pipeline.activity().executions().count);
+  for (const auto& [part, tally] : {std::pair{"request", counts.success.total},
+                                    {"queue", counts.queue.total},
+                                    {"compute_input", counts.input},
+                                    {"compute_infer", counts.compute},
+                                    {"compute_output", counts.output}}) {
+    out.add(fmt::format("nv_inference_{}_duration_us", part), "counter",
+            "Microseconds, over the requests that succeeded", tally.nanoseconds / 1000);
+  }
+  out.add("nv_inference_pending_request_count", "gauge", "Requests that wait to enter the pipeline",
+          pipeline.waiting());
+  out.add("stagepipe_request_duration_seconds", "From a request's arrival to its answer",
+          counts.success);
+  out.add("stagepipe_queue_duration_seconds", "A request's wait to enter the pipeline",
+          counts.queue);
+  out.add("stagepipe_generated_tokens_total", "counter", "Tokens generated",
+          counts.generated_tokens);
+  out.add("stagepipe_ready", "gauge", "1 if the server is ready", pipeline.why_not_ready() ? 0 : 1);
+  out.add("stagepipe_restarts_total", "counter", "Times that the ranks were started again",
+          pipeline.status().restarts());
+  add_ranks(out, pipeline.last_report());
+  return std::move(out.text);
+}
+
+}  // namespace stagepipe

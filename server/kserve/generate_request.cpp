@@ -1,0 +1,96 @@
+#include "server/kserve/generate_request.h"
+
+#include <random>
+
+#include <simdjson.h>
+
+#include "server/kserve/json_body.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "base/printable.h"
+
+namespace stagepipe {
+namespace {
+
+namespace dom = simdjson::dom;
+
+// 3.0 counts as a whole number.
+template <class Number>
+Number read_number(dom::element value, std::string_view key, Number lowest, Number highest) {
+  Number number{};
+  double real = 0;
+  bool is_read = value.get(number) == simdjson::SUCCESS;
+  if (!is_read && value.get(real) == simdjson::SUCCESS && real >= 0 && real < 0x1p53 &&
+      real == std::trunc(real)) {
+    number = static_cast<Number>(real);
+    is_read = true;
+  }
+  if (is_read && number >= lowest && number <= highest) return number;
+  fail(ErrorKind::invalid, "{} must be a {} from {} to {}", key,
+       std::is_integral_v<Number> ? "whole number" : "number", lowest, highest);
+}
+
+// A tokenizer's batch of one is taken too.
+Tokens read_tokens(dom::element value, std::string_view key) {
+  if (!value.is_array()) fail(ErrorKind::invalid, "{} must be an array of token numbers", key);
+  dom::array array = value.get_array().value();
+  if (array.size() == 1 && array.at(0).is_array()) array = array.at(0).get_array().value();
+  Tokens tokens;
+  for (const dom::element token : array) {
+    try {
+      tokens.push_back(
+          read_number<std::int64_t>(token, "", 0, std::numeric_limits<std::int32_t>::max()));
+    } catch (const Error& error) {
+      fail(error.kind(), "{}[{}]{}", key, tokens.size(), error.what());
+    }
+  }
+  return tokens;
+}
+
+}  // namespace
+
+Prompt decode_generate_request(const Buffer& body) {
+  constexpr std::uint64_t largest = std::numeric_limits<std::uint32_t>::max();
+  Prompt prompt{.max_tokens = 128};
+  proto::Sampling& sampling = prompt.sampling;
+  sampling.set_top_p(1);
+  sampling.set_seed(std::random_device()());
+  dom::parser parser;
+  for (const auto [key, value] : parse_object(parser, body)) {
+    if (value.is_null() || key == "id") continue;
+    if (key == "input_ids") {
+      prompt.tokens = read_tokens(value, key);
+    } else if (key == "stop_token_ids") {
+      prompt.stop_tokens = read_tokens(value, key);
+      if (prompt.stop_tokens.size() > 1024)
+        fail(ErrorKind::invalid, "stop_token_ids may have 1024 tokens at most");
+    } else if (key == "max_tokens") {
+      prompt.max_tokens = read_number<std::uint64_t>(value, key, 1, largest);
+    } else if (key == "temperature") {
+      sampling.set_temperature(read_number(value, key, 0.0, 1e6));
+    } else if (key == "top_k") {
+      sampling.set_top_k(
+          static_cast<std::uint32_t>(read_number<std::uint64_t>(value, key, 0, largest)));
+    } else if (key == "top_p") {
+      sampling.set_top_p(read_number(value, key, 0.0, 1.0));
+    } else if (key == "seed") {
+      sampling.set_seed(
+          read_number<std::uint64_t>(value, key, 0, std::numeric_limits<std::uint64_t>::max()));
+    } else {
+      fail(ErrorKind::invalid,
+           "{} is unknown; the fields are input_ids, max_tokens, temperature, top_k, top_p, seed "
+           "and stop_token_ids",
+           quote(key));
+    }
+  }
+  return prompt;
+}
+
+std::string encode_tokens(const Tokens& tokens, GenerationScheduler::Finish finish) {
+  constexpr std::array reasons{"", R"(,"finish_reason":"length")", R"(,"finish_reason":"stop")"};
+  return fmt::format(R"({{"output_ids":{}{}}})",
+                     json_join(tokens, [](std::int64_t token) { return std::to_string(token); }),
+                     reasons.at(std::to_underlying(finish)));
+}
+
+}  // namespace stagepipe

@@ -1,0 +1,101 @@
+#include "store/bundle_writer.h"
+
+#include <random>
+
+#include <spdlog/spdlog.h>
+
+#include "base/atomic_file.h"
+#include "graph/cut/stage_model.h"
+#include "model/bundle.h"
+#include "model/external_data.h"
+#include "model/walk.h"
+#include "base/json.h"
+#include "base/printable.h"
+
+namespace stagepipe {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Beside `folder`, and removed with all in it unless it has been moved away.
+class HiddenFolder {
+ public:
+  explicit HiddenFolder(const fs::path& folder)
+      : path_(folder.parent_path() / fmt::format(".stagepipe-{:08x}", std::random_device()())) {}
+  ~HiddenFolder() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+  HiddenFolder(const HiddenFolder&) = delete;
+  HiddenFolder& operator=(const HiddenFolder&) = delete;
+
+  [[nodiscard]] const fs::path& path() const { return path_; }
+
+ private:
+  fs::path path_;
+};
+
+void write_stage(onnx::ModelProto& stage, const fs::path& source, const fs::path& path,
+                 const std::stop_token& stop) {
+  constexpr std::uint64_t alignment = 4096;
+  const std::string location = path.filename().string() + ".data";
+  AtomicFile data(path.parent_path() / location);
+  std::uint64_t size = 0;
+  for (onnx::TensorProto* tensor : all_tensors(stage)) {
+    if (!external_range(*tensor)) continue;
+    const std::uint64_t offset = (size + alignment - 1) / alignment * alignment;
+    data.write(std::string(offset - size, '\0'));
+    read_external_data(*tensor, source, [&](std::string_view piece) {
+      throw_if_stopped(stop);
+      data.write(piece);
+    });
+    set_external_range(*tensor,
+                       {.location = location, .offset = offset, .length = weight_bytes(*tensor)});
+    size = offset + weight_bytes(*tensor);
+  }
+  if (size > 0) data.commit();
+  write_file(path, stage.SerializeAsString());
+}
+
+}  // namespace
+
+void check_bundle_destination(const fs::path& folder) {
+  std::error_code error;
+  if (!fs::exists(folder, error)) return;
+  const auto is_bundles = [](const fs::directory_entry& entry) {
+    const std::string name = entry.path().filename().string();
+    return name == bundle_plan_name || (name.starts_with("stage_") &&
+                                        (name.ends_with(".onnx") || name.ends_with(".onnx.data")));
+  };
+  if (fs::is_directory(folder) &&
+      (fs::is_empty(folder) || (fs::exists(folder / bundle_plan_name) &&
+                                std::ranges::all_of(fs::directory_iterator(folder), is_bundles)))) {
+    return;
+  }
+  fail(ErrorKind::invalid, "{} exists and is not just a bundle; choose a new folder",
+       quote(folder.string()));
+}
+
+void write_bundle(const fs::path& folder, const SizedModel& model, const Partition& partition,
+                  const std::stop_token& stop) {
+  const fs::path target = (fs::weakly_canonical(fs::absolute(folder)) / "").parent_path();
+  const HiddenFolder fresh(target);
+  const HiddenFolder old(target);
+  std::error_code error;
+  fs::create_directories(fresh.path(), error);
+  if (error)
+    fail(ErrorKind::invalid, "cannot make {}: {}", quote(folder.string()), error.message());
+
+  std::vector<Position> cuts{0};
+  for (const StepBounds& bounds : partition.stages) cuts.push_back(bounds.back());
+  std::size_t rank = 0;
+  for (onnx::ModelProto& stage : standalone_stages(model.graph, model.sizes, cuts)) {
+    spdlog::info("writing stage {} of {}", rank + 1, partition.stages.size());
+    write_stage(stage, model.graph.model().folder, fresh.path() / bundle_stage_name(rank++), stop);
+  }
+  write_file(fresh.path() / bundle_plan_name, to_json(partition.plan));
+  if (fs::exists(target)) fs::rename(target, old.path());
+  fs::rename(fresh.path(), target);
+}
+
+}  // namespace stagepipe

@@ -1,0 +1,209 @@
+#include "store/hub/hub.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <thread>
+
+#include <fmt/ranges.h>
+#include <simdjson.h>
+#include <spdlog/spdlog.h>
+
+#include "base/atomic_file.h"
+#include "store/hub/download.h"
+#include "store/hub/settings.h"
+#include "model/model.h"
+#include "base/printable.h"
+#include "base/words.h"
+
+namespace stagepipe {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Names from the user and from the Hub become paths in the cache, and must stay inside it.
+bool stays_inside(std::string_view path) {
+  return !path.empty() && !path.contains('\0') &&
+         std::ranges::none_of(split(path, '/'), [](std::string_view part) {
+           return part.empty() || part == "." || part == "..";
+         });
+}
+
+class Repository {
+ public:
+  Repository(const std::string& owner, const std::string& name, std::string revision,
+             std::stop_token stop)
+      : id_(owner + "/" + name), revision_(std::move(revision)), stop_(std::move(stop)) {
+    folder_ = settings_.cache / fmt::format("models--{}--{}", owner, name);
+    if (settings_.is_offline) offline_ = "HF_HUB_OFFLINE is set";
+  }
+
+  // The usual file, or else the only one.
+  std::string choose_model() {
+    const std::vector<std::string> models = list_models();
+    for (const char* usual : {"onnx/model.onnx", "model.onnx"}) {
+      if (std::ranges::contains(models, usual)) return usual;
+    }
+    if (models.size() == 1) return models.front();
+    if (models.empty() && offline_) fail_offline("a model");
+    if (models.empty())
+      fail(ErrorKind::invalid,
+           "{} has no .onnx file; export the model first, for example with `optimum-cli export "
+           "onnx`",
+           quote(id_));
+    fail(ErrorKind::invalid, "{} has several models; add one to the address: {}", quote(id_),
+         printable(list(models, 30)));
+  }
+
+  fs::path fetch(const std::string& file) {
+    if (!stays_inside(file))
+      fail(ErrorKind::invalid, "{} is not a path inside {}", quote(file), quote(id_));
+    // Once one file has come from a commit, all do.
+    Transfer transfer =
+        request(fmt::format("{}/resolve/{}/{}", escape_url_path(id_),
+                            commit_.empty() ? revision_in_url() : commit_, escape_url_path(file)));
+    std::optional<Transfer::Answer> answer = ask(transfer, file, fs::exists(snapshot() / file));
+    if (!answer) {
+      if (!fs::exists(snapshot() / file)) fail_offline(quote(file));
+      return snapshot() / file;
+    }
+    const auto header = [&](const char* first, const char* second) {
+      std::string text = answer->headers[answer->headers.contains(first) ? first : second];
+      if (text.starts_with("W/")) text.erase(0, 2);
+      std::erase(text, '"');
+      return text;
+    };
+    commit_ = answer->headers["x-repo-commit"];
+    const std::string etag = header("x-linked-etag", "etag");
+    const auto bytes = parse_number<std::uint64_t>(header("x-linked-size", "content-length"));
+    if (!bytes || !stays_inside(commit_) || !stays_inside(etag) || (commit_ + etag).contains('/')) {
+      fail(ErrorKind::failed, "{} does not answer like the Hugging Face Hub; check HF_ENDPOINT",
+           quote(settings_.endpoint));
+    }
+    fs::path link = snapshot() / file;
+    if (!fs::exists(link)) {
+      download(transfer, folder_ / "blobs" / etag, *bytes, quote(file), stop_);
+      fs::create_directories(link.parent_path());
+      std::error_code ignored;  // Another process made it, or this file system has no links.
+      fs::create_symlink((folder_ / "blobs" / etag).lexically_relative(link.parent_path()), link,
+                         ignored);
+      if (!fs::exists(link)) fs::rename(folder_ / "blobs" / etag, link);
+    }
+    return link;
+  }
+
+  // Call it when all is fetched, so that offline the revision never leads to half a model.
+  void remember_revision() const {
+    const fs::path reference = folder_ / "refs" / revision_;
+    if (commit_.empty() || commit_ == revision_ || first_word(reference) == commit_) return;
+    fs::create_directories(reference.parent_path());
+    write_file(reference, commit_);
+  }
+
+ private:
+  [[nodiscard]] std::string revision_in_url() const {
+    std::string text = escape_url_path(revision_);
+    while (text.contains('/')) text.replace(text.find('/'), 1, "%2F");
+    return text;
+  }
+
+  [[nodiscard]] fs::path snapshot() const {
+    const std::string commit = commit_.empty() ? first_word(folder_ / "refs" / revision_) : commit_;
+    return folder_ / "snapshots" / (commit.empty() ? revision_ : commit);
+  }
+
+  [[nodiscard]] Transfer request(const std::string& path) const {
+    return {.url = settings_.endpoint + "/" + path,
+            .token = settings_.token,
+            .timeout_seconds = settings_.timeout_seconds};
+  }
+
+  // Nothing if the Hub is out of reach. What `is_cached` needs no patience, and no valid token.
+  std::optional<Transfer::Answer> ask(const Transfer& transfer, const std::string& what,
+                                      bool is_cached) {
+    if (offline_) return std::nullopt;
+    Transfer::Answer answer = transfer.perform(stop_);
+    const auto is_busy = [&] {
+      return answer.status == 408 || answer.status == 429 || answer.status >= 500;
+    };
+    for (int pause = 1; pause <= 4 && is_busy() && !is_cached; pause *= 2) {
+      spdlog::warn("the Hub answers {}; trying again in {} s", answer.status, pause);
+      std::this_thread::sleep_for(std::chrono::seconds(pause));
+      answer = transfer.perform(stop_);
+    }
+    if (answer.status == 200) return answer;
+    if (answer.status == 404 || ((answer.status == 401 || answer.status == 403) && !is_cached)) {
+      fail(ErrorKind::invalid,
+           "the Hub does not give {} of {} at {} (status {}); check the names (without a file, the "
+           "address lists the models), and set HF_TOKEN if it is private or gated",
+           quote(what), quote(id_), quote(revision_), answer.status);
+    }
+    offline_ =
+        answer.status == 0 ? answer.failure : fmt::format("the Hub answers {}", answer.status);
+    spdlog::warn("cannot reach {} ({}); looking in the cache", printable(settings_.endpoint),
+                 *offline_);
+    return std::nullopt;
+  }
+
+  std::vector<std::string> list_models() {
+    std::string json;
+    Transfer transfer =
+        request(fmt::format("api/models/{}/revision/{}", escape_url_path(id_), revision_in_url()));
+    transfer.take = [&](long /*status*/, std::string_view piece) { json += piece; };
+    std::vector<std::string> files;
+    if (ask(transfer, "the files", fs::exists(snapshot()))) {
+      simdjson::dom::parser parser;
+      for (const auto sibling : parser.parse(json)["siblings"])
+        files.emplace_back(sibling["rfilename"].get_string().value());
+    } else {
+      std::error_code missing;
+      for (const fs::directory_entry& entry :
+           fs::recursive_directory_iterator(snapshot(), missing)) {
+        files.push_back(entry.path().lexically_relative(snapshot()).string());
+      }
+    }
+    std::erase_if(files,
+                  [](const std::string& file) { return !lowercase(file).ends_with(".onnx"); });
+    std::ranges::sort(files);
+    return files;
+  }
+
+  [[noreturn]] void fail_offline(const std::string& what) const {
+    fail(ErrorKind::failed, "{} of {} is not in the cache, and cannot be downloaded: {}", what,
+         quote(id_), offline_.value_or(""));
+  }
+
+  std::string id_;
+  std::string revision_;
+  std::stop_token stop_;
+  fs::path folder_;
+  HubSettings settings_;
+  std::string commit_;
+  std::optional<std::string> offline_;  // Why.
+};
+
+}  // namespace
+
+fs::path fetch_from_hub(std::string_view address, const std::stop_token& stop) {
+  std::string_view rest = address.substr(hub_scheme.size());
+  if (rest.ends_with('/')) rest.remove_suffix(1);
+  const std::vector<std::string_view> parts = split(rest, '/');
+  const std::vector<std::string_view> name = split(parts.size() < 2 ? "" : parts[1], '@');
+  std::string revision = name.size() > 1 ? percent_decode(name[1]) : "main";
+  if (!stays_inside(rest) || name.empty() || !stays_inside(name[0]) || !stays_inside(revision)) {
+    fail(ErrorKind::invalid, "{} is not hf://OWNER/REPO[@REVISION][/FILE]", quote(address));
+  }
+  const bool is_long =
+      revision == "refs" && parts.size() >= 4 && (parts[2] == "pr" || parts[2] == "convert");
+  if (is_long) revision = fmt::format("refs/{}/{}", parts[2], parts[3]);
+  Repository repository(std::string{parts[0]}, std::string{name[0]}, std::move(revision), stop);
+  std::string file = fmt::format("{}", fmt::join(parts | std::views::drop(is_long ? 4 : 2), "/"));
+  if (file.empty()) file = repository.choose_model();
+  fs::path path = repository.fetch(file);
+  for (const std::string& location : data_locations(path)) {
+    repository.fetch((fs::path(file).parent_path() / location).lexically_normal().string());
+  }
+  repository.remember_revision();
+  return path;
+}
+
+}  // namespace stagepipe

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <stop_token>
+#include <string>
+
+#include "partitioner/planning/planning.h"
+
+namespace stagepipe {
+
+// The arguments that name something to fetch or to read before planning.
+struct ModelSource {
+  std::string model;  // A file, a bundle's folder, or an hf:// address.
+  std::filesystem::path plan;
+  std::filesystem::path cluster;
+  std::vector<std::filesystem::path> op_libraries;
+};
+
+// Completes `choices`, in which the user's options win over the files' settings. Returns the number
+// of ranks that a plan or a cluster file calls for, if there is one.
+std::optional<std::uint32_t> resolve(const ModelSource& source, PlanChoices& choices,
+                                     const std::stop_token& stop);
+
+}  // namespace stagepipe
