@@ -39,18 +39,31 @@ find_package(tomlplusplus CONFIG REQUIRED)
 find_package(simdjson CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 
-# The CMake configs of these two are unusable as conda-forge ships them: ONNX Runtime's names a
-# folder that holds no headers, and libzip's asks for development files of its own dependencies.
-function(import_library name header)
-  find_path(${name}_INCLUDE_DIR ${header} PATH_SUFFIXES ${ARGN} REQUIRED)
-  find_library(${name}_LIBRARY ${name} REQUIRED)
-  add_library(imported::${name} SHARED IMPORTED)
-  set_target_properties(imported::${name} PROPERTIES
-    IMPORTED_LOCATION ${${name}_LIBRARY}
-    INTERFACE_INCLUDE_DIRECTORIES ${${name}_INCLUDE_DIR})
-endfunction()
-import_library(onnxruntime onnxruntime_cxx_api.h onnxruntime onnxruntime/core/session)
-import_library(zip zip.h)
+# libzip's CMake config, as conda-forge ships it, asks for development files of its dependencies.
+find_path(zip_INCLUDE_DIR zip.h REQUIRED)
+find_library(zip_LIBRARY zip REQUIRED)
+add_library(imported::zip SHARED IMPORTED)
+set_target_properties(imported::zip PROPERTIES
+  IMPORTED_LOCATION ${zip_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${zip_INCLUDE_DIR})
+
+# ONNX Runtime is opened at run time. Its makers' wheel has the library but no headers, and
+# conda-forge has the headers of an earlier release, whose interface later ones keep.
+find_path(onnxruntime_INCLUDE_DIR onnxruntime_cxx_api.h
+          PATH_SUFFIXES onnxruntime onnxruntime/core/session REQUIRED)
+add_library(imported::onnxruntime INTERFACE IMPORTED)
+set_target_properties(imported::onnxruntime PROPERTIES
+  INTERFACE_INCLUDE_DIRECTORIES ${onnxruntime_INCLUDE_DIR})
+file(GLOB wheel ${PROJECT_SOURCE_DIR}/.toolchain/lib/python3.??/site-packages/onnxruntime)
+set(STAGEPIPE_ONNXRUNTIME "${wheel}" CACHE PATH "The folder onnxruntime/ of its installed wheel")
+file(GLOB onnxruntime_library ${STAGEPIPE_ONNXRUNTIME}/capi/libonnxruntime.so.*)
+if(NOT onnxruntime_library)
+  message(FATAL_ERROR "Install the onnxruntime wheel, and set STAGEPIPE_ONNXRUNTIME to its folder")
+endif()
+set(carried ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/stagepipe)
+configure_file(${onnxruntime_library} ${carried}/libonnxruntime.so COPYONLY)
+file(COPY ${STAGEPIPE_ONNXRUNTIME}/LICENSE ${STAGEPIPE_ONNXRUNTIME}/ThirdPartyNotices.txt
+     DESTINATION ${carried})
+install(DIRECTORY ${carried} DESTINATION lib USE_SOURCE_PERMISSIONS)
 
 add_subdirectory(proto)
 
@@ -81,7 +94,7 @@ function(add_shared_folder)
   add_dependencies(stagepipe_${folder} stagepipe_proto)
 endfunction()
 
-foreach(folder base tensor model backend graph runtime link partitioner worker coordinator store
+foreach(folder base tensor model kernels backend graph runtime link partitioner worker coordinator store
                engine server cli)
   add_subdirectory(${folder})
 endforeach()

@@ -1,1 +1,1 @@
-add_shared_folder(PUBLIC stagepipe_model imported::onnxruntime)
+add_shared_folder(PUBLIC stagepipe_model stagepipe_kernels imported::onnxruntime PRIVATE ${CMAKE_DL_LIBS})

@@ -2,36 +2,16 @@
 
 #include <list>
 
+#include "backend/any_op.h"
+#include "backend/lowering.h"
+#include "backend/operator_kernel.h"
+#include "backend/packed_node.h"
+#include "backend/tensors.h"
 #include "base/error.h"
 #include "model/value_type.h"
-#include "backend/lowering.h"
-#include "backend/packed_node.h"
-#include "backend/operator_kernel.h"
-#include "backend/tensors.h"
 
 namespace stagepipe {
 namespace {
-
-ValueType input_type(const OrtShapeInferContext* context, std::size_t index) {
-  OrtTensorTypeAndShapeInfo* info = nullptr;
-  Ort::ThrowOnError(Ort::GetApi().ShapeInferContext_GetInputTypeShape(context, index, &info));
-  const Ort::ConstTensorTypeAndShapeInfo tensor(info);
-  return {data_type_from_ort(tensor.GetElementType()), dimensions_from_ort(tensor)};
-}
-
-void set_output_type(const OrtShapeInferContext* context, std::size_t index,
-                     const ValueType& type) {
-  Shape sizes;
-  std::vector<std::string> names;
-  for (const Dimension& dimension :
-       type.dimensions.value_or(std::vector<Dimension>(unknown_rank))) {
-    sizes.push_back(dimension.size);
-    names.push_back(dimension.size < 0 ? dimension.name : "");
-  }
-  const Ort::TensorTypeAndShapeInfo info(static_cast<ONNXTensorElementDataType>(type.element),
-                                         sizes, &names);
-  Ort::ThrowOnError(Ort::GetApi().ShapeInferContext_SetOutputTypeShape(context, index, info));
-}
 
 // ONNX Runtime ignores the status of this call, but reports what it throws.
 void infer_types(const Operator& registered, OrtShapeInferContext* context) {
@@ -48,38 +28,6 @@ void infer_types(const Operator& registered, OrtShapeInferContext* context) {
   for (const ValueType& output : node.infer(std::move(inputs)))
     set_output_type(context, index++, output);
 }
-
-template <class Work>
-OrtStatusPtr status_of(const Work& work) {
-  try {
-    work();
-    return nullptr;
-  } catch (const std::exception& exception) {
-    return Ort::GetApi().CreateStatus(ORT_FAIL, exception.what());
-  }
-}
-
-// One input and one output, of any type.
-struct AnyOp : OrtCustomOp {
-  explicit AnyOp(std::string type) : OrtCustomOp{}, name(std::move(type)) {
-    version = ORT_API_VERSION;
-    GetName = [](const OrtCustomOp* op) { return static_cast<const AnyOp*>(op)->name.c_str(); };
-    GetExecutionProviderType = [](const OrtCustomOp*) -> const char* { return nullptr; };
-    GetInputTypeCount = GetOutputTypeCount = [](const OrtCustomOp*) { return std::size_t{1}; };
-    GetInputType = GetOutputType = [](const OrtCustomOp*, std::size_t) {
-      return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
-    };
-    GetInputCharacteristic = GetOutputCharacteristic = [](const OrtCustomOp*, std::size_t) {
-      return INPUT_OUTPUT_REQUIRED;
-    };
-    GetInputMemoryType = [](const OrtCustomOp*, std::size_t) { return OrtMemTypeDefault; };
-    GetVariadicInputMinArity = GetVariadicOutputMinArity = [](const OrtCustomOp*) { return 0; };
-    GetVariadicInputHomogeneity =
-        GetVariadicOutputHomogeneity = [](const OrtCustomOp*) { return 0; };
-  }
-
-  std::string name;
-};
 
 struct RegisteredOp : AnyOp {
   RegisteredOp(const Operator& served, PoolAllocator& memory)

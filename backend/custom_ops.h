@@ -2,10 +2,9 @@
 
 #include <memory>
 
-#include <onnxruntime_cxx_api.h>
-
-#include "tensor/operator_set.h"
+#include "backend/ort_api.h"
 #include "backend/pool_allocator.h"
+#include "tensor/operator_set.h"
 
 namespace stagepipe {
 

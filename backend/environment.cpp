@@ -1,9 +1,13 @@
 #include "backend/environment.h"
 
 #include <algorithm>
+#include <filesystem>
 
+#include <dlfcn.h>
 #include <onnxruntime_session_options_config_keys.h>
 
+#include "backend/version.h"
+#include "base/error.h"
 #include "base/printable.h"
 #include "base/words.h"
 
@@ -41,15 +45,50 @@ std::string_view skip_source_location(std::string_view text) {
   return text;
 }
 
+// It reads this once, as it is opened. By then other threads may be reading the environment.
+[[gnu::constructor]] void turn_telemetry_off() { setenv("ORT_DISABLE_TELEMETRY", "1", 1); }
+
+const OrtApiBase& open_library() {
+  Dl_info self{};
+  dladdr(reinterpret_cast<void*>(&open_library), &self);
+  const std::filesystem::path path =
+      std::filesystem::path(self.dli_fname).parent_path() / "stagepipe" / "libonnxruntime.so";
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* entry = library != nullptr ? dlsym(library, "OrtGetApiBase") : nullptr;
+  if (entry == nullptr)
+    fail(ErrorKind::failed, "cannot open ONNX Runtime: {}; install stagepipe again", dlerror());
+  const OrtApiBase& base = *reinterpret_cast<decltype(&OrtGetApiBase)>(entry)();
+  const OrtApi* api = base.GetApi(ORT_API_VERSION);
+  if (api == nullptr) {
+    fail(ErrorKind::failed, "{} is ONNX Runtime {}, and 1.{} or later is needed",
+         quote(path.string()), base.GetVersionString(), ORT_API_VERSION);
+  }
+  Ort::InitApi(api);
+  return base;
+}
+
+const OrtApiBase& library() {
+  static const OrtApiBase& base = open_library();
+  return base;
+}
+
 }  // namespace
+
+std::string onnxruntime_version() { return library().GetVersionString(); }
 
 Ort::Env& ort_environment() {
   // Never destroyed: values that outlive main's locals still free their tensors through it.
-  static auto* const environment = new Ort::Env(ORT_LOGGING_LEVEL_FATAL, "stagepipe");
+  static auto* const environment = [] {
+    library();
+    auto* made = new Ort::Env(ORT_LOGGING_LEVEL_FATAL, "stagepipe");
+    made->DisableTelemetryEvents();
+    return made;
+  }();
   return *environment;
 }
 
 Ort::SessionOptions ort_options(const std::string& folder, int threads) {
+  std::ignore = ort_environment();
   Ort::SessionOptions options;
   options.SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
   options.SetIntraOpNumThreads(threads);

@@ -3,11 +3,12 @@
 #include <string>
 #include <string_view>
 
-#include <onnxruntime_cxx_api.h>
+#include "backend/ort_api.h"
 
 namespace stagepipe {
 
-// The one environment of this process. It logs nothing: every failure comes back as an exception.
+// The one environment of this process. The first call opens the library.
+// It logs nothing: every failure comes back as an exception.
 [[nodiscard]] Ort::Env& ort_environment();
 
 // For a model given as bytes, whose external data is relative to `folder`.

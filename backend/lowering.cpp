@@ -3,9 +3,9 @@
 #include "base/error.h"
 #include "model/external_data.h"
 #include "model/graph_edits.h"
+#include "model/marks.h"
 #include "model/node_writer.h"
 #include "model/walk.h"
-#include "model/marks.h"
 
 namespace stagepipe {
 namespace {

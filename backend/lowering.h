@@ -4,8 +4,8 @@
 
 #include <onnx/onnx_pb.h>
 
-#include "tensor/operator_set.h"
 #include "model/model.h"
+#include "tensor/operator_set.h"
 
 namespace stagepipe {
 

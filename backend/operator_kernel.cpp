@@ -1,8 +1,8 @@
 #include "backend/operator_kernel.h"
 
+#include "backend/tensors.h"
 #include "base/error.h"
 #include "model/value_type.h"
-#include "backend/tensors.h"
 
 namespace stagepipe {
 namespace {

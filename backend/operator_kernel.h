@@ -1,7 +1,6 @@
 #pragma once
 
-#include <onnxruntime_cxx_api.h>
-
+#include "backend/ort_api.h"
 #include "backend/packed_node.h"
 #include "backend/pool_allocator.h"
 

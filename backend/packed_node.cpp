@@ -3,9 +3,9 @@
 #include <onnx/onnx_pb.h>
 
 #include "base/error.h"
-#include "model/tensor_proto.h"
 #include "base/printable.h"
 #include "base/words.h"
+#include "model/tensor_proto.h"
 
 namespace stagepipe {
 namespace {

@@ -10,6 +10,8 @@
 namespace stagepipe {
 
 PoolAllocator::PoolAllocator(std::shared_ptr<Pool> pool) : OrtAllocator{}, pool_(std::move(pool)) {
+  std::ignore = ort_environment();
+  info_ = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
   version = ORT_API_VERSION;
   Alloc = [](OrtAllocator* self, std::size_t bytes) {
     return static_cast<PoolAllocator*>(self)->allocate(bytes);

@@ -5,8 +5,7 @@
 #include <string>
 #include <thread>
 
-#include <onnxruntime_cxx_api.h>
-
+#include "backend/ort_api.h"
 #include "tensor/pool.h"
 
 namespace stagepipe {
@@ -35,7 +34,7 @@ class PoolAllocator : private OrtAllocator {
   void* allocate(std::size_t bytes);
 
   std::shared_ptr<Pool> pool_;
-  Ort::MemoryInfo info_ = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
+  Ort::MemoryInfo info_{nullptr};
   std::atomic<std::thread::id> running_thread_;
   std::atomic<std::size_t> refused_bytes_ = 0;
 };

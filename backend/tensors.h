@@ -2,8 +2,7 @@
 
 #include <memory>
 
-#include <onnxruntime_cxx_api.h>
-
+#include "backend/ort_api.h"
 #include "tensor/value.h"
 
 namespace stagepipe {

@@ -8,8 +8,8 @@
 #include <fcntl.h>
 
 #include "base/error.h"
-#include "base/watched_file.h"
 #include "base/printable.h"
+#include "base/watched_file.h"
 #include "base/words.h"
 
 namespace stagepipe {

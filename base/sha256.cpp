@@ -5,8 +5,8 @@
 #include <fmt/ranges.h>
 #include <openssl/evp.h>
 
-#include "base/watched_file.h"
 #include "base/byte_size.h"
+#include "base/watched_file.h"
 
 namespace stagepipe {
 

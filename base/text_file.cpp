@@ -1,10 +1,10 @@
 #include "base/text_file.h"
 
-#include "base/error.h"
-#include "base/watched_file.h"
 #include "base/byte_size.h"
+#include "base/error.h"
 #include "base/printable.h"
 #include "base/utf8.h"
+#include "base/watched_file.h"
 
 namespace stagepipe {
 

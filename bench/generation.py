@@ -16,11 +16,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from huggingface_hub import hf_hub_download
+from llama_server import llama_server, llama_tokens
 from tokenizers import Tokenizer
 
 from decoding import Decoder, Tokens
 from exports import exported
-from llama_server import llama_server, llama_tokens
 from server import ROOT, Server
 from streams import streamed_tokens
 

@@ -9,9 +9,9 @@
 #include <fmt/format.h>
 #include <onnxruntime_cxx_api.h>
 
-#include "graph/input_shapes.h"
 #include "backend/environment.h"
 #include "backend/tensors.h"
+#include "graph/input_shapes.h"
 
 namespace stagepipe {
 namespace {

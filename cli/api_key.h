@@ -2,10 +2,11 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
 
 namespace stagepipe {
 
-// From `file`; or else from STAGEPIPE_API_KEY; or else empty. Throws `invalid`.
-[[nodiscard]] std::string find_api_key(const std::filesystem::path& file);
+// One a line, from `file`; or else from STAGEPIPE_API_KEY; or else none. Throws `invalid`.
+[[nodiscard]] std::vector<std::string> find_api_keys(const std::filesystem::path& file);
 
 }  // namespace stagepipe

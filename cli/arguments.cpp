@@ -3,14 +3,15 @@
 #include <CLI/CLI.hpp>
 #include <spdlog/spdlog.h>
 
+#include "backend/version.h"
+#include "base/build_id.h"
+#include "base/printable.h"
+#include "base/words.h"
 #include "cli/completion.h"
 #include "cli/logging.h"
 #include "cli/option_values.h"
 #include "cli/suggestion.h"
 #include "cli/typed_options.h"
-#include "base/build_id.h"
-#include "base/printable.h"
-#include "base/words.h"
 #include "link/mpi/mpi_world.h"
 
 namespace stagepipe {
@@ -24,8 +25,9 @@ void add_log_format(CLI::App& app) {
 }
 
 void add_model_options(CLI::App& app, ModelSource& source, PlanChoices& plan) {
-  app.add_option("MODEL", source.model,
-                 "An ONNX file, a bundle from `split`, or hf://OWNER/REPO[/FILE]")
+  app.add_option(
+         "MODEL", source.model,
+         "An ONNX file, its folder, a bundle from `split`, or hf://OWNER/REPO[/FILE or FOLDER]")
       ->required()
       ->type_name("");
   add_text(
@@ -80,21 +82,32 @@ void add_replicas(CLI::App& app, PlanChoices& plan) {
       "Run K pipelines over the ranks, or as many as is fastest. Default: 1");
 }
 
+void add_length_options(CLI::App& app, StateChoices& state) {
+  add_number(app, "--max-context", state.max_context, 2U, 10'000'000U,
+             "How long a sequence may grow. Default: a decoder's positions, up to 8192, or as "
+             "many as fit; with --state, 1024");
+  add_number(app, "--cache-tokens", state.cache_tokens, std::uint64_t{2}, std::uint64_t{1} << 32U,
+             "The size of a decoder's cache, which its sequences then share. Default: room for all "
+             "of them, or as much as fits");
+  add_choice(
+      app, "--cache-type", "fp16", "fp32", [&](bool is_fp32) { state.cache_is_fp16 = !is_fp32; },
+      "What a packed decoder's cache holds. Default: fp32 for a model of 32-bit weights, else "
+      "fp16");
+  add_choice(
+      app, "--decoding", "packed", "plain", [&](bool is_plain) { state.is_packed = !is_plain; },
+      "Our own attention and products, or the graph as it is. Default: packed wherever it applies");
+  add_number(app, "--max-sequences", state.max_sequences, 0U, 1'000'000U,
+             "Sequences with state on each replica; 0 turns generation off. Default: 16, or more "
+             "if their state is small");
+  state.may_generate = true;
+}
+
 void add_state_options(CLI::App& app, StateChoices& state) {
   add_text(
       app, "--state", "INPUT=OUTPUT",
       [&](const std::string& text) { state.pairs.push_back(parse_state_pair(text)); },
       "Keep OUTPUT on its rank as the sequence's next INPUT");
-  add_number(app, "--max-context", state.max_context, 2U, 10'000'000U,
-             "How long a sequence's state may grow. Default: 1024");
-}
-
-void add_sequence_options(CLI::App& app, StateChoices& state) {
-  add_state_options(app, state);
-  add_number(app, "--max-sequences", state.max_sequences, 0U, 1'000'000U,
-             "Sequences with state on each replica; 0 turns generation off. Default: 16, or more "
-             "if their state is small");
-  state.may_generate = true;
+  add_length_options(app, state);
 }
 
 void add_cache_folder(CLI::App& app, DeployOptions& options) {
@@ -143,7 +156,7 @@ void add_job_options(CLI::App& app, LaunchChoices& launch, std::filesystem::path
 
 void add_api_key_file(CLI::App& app, std::filesystem::path& file) {
   app.add_option("--api-key-file", file,
-                 "A file that holds the server's key. Default: $STAGEPIPE_API_KEY")
+                 "A file that holds the server's keys, one a line. Default: $STAGEPIPE_API_KEY")
       ->type_name("FILE");
 }
 
@@ -165,10 +178,16 @@ void define(CLI::App& app, InspectCommand& command) {
 void define(CLI::App& app, PlanCommand& command) {
   app.description("Show where a model would be cut, and why. Starts no rank.");
   app.footer("Example: stagepipe plan bert.onnx --ranks 4 --memory 512MiB --dim sequence=256");
-  add_number(app, "--ranks", command.rank_count, 1U, max_ranks, "How many ranks. Default: 1");
+  add_text(
+      app, "--ranks", "N|auto",
+      [&](const std::string& text) {
+        command.rank_count = lowercase(trim(text)) == "auto" ? PlanCommand::fewest_ranks
+                                                             : parse_in_range(text, 1U, max_ranks);
+      },
+      "How many ranks, or the fewest that fit --memory. Default: 1");
   add_plan_options(app, command.source, command.plan);
   add_replicas(app, command.plan);
-  add_sequence_options(app, command.plan.state);
+  add_state_options(app, command.plan.state);
   CLI::Option* json = app.add_flag("--json", command.json, "Print the plan as JSON");
   app.add_flag("--dot", command.dot, "Print it as a drawing for Graphviz")->excludes(json);
   app.add_option("-o,--output", command.output, "Also save it as JSON")->type_name("FILE");
@@ -180,7 +199,7 @@ void define(CLI::App& app, SplitCommand& command) {
       "Example: stagepipe split bert.onnx --ranks 4 -o bert-in-4 && stagepipe serve bert-in-4");
   add_number(app, "--ranks", command.rank_count, 1U, max_ranks, "How many ranks. Default: 1");
   add_plan_options(app, command.source, command.plan);
-  add_sequence_options(app, command.plan.state);
+  add_state_options(app, command.plan.state);
   app.add_option("-o,--output", command.output, "The bundle's folder")
       ->type_name("DIR")
       ->required();
@@ -217,8 +236,13 @@ void define(CLI::App& app, RunCommand& command) {
   add_job_options(app, command.launch, command.trace);
   add_pipeline_options(app, command.source, command.pipeline);
   add_state_options(app, command.pipeline.plan.state);
-  command.pipeline.plan.state.max_sequences = 1;
   app.parse_complete_callback([&] {
+    // Files are requests as they stand, or the steps of one sequence.
+    StateChoices& state = command.pipeline.plan.state;
+    state.may_generate = command.random_count > 0 && state.pairs.empty();
+    if (!state.may_generate && state.is_packed == true)
+      throw CLI::ValidationError("--decoding packed only generates, so it needs --random");
+    if (!state.may_generate && !state.max_sequences) state.max_sequences = 1;
     if (command.inputs.empty() && command.random_count == 0)
       throw CLI::RequiredError("--input or --random");
     if (command.pipeline.plan.cuts.one_node_per_step) command.pipeline.plan.resources.threads = 1;
@@ -230,14 +254,17 @@ void define(CLI::App& app, ServeCommand& command) {
   app.footer("Example: stagepipe serve bert.onnx --ranks 2 --listen 127.0.0.1:8000");
   HttpOptions& http = command.service.http;
   app.add_option("--name", command.service.model_name,
-                 "The model's name in routes. Default: the file's stem")
+                 "The model's name in routes. Default: the file's stem, or the folder's name")
       ->type_name("NAME");
   add_address(app, "--listen", http.address, "Port 0 picks a free one. Default: 127.0.0.1:8000");
   add_job_options(app, command.launch, command.trace);
   add_pipeline_options(app, command.source, command.pipeline);
-  add_sequence_options(app, command.pipeline.plan.state);
+  add_state_options(app, command.pipeline.plan.state);
   add_seconds(app, "--sequence-timeout", command.pipeline.sequence_timeout_seconds, 0.01,
               "A sequence that is idle for longer expires");
+  app.add_flag_callback(
+      "--no-prefix-cache", [&] { command.pipeline.shares_prefixes = false; },
+      "Keep nothing of a generation for later prompts that start the same");
   add_api_key_file(app, command.api_key_file);
   app.add_flag("--allow-unauthenticated", command.allow_unauthenticated,
                "Listen beyond loopback without a key");
@@ -273,6 +300,18 @@ void define(CLI::App& app, BenchCommand& command) {
              fmt::format("In this many parts. Default: {}", command.repeats));
   add_number(app, "--clients", command.clients, 1UZ, 4096UZ,
              "Requests in flight. Default: enough to keep the pipeline full");
+  app.add_option("--input", command.inputs,
+                 "Requests as for `run`; a decoder takes their input_ids. Default: random ones")
+      ->type_name("PATH");
+  add_text(
+      app, "--streams", "N[,N...]",
+      [&](const std::string& text) { command.stream_counts = parse_rank_counts(text); },
+      "For a decoder: the numbers of generations at once to try. Default: 1,16");
+  add_number(app, "--prompt-tokens", command.prompt_tokens, 1U, 10'000'000U,
+             "The length of each random prompt. Default: 128, or half the context");
+  add_number(app, "--new-tokens", command.new_tokens, 1U, 10'000'000U,
+             "And of each answer. Default: 48, or what the context leaves");
+  add_length_options(app, command.pipeline.plan.state);
   app.add_flag("--json", command.json, "Print the results as JSON");
   app.add_option("--svg", command.svg, "Also save a plot")->type_name("FILE");
   add_pipeline_options(app, command.source, command.pipeline);

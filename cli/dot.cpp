@@ -4,10 +4,10 @@
 #include <map>
 #include <set>
 
-#include "graph/liveness.h"
 #include "base/dot_label.h"
 #include "base/printable.h"
 #include "base/words.h"
+#include "graph/liveness.h"
 
 namespace stagepipe {
 namespace {

@@ -4,12 +4,12 @@
 #include <cstring>
 #include <fstream>
 
-#include "store/arrays/npy.h"
-#include "store/arrays/npz.h"
-#include "server/kserve/infer_request.h"
-#include "model/tensor_proto.h"
 #include "base/printable.h"
 #include "base/words.h"
+#include "model/tensor_proto.h"
+#include "server/kserve/infer_request.h"
+#include "store/arrays/npy.h"
+#include "store/arrays/npz.h"
 
 namespace stagepipe {
 namespace {

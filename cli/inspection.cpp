@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "model/value_type.h"
 #include "base/byte_size.h"
 #include "base/json.h"
 #include "base/printable.h"
 #include "base/words.h"
+#include "model/value_type.h"
 
 namespace stagepipe {
 namespace {

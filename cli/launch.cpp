@@ -7,11 +7,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "store/hostfile.h"
-#include "engine/hosted_job.h"
+#include "base/words.h"
 #include "cli/logging.h"
 #include "coordinator/launch/launched_job.h"
-#include "base/words.h"
+#include "engine/hosted_job.h"
+#include "store/hostfile.h"
 #include "worker/rank.h"
 
 namespace stagepipe {

@@ -5,8 +5,8 @@
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
-#include "base/log_context.h"
 #include "base/json.h"
+#include "base/log_context.h"
 
 namespace stagepipe {
 namespace {

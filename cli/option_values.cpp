@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "partitioner/resources.h"
 #include "base/printable.h"
 #include "base/words.h"
+#include "partitioner/resources.h"
 
 namespace stagepipe {
 

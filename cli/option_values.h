@@ -6,6 +6,7 @@
 
 #include "graph/input_shapes.h"
 #include "graph/kinds/state.h"
+#include "graph/passes/fixed_inputs.h"
 
 // The text of options, as people type it. Each throws `invalid`, showing the right form.
 namespace stagepipe {

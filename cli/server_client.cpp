@@ -5,9 +5,9 @@
 #include <curl/curl.h>
 #include <simdjson.h>
 
-#include "cli/api_key.h"
 #include "base/error.h"
 #include "base/printable.h"
+#include "cli/api_key.h"
 
 namespace stagepipe {
 
@@ -42,7 +42,8 @@ std::string ServerClient::call(const char* method, const std::string& target,
         return count;
       });
   if (!tls_ca.empty()) set(CURLOPT_CAINFO, tls_ca.c_str());
-  if (const std::string key = find_api_key(api_key_file); !key.empty()) {
+  if (const auto keys = find_api_keys(api_key_file); !keys.empty()) {
+    const std::string& key = keys.front();
     set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     set(CURLOPT_XOAUTH2_BEARER, key.c_str());
   }

@@ -6,12 +6,13 @@
 
 #include <fmt/format.h>
 
+#include "base/printable.h"
+#include "base/words.h"
 #include "cli/columns.h"
+#include "partitioner/planning/planning.h"
 #include "proto/plan.pb.h"
 #include "proto/profile.pb.h"
 #include "proto/report.pb.h"
-#include "base/printable.h"
-#include "base/words.h"
 #include "tensor/value.h"
 
 namespace stagepipe {
@@ -28,7 +29,7 @@ std::string describe_end(const proto::Plan& plan, const proto::Plan::Stage& stag
 std::string format_budget(std::uint64_t bytes) { return bytes == 0 ? "-" : format_bytes(bytes); }
 
 std::string_view describe_rate(const proto::Plan& plan) {
-  if (plan.max_context() > 0 && plan.state().empty()) return "tokens a second, each step";
+  if (!plan.decoding().empty()) return "tokens a second with all sequences running, each step";
   return plan.max_batch() > 0 ? "rows a second, each microbatch" : "requests a second, each";
 }
 
@@ -37,12 +38,16 @@ std::string_view describe_rate(const proto::Plan& plan) {
 std::string format_plan(const proto::Plan& plan) {
   std::string text = fmt::format("{} on {}, balanced by {}\n", plan.model(),
                                  count_of(plan.stages_size(), "rank"), plan.balance());
-  constexpr int max_inputs = 6;
+  const bool is_decoder = !plan.decoding().empty();
+  if (is_decoder) {
+    for (const std::string& line : describe_decoder_plan(plan)) text += "  " + line + "\n";
+  }
+  const int max_inputs = is_decoder ? 0 : 6;
   for (const proto::Plan::Input& input : plan.inputs() | std::views::take(max_inputs)) {
     text += fmt::format("  planned for {} {}\n", input.name(),
                         format_shape({input.shape().begin(), input.shape().end()}));
   }
-  if (plan.inputs_size() > max_inputs)
+  if (!is_decoder && plan.inputs_size() > max_inputs)
     text += fmt::format("  and {} more\n", plan.inputs_size() - max_inputs);
   std::uint64_t state_bytes = 0;
   for (const proto::Plan::Stage& stage : plan.stages()) state_bytes += stage.state_bytes();
@@ -67,6 +72,9 @@ std::string format_plan(const proto::Plan& plan) {
           fmt::format("\nIf no ranks share cores: about {:.1f} {} taking {}.\n",
                       plan.requests_per_second(), describe_rate(plan),
                       format_seconds(plan.latency_seconds()));
+  if (is_decoder)
+    text += fmt::format("Prompts alone: about {:.0f} tokens a second.\n",
+                        plan.prompt_tokens_per_second());
   if (plan.unsized_values().empty()) return text;
   return text + fmt::format("The estimate is partial. Sizes that depend on data: {}.\n",
                             list({plan.unsized_values().begin(), plan.unsized_values().end()}, 5));

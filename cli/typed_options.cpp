@@ -1,7 +1,7 @@
 #include "cli/typed_options.h"
 
-#include "base/error.h"
 #include "base/byte_size.h"
+#include "base/error.h"
 #include "base/printable.h"
 
 namespace stagepipe {

@@ -5,9 +5,9 @@
 
 #include <CLI/CLI.hpp>
 
+#include "base/words.h"
 #include "cli/option_values.h"
 #include "server/http/address.h"
-#include "base/words.h"
 
 namespace stagepipe {
 

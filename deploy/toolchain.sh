@@ -3,6 +3,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
 toolchain=$root/.toolchain
+export ORT_DISABLE_TELEMETRY=1 # For the Python tools. The program sets it for itself.
 
 create_with_rattler() {
   local venv status=0

@@ -71,7 +71,7 @@ class BatchRun {
       if (!result) throw Error(result.error());
       batch_.take(index, pipeline_.signature().name_outputs(result->outputs));
     } catch (const Error& error) {
-      is_broken_ = pipeline_.workload().kind == Workload::Kind::sequences;
+      is_broken_ = pipeline_.workload().kind == ModelKind::stateful;
       if (error.kind() == ErrorKind::no_sequence) {
         orphans_.emplace(index, error);
         return;

@@ -2,7 +2,6 @@
 
 #include <random>
 
-#include "graph/random_inputs.h"
 #include "base/clock.h"
 
 namespace stagepipe {
@@ -10,20 +9,14 @@ namespace {
 
 class ClosedLoop {
  public:
-  ClosedLoop(Pipeline& pipeline, std::size_t clients, std::size_t repeats, double seconds,
-             std::size_t min_answers)
+  ClosedLoop(Pipeline& pipeline, std::vector<NumberedValues> samples, std::size_t clients,
+             std::size_t repeats, double seconds, std::size_t min_answers)
       : pipeline_(pipeline),
         clients_(clients),
         repeats_(repeats),
         nanoseconds_(to_nanoseconds(seconds)),
-        min_answers_(min_answers) {
-    const auto pool = std::make_shared<Pool>();
-    for (std::uint64_t seed = 0; seed < 4; ++seed) {
-      samples_.push_back(pipeline.signature().bind_inputs(
-          random_inputs(pipeline.signature(), pipeline.workload().request_shapes, seed, *pool),
-          *pool));
-    }
-  }
+        min_answers_(min_answers),
+        samples_(std::move(samples)) {}
 
   LoadResult run(const std::stop_token& stop) && {
     const std::stop_callback interrupt(stop,
@@ -108,9 +101,10 @@ class ClosedLoop {
 
 }  // namespace
 
-LoadResult run_closed_loop(Pipeline& pipeline, std::size_t clients, std::size_t repeats,
-                           double seconds, std::size_t min_answers, const std::stop_token& stop) {
-  return ClosedLoop(pipeline, clients, repeats, seconds, min_answers).run(stop);
+LoadResult run_closed_loop(Pipeline& pipeline, const std::vector<NumberedValues>& samples,
+                           std::size_t clients, std::size_t repeats, double seconds,
+                           std::size_t min_answers, const std::stop_token& stop) {
+  return ClosedLoop(pipeline, samples, clients, repeats, seconds, min_answers).run(stop);
 }
 
 }  // namespace stagepipe

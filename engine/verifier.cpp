@@ -4,14 +4,14 @@
 
 #include <spdlog/spdlog.h>
 
-#include "partitioner/planning/planning.h"
+#include "base/printable.h"
+#include "graph/passes/prepare.h"
 #include "model/model.h"
 #include "model/tensor_proto.h"
+#include "partitioner/planning/planning.h"
 #include "runtime/first_difference.h"
 #include "runtime/unsplit_model.h"
-#include "base/printable.h"
 #include "tensor/compare.h"
-#include "graph/passes/prepare.h"
 
 namespace stagepipe {
 namespace {

@@ -1,9 +1,9 @@
 #include "graph/drawing.h"
 
+#include "base/dot_label.h"
 #include "base/error.h"
 #include "graph/input_shapes.h"
 #include "model/walk.h"
-#include "base/dot_label.h"
 
 namespace stagepipe {
 

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "model/model.h"
 #include "graph/probe.h"
+#include "model/model.h"
 
 namespace stagepipe {
 

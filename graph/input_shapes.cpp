@@ -3,9 +3,9 @@
 #include <set>
 #include <unordered_set>
 
-#include "model/walk.h"
 #include "base/printable.h"
 #include "base/words.h"
+#include "model/walk.h"
 
 namespace stagepipe {
 namespace {

@@ -1,18 +1,22 @@
 #include "graph/probe.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_set>
 
 #include <onnx/shape_inference/implementation.h>
 #include <onnxruntime_session_options_config_keys.h>
 
-#include "graph/fold_barriers.h"
-#include "model/node_writer.h"
-#include "model/walk.h"
 #include "backend/custom_ops.h"
 #include "backend/environment.h"
-#include "backend/tensors.h"
+#include "backend/kernel_nodes.h"
+#include "backend/kernel_ops.h"
 #include "backend/lowering.h"
+#include "backend/tensors.h"
+#include "graph/fold_barriers.h"
+#include "model/node_writer.h"
+#include "model/tensor_proto.h"
+#include "model/walk.h"
 
 namespace stagepipe {
 namespace {
@@ -29,6 +33,19 @@ void turn_weights_into_inputs(onnx::GraphProto& graph, const Model& model, bool 
     *input.mutable_type() = to_onnx(type_of(weight));
     return true;
   });
+}
+
+void give_numbers(onnx::GraphProto& graph, const Model& model, const InputNumbers& numbers) {
+  for (const auto& [name, number] : numbers) {
+    const auto is_named = [&](const auto& value) { return value.name() == name; };
+    const auto input = std::ranges::find_if(graph.input(), is_named);
+    if (input == graph.input().end() && !model.overridable.contains(name)) continue;
+    const ValueType type =
+        from_onnx((input != graph.input().end() ? *input : model.overridable.at(name)).type());
+    google::protobuf::erase_if(*graph.mutable_input(), is_named);
+    google::protobuf::erase_if(*graph.mutable_initializer(), is_named);
+    *graph.add_initializer() = to_tensor(name, one_number(type, number));
+  }
 }
 
 // Declared shapes are often left over from before someone edited the inputs.
@@ -63,7 +80,9 @@ onnx::ModelProto probing_model(const Model& model, const ProbeOptions& options) 
       *input.mutable_type() = to_onnx(fixed_type(from_onnx(input.type()).element, shape->second));
     }
   }
+  hide_matrices(graph);
   turn_weights_into_inputs(graph, model, options.keep_defaults);
+  give_numbers(graph, model, options.numbers);
   cast_to_fp16_by_way_of_fp32(graph);
   add_fold_barriers(proto);
   forget_declared_shapes(graph);
@@ -118,12 +137,14 @@ ValueTypes probe(const Model& model, const std::vector<std::string>& names,
   try {
     Ort::Env& environment = ort_environment();
     CustomOps custom_ops(model.operators);
+    KernelOps kernel_ops({});
     Ort::SessionOptions session_options = ort_options(model.folder.string(), 1);
     session_options.SetGraphOptimizationLevel(options.fold_constants ? ORT_ENABLE_BASIC
                                                                      : ORT_DISABLE_ALL);
     session_options.AddConfigEntry(kOrtSessionOptionsConfigDisablePrepacking, "1");
     session_options.DisableCpuMemArena();
     custom_ops.add_to(session_options);
+    kernel_ops.add_to(session_options);
     const Ort::Session session(environment, bytes.data(), bytes.size(), session_options);
     std::size_t index = 0;
     for (std::string& name : session.GetOutputNames()) {
@@ -136,6 +157,34 @@ ValueTypes probe(const Model& model, const std::vector<std::string>& names,
   }
 }
 
-std::string onnxruntime_version() { return Ort::GetVersionString(); }
+NamedValues evaluate(const Model& model, onnx::GraphProto graph) {
+  onnx::ModelProto proto;
+  proto.set_ir_version(model.proto.ir_version());
+  *proto.mutable_opset_import() = model.proto.opset_import();
+  *proto.mutable_graph() = std::move(graph);
+  const std::string bytes = serialize_for_ort(std::move(proto), model);
+  try {
+    CustomOps custom_ops(model.operators);
+    Ort::SessionOptions options = ort_options(model.folder.string(), 1);
+    options.SetGraphOptimizationLevel(ORT_DISABLE_ALL);
+    options.DisableCpuMemArena();
+    custom_ops.add_to(options);
+    Ort::Session session(ort_environment(), bytes.data(), bytes.size(), options);
+    const std::vector<std::string> names = session.GetOutputNames();
+    const auto pointers =
+        names | std::views::transform(&std::string::c_str) | std::ranges::to<std::vector>();
+    const std::vector<Ort::Value> results =
+        session.Run(Ort::RunOptions(), nullptr, nullptr, 0, pointers.data(), pointers.size());
+    const auto pool = std::make_shared<Pool>();
+    NamedValues values;
+    for (const auto& [name, result] : std::views::zip(names, results)) {
+      Value& value = values.emplace_back(name, view_of_tensor(result.GetConst(), *pool)).value;
+      value.bytes = copy_into(*pool, value.bytes.text());
+    }
+    return values;
+  } catch (const Ort::Exception& exception) {
+    fail(ErrorKind::invalid, "{}", parse_ort_failure(exception.what()).reason);
+  }
+}
 
 }  // namespace stagepipe

@@ -13,8 +13,13 @@ namespace stagepipe {
 using InputShapes = std::map<std::string, Shape>;
 using ValueTypes = std::unordered_map<std::string, ValueType>;
 
+// Values for inputs, or weights that a request may override, of one boolean or integer.
+// Names that the model lacks do nothing.
+using InputNumbers = std::map<std::string, std::int64_t>;
+
 struct ProbeOptions {
-  InputShapes input_shapes;    // Inputs that are not named keep the shapes that the model declares.
+  InputShapes input_shapes;  // Inputs that are not named keep the shapes that the model declares.
+  InputNumbers numbers;
   bool keep_defaults = false;  // Whether weights that a request may override count as constants.
   bool fold_constants = true;  // Finds computed shapes, but runs nodes: guard divisions first.
 };
@@ -26,6 +31,8 @@ struct ProbeOptions {
 [[nodiscard]] ValueTypes probe(const Model& model, const std::vector<std::string>& names,
                                const ProbeOptions& options);
 
-[[nodiscard]] std::string onnxruntime_version();
+// The outputs of `graph`, which has no inputs and is made of the model's nodes and weights.
+// Throws `invalid`, with ONNX Runtime's reason.
+[[nodiscard]] NamedValues evaluate(const Model& model, onnx::GraphProto graph);
 
 }  // namespace stagepipe

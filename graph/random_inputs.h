@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "graph/signature.h"
 #include "graph/probe.h"
+#include "graph/signature.h"
 
 namespace stagepipe {
 

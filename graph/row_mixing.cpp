@@ -1,8 +1,8 @@
 #include "graph/row_mixing.h"
 
 #include "base/error.h"
-#include "model/walk.h"
 #include "base/printable.h"
+#include "model/walk.h"
 
 namespace stagepipe {
 namespace {
@@ -23,10 +23,6 @@ std::optional<std::string> check_inputs(const Graph& graph, const InputShapes& o
     }
   }
   return std::nullopt;
-}
-
-std::string describe(const onnx::NodeProto& node) {
-  return fmt::format("node {} ({})", quote(node.name()), printable(node.op_type()));
 }
 
 }  // namespace
@@ -70,7 +66,7 @@ const onnx::NodeProto* find_reduction(const Graph& graph, const Sizes& fewer, co
 std::optional<std::string> find_row_mixing(const Graph& graph, const InputShapes& one_row) {
   if (std::optional<std::string> fault = check_inputs(graph, one_row)) return fault;
   if (const onnx::NodeProto* node = find_dynamic_quantisation(graph)) {
-    return describe(*node) + " quantises dynamically, with one scale for all rows";
+    return describe_node(*node) + " quantises dynamically, with one scale for all rows";
   }
   const Sizes two = size_values(graph, with_rows(one_row, 2));
   const Sizes three = size_values(graph, with_rows(one_row, 3));
@@ -89,7 +85,7 @@ std::optional<std::string> find_row_mixing(const Graph& graph, const InputShapes
                        three.types[id].format_dimensions());
   }
   if (const onnx::NodeProto* node = find_reduction(graph, two, three))
-    return describe(*node) + " makes one result for all rows";
+    return describe_node(*node) + " makes one result for all rows";
   return std::nullopt;
 }
 

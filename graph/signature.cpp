@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "graph/sizes.h"
 #include "base/printable.h"
 #include "base/words.h"
+#include "graph/sizes.h"
 #include "tensor/parts.h"
 
 namespace stagepipe {

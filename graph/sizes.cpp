@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
-#include "model/walk.h"
 #include "base/printable.h"
+#include "model/walk.h"
 
 namespace stagepipe {
 namespace {
 
 constexpr std::uint64_t assumed_string_bytes = 64;
 
-ValueTypes probe_all(const Graph& graph, Sizes& sizes) {
+ValueTypes probe_all(const Graph& graph, const InputNumbers& numbers, Sizes& sizes) {
   std::vector<std::string> names;
   for (const Graph::ValueFacts& value : graph.values()) {
     if (value.origin == Graph::Origin::computed || value.origin == Graph::Origin::constant) {
@@ -18,7 +18,8 @@ ValueTypes probe_all(const Graph& graph, Sizes& sizes) {
     }
   }
   try {
-    return probe(graph.model(), names, {.input_shapes = sizes.input_shapes, .keep_defaults = true});
+    return probe(graph.model(), names,
+                 {.input_shapes = sizes.input_shapes, .numbers = numbers, .keep_defaults = true});
   } catch (const Error& error) {
     sizes.shapes_refused = error.what();
   }
@@ -54,11 +55,12 @@ std::uint64_t guess_bytes(const Graph& graph, const Sizes& sizes, const Graph::V
 
 }  // namespace
 
-Sizes size_values(const Graph& graph, const InputShapes& input_shapes) {
+Sizes size_values(const Graph& graph, const InputShapes& input_shapes,
+                  const InputNumbers& numbers) {
   Sizes sizes{.input_shapes = input_shapes,
               .types = PerValue<ValueType>(graph),
               .bytes = PerValue<std::uint64_t>(graph)};
-  ValueTypes probed = probe_all(graph, sizes);
+  ValueTypes probed = probe_all(graph, numbers, sizes);
   for (std::uint32_t index = 0; index < graph.values().size(); ++index) {
     const ValueId id{index};
     const ValueType& type = sizes.types[id] = find_type(graph[id], input_shapes, probed);

@@ -24,6 +24,7 @@ struct Sizes {
 };
 
 // Throws `invalid` if ONNX Runtime cannot load the model at all.
-[[nodiscard]] Sizes size_values(const Graph& graph, const InputShapes& input_shapes);
+[[nodiscard]] Sizes size_values(const Graph& graph, const InputShapes& input_shapes,
+                                const InputNumbers& numbers = {});
 
 }  // namespace stagepipe

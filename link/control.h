@@ -1,7 +1,7 @@
 #pragma once
 
-#include "proto/control.pb.h"
 #include "link/link.h"
+#include "proto/control.pb.h"
 
 namespace stagepipe {
 

@@ -2,10 +2,10 @@
 
 #include <optional>
 
-#include "proto/frame.pb.h"
 #include "base/correlation_id.h"
 #include "base/error.h"
 #include "link/link.h"
+#include "proto/frame.pb.h"
 #include "tensor/value.h"
 
 namespace stagepipe {

@@ -10,8 +10,8 @@
 #include <sched.h>
 #include <unistd.h>
 
-#include "base/process_memory.h"
 #include "base/printable.h"
+#include "base/process_memory.h"
 #include "base/words.h"
 
 namespace stagepipe {

@@ -9,9 +9,9 @@
 
 #include <sys/socket.h>
 
+#include "base/queue.h"
 #include "link/envelope.h"
 #include "link/intake.h"
-#include "base/queue.h"
 
 namespace stagepipe {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "link/link.h"
 #include "base/descriptor.h"
+#include "link/link.h"
 
 namespace stagepipe {
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "base/printable.h"
+#include "model/marks.h"
 #include "model/sort.h"
 #include "model/walk.h"
-#include "model/marks.h"
-#include "base/printable.h"
 
 namespace stagepipe {
 

@@ -3,11 +3,12 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/printable.h"
+#include "base/watched_file.h"
+#include "base/words.h"
+#include "model/tensor_proto.h"
 #include "model/walk.h"
 #include "model/wire_scan.h"
-#include "base/watched_file.h"
-#include "base/printable.h"
-#include "base/words.h"
 
 namespace stagepipe {
 namespace {
@@ -72,6 +73,14 @@ void check_range(const onnx::TensorProto& tensor, const ExternalRange& range,
          "or belongs to another model",
          range.length, range.offset, quote(file.path.string()), file.size);
   }
+}
+
+std::string read_whole_range(const WatchedFile& file, const fs::path& path, std::uint64_t offset,
+                             std::size_t count) {
+  std::string bytes = file.read(offset, count);
+  if (bytes.size() < count)
+    fail(ErrorKind::model_changed, "{} was truncated while in use", quote(path.string()));
+  return bytes;
 }
 
 }  // namespace
@@ -159,13 +168,19 @@ void read_external_data(const onnx::TensorProto& tensor, const fs::path& folder,
   const std::uint64_t piece_bytes = range.stride > 0 ? range.length / tensor.dims(0) : 4_MiB;
   for (std::uint64_t done = 0, offset = range.offset; done < range.length; done += piece_bytes) {
     const std::uint64_t wanted = std::min(piece_bytes, range.length - done);
-    const std::string piece = file.read(offset, wanted);
-    if (piece.size() < wanted)
-      fail(ErrorKind::model_changed, "{} was truncated while in use",
-           quote((folder / range.location).string()));
-    take(piece);
+    take(read_whole_range(file, folder / range.location, offset, wanted));
     offset += range.stride > 0 ? range.stride : piece_bytes;
   }
+}
+
+std::string read_tensor_bytes(const onnx::TensorProto& tensor, const fs::path& folder,
+                              std::uint64_t offset, std::size_t count) {
+  if (const std::optional<ExternalRange> range = external_range(tensor)) {
+    const fs::path path = folder / range->location;
+    return read_whole_range(WatchedFile(path), path, range->offset + offset, count);
+  }
+  return std::string(
+      value_of(tensor, *std::make_shared<Pool>()).bytes.text().substr(offset, count));
 }
 
 std::string with_strided_weights_read(const std::string& model, const fs::path& folder) {

@@ -31,6 +31,11 @@ void resolve_external_data(Model& model);
 void read_external_data(const onnx::TensorProto& tensor, const std::filesystem::path& folder,
                         const std::function<void(std::string_view)>& take);
 
+// Some of the bytes of a tensor of numbers, wherever it keeps them. Throws `model_changed`.
+[[nodiscard]] std::string read_tensor_bytes(const onnx::TensorProto& tensor,
+                                            const std::filesystem::path& folder,
+                                            std::uint64_t offset, std::size_t count);
+
 // Both models are serialised.
 [[nodiscard]] std::string with_strided_weights_read(const std::string& model,
                                                     const std::filesystem::path& folder);

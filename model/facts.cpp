@@ -1,11 +1,11 @@
 #include "model/facts.h"
 
 #include "base/error.h"
+#include "base/printable.h"
+#include "base/watched_file.h"
 #include "model/external_data.h"
 #include "model/tensor_proto.h"
 #include "model/walk.h"
-#include "base/watched_file.h"
-#include "base/printable.h"
 
 namespace stagepipe {
 namespace {

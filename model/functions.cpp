@@ -3,9 +3,9 @@
 #include <onnx/inliner/inliner.h>
 
 #include "base/error.h"
+#include "base/printable.h"
 #include "model/graph_edits.h"
 #include "model/walk.h"
-#include "base/printable.h"
 
 namespace stagepipe {
 namespace {

@@ -5,6 +5,18 @@
 #include "model/walk.h"
 
 namespace stagepipe {
+namespace {
+
+onnx::AttributeProto& new_attribute(onnx::NodeProto& node, const std::string& name,
+                                    onnx::AttributeProto::AttributeType type) {
+  remove_attribute(node, name);
+  onnx::AttributeProto& attribute = *node.add_attribute();
+  attribute.set_name(name);
+  attribute.set_type(type);
+  return attribute;
+}
+
+}  // namespace
 
 onnx::NodeProto make_node(const std::string& op_type, const std::vector<std::string>& inputs,
                           const std::string& output) {
@@ -17,10 +29,31 @@ onnx::NodeProto make_node(const std::string& op_type, const std::vector<std::str
 }
 
 void set_attribute(onnx::NodeProto& node, const std::string& name, std::int64_t number) {
-  onnx::AttributeProto& attribute = *node.add_attribute();
-  attribute.set_name(name);
-  attribute.set_type(onnx::AttributeProto::INT);
-  attribute.set_i(number);
+  new_attribute(node, name, onnx::AttributeProto::INT).set_i(number);
+}
+
+void set_float_attribute(onnx::NodeProto& node, const std::string& name, float number) {
+  new_attribute(node, name, onnx::AttributeProto::FLOAT).set_f(number);
+}
+
+void set_list_attribute(onnx::NodeProto& node, const std::string& name,
+                        const std::vector<std::int64_t>& numbers) {
+  new_attribute(node, name, onnx::AttributeProto::INTS)
+      .mutable_ints()
+      ->Assign(numbers.begin(), numbers.end());
+}
+
+void remove_attribute(onnx::NodeProto& node, const std::string& name) {
+  google::protobuf::erase_if(*node.mutable_attribute(),
+                             [&](const onnx::AttributeProto& each) { return each.name() == name; });
+}
+
+void drop_unread_weights(onnx::GraphProto& graph) {
+  std::unordered_set<std::string_view> read;
+  for (const onnx::NodeProto& node : graph.node()) read.insert_range(names_read(node));
+  google::protobuf::erase_if(*graph.mutable_initializer(), [&](const onnx::TensorProto& weight) {
+    return !read.contains(weight.name());
+  });
 }
 
 void rename_values(onnx::GraphProto& graph,

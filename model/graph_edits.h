@@ -15,7 +15,15 @@ using NodeList = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
 [[nodiscard]] onnx::NodeProto make_node(const std::string& op_type,
                                         const std::vector<std::string>& inputs,
                                         const std::string& output);
+// Each replaces an attribute of that name.
 void set_attribute(onnx::NodeProto& node, const std::string& name, std::int64_t number);
+void set_float_attribute(onnx::NodeProto& node, const std::string& name, float number);
+void set_list_attribute(onnx::NodeProto& node, const std::string& name,
+                        const std::vector<std::int64_t>& numbers);
+void remove_attribute(onnx::NodeProto& node, const std::string& name);
+
+// Of the main graph.
+void drop_unread_weights(onnx::GraphProto& graph);
 
 // Wherever a value is made, read or declared in `graph` and the graphs inside it.
 void rename_values(onnx::GraphProto& graph,

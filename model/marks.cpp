@@ -1,9 +1,9 @@
 #include "model/marks.h"
 
 #include "base/error.h"
-#include "model/walk.h"
 #include "base/printable.h"
 #include "model/functions.h"
+#include "model/walk.h"
 
 namespace stagepipe {
 namespace {

@@ -4,11 +4,11 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "base/printable.h"
 #include "model/external_data.h"
 #include "model/not_onnx.h"
 #include "model/walk.h"
 #include "model/wire_scan.h"
-#include "base/printable.h"
 
 namespace stagepipe {
 namespace {

@@ -9,9 +9,9 @@
 
 #include <onnx/onnx_pb.h>
 
-#include "tensor/operator_set.h"
 #include "base/error.h"
 #include "base/printable.h"
+#include "tensor/operator_set.h"
 
 namespace stagepipe {
 

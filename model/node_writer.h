@@ -7,6 +7,7 @@
 #include <onnx/onnx_pb.h>
 
 #include "model/graph_edits.h"
+#include "model/tensor_proto.h"
 #include "model/walk.h"
 
 namespace stagepipe {
@@ -24,6 +25,14 @@ class NodeWriter {
     return (*nodes_.Add() = make_node(op_type, inputs, fresh_name())).output(0);
   }
 
+  // With the other node's operator and attributes.
+  std::string add_like(const onnx::NodeProto& other, const std::vector<std::string>& inputs) {
+    std::string result = add(other.op_type(), inputs);
+    last().set_domain(other.domain());
+    *last().mutable_attribute() = other.attribute();
+    return result;
+  }
+
   std::string cast(const std::string& value, DataType type) {
     std::string result = add("Cast", {value});
     set_attribute(last(), "to", std::to_underlying(type));
@@ -37,6 +46,14 @@ class NodeWriter {
     tensor.mutable_dims()->Assign(shape.begin(), shape.end());
     tensor.mutable_int64_data()->Assign(numbers.begin(), numbers.end());
     return tensor.name();
+  }
+
+  std::string constant(const Value& value) {
+    return (*graph_.add_initializer() = to_tensor(fresh_name(), value)).name();
+  }
+
+  std::string list(const std::vector<std::int64_t>& numbers) {
+    return constant(numbers, {std::ssize(numbers)});
   }
 
   std::string constant(std::int64_t number) { return constant({number}, {}); }

@@ -6,10 +6,10 @@
 #include <unordered_map>
 
 #include "base/error.h"
-#include "model/graph_edits.h"
-#include "model/walk.h"
 #include "base/printable.h"
 #include "base/words.h"
+#include "model/graph_edits.h"
+#include "model/walk.h"
 
 namespace stagepipe {
 namespace {

@@ -72,4 +72,13 @@ NamedValues decode_test_data(std::string_view bytes, const std::string& name, Va
   return {{tensor.name().empty() ? name : tensor.name(), value_of(tensor, pool)}};
 }
 
+onnx::TensorProto to_tensor(const std::string& name, const Value& value) {
+  onnx::TensorProto tensor;
+  tensor.set_name(name);
+  tensor.set_data_type(std::to_underlying(value.type));
+  tensor.mutable_dims()->Assign(value.shape.begin(), value.shape.end());
+  tensor.set_raw_data(value.bytes.text());
+  return tensor;
+}
+
 }  // namespace stagepipe

@@ -138,9 +138,36 @@ std::uint64_t inner_weight_bytes(const onnx::NodeProto& node) {
   return bytes;
 }
 
-std::int64_t integer_attribute(const onnx::NodeProto& node, std::string_view name) {
+bool is_contrib(const onnx::NodeProto& node, std::string_view op_type) {
+  return node.op_type() == op_type && node.domain() == "com.microsoft";
+}
+
+const onnx::AttributeProto* find_attribute(const onnx::NodeProto& node, std::string_view name) {
   const auto found = std::ranges::find(node.attribute(), name, &onnx::AttributeProto::name);
-  return found == node.attribute().end() ? 0 : found->i();
+  return found == node.attribute().end() ? nullptr : &*found;
+}
+
+std::int64_t integer_attribute(const onnx::NodeProto& node, std::string_view name,
+                               std::int64_t absent) {
+  const onnx::AttributeProto* attribute = find_attribute(node, name);
+  return attribute == nullptr ? absent : attribute->i();
+}
+
+float float_attribute(const onnx::NodeProto& node, std::string_view name, float absent) {
+  const onnx::AttributeProto* attribute = find_attribute(node, name);
+  return attribute == nullptr ? absent : attribute->f();
+}
+
+std::string input_of(const onnx::NodeProto& node, int index) {
+  return index < node.input_size() ? node.input(index) : "";
+}
+
+std::string output_of(const onnx::NodeProto& node, int index) {
+  return index < node.output_size() ? node.output(index) : "";
+}
+
+std::string describe_node(const onnx::NodeProto& node) {
+  return fmt::format("node {} ({})", quote(node.name()), printable(node.op_type()));
 }
 
 }  // namespace stagepipe

@@ -19,8 +19,23 @@ namespace stagepipe {
 // The version of ONNX's own operators that the model imports; 0 if none.
 [[nodiscard]] std::int64_t standard_opset(const onnx::ModelProto& model);
 
-// 0 if the node does not have it.
-[[nodiscard]] std::int64_t integer_attribute(const onnx::NodeProto& node, std::string_view name);
+// Whether `node` is `op_type` of ONNX Runtime's own domain.
+[[nodiscard]] bool is_contrib(const onnx::NodeProto& node, std::string_view op_type);
+
+// These give null, or `absent`, if the node does not have it.
+[[nodiscard]] const onnx::AttributeProto* find_attribute(const onnx::NodeProto& node,
+                                                         std::string_view name);
+[[nodiscard]] std::int64_t integer_attribute(const onnx::NodeProto& node, std::string_view name,
+                                             std::int64_t absent = 0);
+[[nodiscard]] float float_attribute(const onnx::NodeProto& node, std::string_view name,
+                                    float absent = 0);
+
+// Empty if it is omitted.
+[[nodiscard]] std::string input_of(const onnx::NodeProto& node, int index);
+[[nodiscard]] std::string output_of(const onnx::NodeProto& node, int index);
+
+// "node 'name' (Type)".
+[[nodiscard]] std::string describe_node(const onnx::NodeProto& node);
 
 // The graphs in a node's attributes, but not those nested further.
 [[nodiscard]] std::vector<const onnx::GraphProto*> subgraphs(const onnx::NodeProto& node);

@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <bit>
 
-#include "partitioner/estimate.h"
-#include "partitioner/roles.h"
-#include "model/walk.h"
 #include "base/printable.h"
 #include "base/words.h"
+#include "graph/passes/fixed_inputs.h"
+#include "model/walk.h"
+#include "partitioner/estimate.h"
+#include "partitioner/roles.h"
 
 namespace stagepipe {
 

@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <array>
 
-#include "partitioner/operator_time.h"
+#include "backend/kernel_nodes.h"
 #include "graph/liveness.h"
 #include "graph/steps.h"
 #include "model/external_data.h"
 #include "model/walk.h"
+#include "partitioner/operator_time.h"
 
 namespace stagepipe {
 namespace {
@@ -130,8 +131,9 @@ class NodeMeasurer {
         cost.holdings.push_back({.weight_bytes = sizes_.bytes[id],
                                  .first_from = std::exchange(stored_from_[id], position + 1)});
       }
-      add_passing_needs(position, id, cost);
+      if (!is_product(*node.proto)) add_passing_needs(position, id, cost);
     }
+    if (is_product(*node.proto)) return with_own_matrix(*node.proto, std::move(cost));
     // A weight that one node packs and another reads where it lies is in memory twice.
     PerValue<Position>& held_from =
         is_standard(*node.proto, "MatMul") || is_standard(*node.proto, "Gemm") ? packed_from_
@@ -148,6 +150,13 @@ class NodeMeasurer {
   }
 
  private:
+  // It repacks from the file, a few columns at a time, and copies its rows as it runs.
+  [[nodiscard]] Costs::Node with_own_matrix(const onnx::NodeProto& node, Costs::Node cost) const {
+    cost.holdings.push_back({.held_bytes = matrix_form(node).bytes()});
+    cost.live_bytes += 2 * sizes_.bytes[graph_.id_of(node.input(0))];
+    return cost;
+  }
+
   void add_passing_needs(Position position, ValueId id, Costs::Node& cost) const {
     const onnx::NodeProto& node = *graph_.nodes()[position].proto;
     const std::uint64_t bytes = sizes_.bytes[id];

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "base/byte_size.h"
 #include "partitioner/costs.h"
 #include "partitioner/resources.h"
-#include "base/byte_size.h"
 
 // A stage's memory and time. docs/memory.md explains each term. The search for cuts relies on this:
 // neither ever falls when a stage gains a node or when one of its frames grows.
@@ -76,7 +76,7 @@ struct Estimate {
   // The pool rounds sizes up by an eighth at most.
   const std::uint64_t running_bytes = tally.live_bytes * 9 / 8 + frame_bytes;
   // A packed matrix is padded to whole panels.
-  const std::uint64_t held_bytes = tally.held_bytes * 65 / 64;
+  const std::uint64_t held_bytes = tally.held_bytes + (tally.held_bytes - tally.state_bytes) / 64;
   return {.process_bytes = process_bytes,
           .frame_bytes = frame_bytes,
           .total_bytes =

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "partitioner/roles.h"
 #include "base/printable.h"
 #include "base/words.h"
+#include "partitioner/roles.h"
 
 namespace stagepipe {
 namespace {

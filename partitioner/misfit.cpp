@@ -4,11 +4,11 @@
 #include <limits>
 #include <ranges>
 
-#include "partitioner/advice.h"
-#include "partitioner/roles.h"
 #include "base/byte_size.h"
 #include "base/printable.h"
 #include "base/words.h"
+#include "partitioner/advice.h"
+#include "partitioner/roles.h"
 
 namespace stagepipe {
 namespace {
@@ -40,6 +40,7 @@ std::optional<std::size_t> fewest_ranks_that_fit(const Costs& costs,
   const auto too_few = [&](std::size_t count) {
     std::vector<Resources> more = ranks;
     more.resize(count, added);
+    if (count > 1) more.front().result_bytes = costs.cuts.back().bytes;
     return !fits(costs, more, any_working(more));
   };
   if (ranks.size() >= max_suggested_ranks || too_few(max_suggested_ranks)) return std::nullopt;
@@ -62,26 +63,30 @@ std::string describe_largest_value(const Graph& graph, const Sizes& sizes,
 }  // namespace
 
 Error explain_misfit(const Graph& graph, const Sizes& sizes, const Costs& costs,
-                     const std::vector<Resources>& ranks, const std::vector<Role>& roles) {
+                     const std::vector<Resources>& ranks, const std::vector<Role>& roles,
+                     std::size_t replicas) {
   // What is reserved is measured, and differs a little from start to start.
   const std::uint64_t slack = ranks.front().reserved_bytes > 0 ? 2_MiB : 0;
   const std::uint64_t mebibytes =
       (smallest_budget_that_fits(costs, ranks, roles) + slack + 1_MiB - 1) / 1_MiB;
-  const std::optional<std::size_t> rank_count = fewest_ranks_that_fit(costs, ranks);
-  return {ErrorKind::does_not_fit,
-          fmt::format("{} does not fit on {}\n"
-                      "  at best, the largest stage needs {} MiB{}\n"
-                      "  it fits with --memory {}MiB{}{}{}",
-                      quote(graph.model().path.string()), describe_budgets(ranks), mebibytes,
-                      describe_largest_value(graph, sizes, mebibytes * 1_MiB), mebibytes,
-                      rank_count ? fmt::format(", or on {} such ranks", *rank_count) : "",
-                      sizes.unsized.empty() ? ""
-                                            : "\n  some sizes depend on data, so real requests may "
-                                              "need more; `run --input` shows their peak",
-                      advise_fixing_a_flag(graph, costs)
-                          .or_else([&] { return advise_less_state(costs); })
-                          .transform([](const std::string& advice) { return "\n  " + advice; })
-                          .value_or(""))};
+  std::vector<Resources> wary = ranks;
+  wary.front().reserved_bytes += slack;
+  const std::optional<std::size_t> rank_count = fewest_ranks_that_fit(costs, wary);
+  return {
+      ErrorKind::does_not_fit,
+      fmt::format("{} does not fit on {}\n"
+                  "  at best, the largest stage needs {} MiB{}\n"
+                  "  it fits with --memory {}MiB{}{}{}",
+                  quote(graph.model().path.string()), describe_budgets(ranks), mebibytes,
+                  describe_largest_value(graph, sizes, mebibytes * 1_MiB), mebibytes,
+                  rank_count ? fmt::format(", or on {} such ranks", *rank_count * replicas) : "",
+                  sizes.unsized.empty() ? ""
+                                        : "\n  some sizes depend on data, so real requests may "
+                                          "need more; `run --input` shows their peak",
+                  advise_fixing_a_flag(graph, costs)
+                      .or_else([&] { return advise_less_state(costs); })
+                      .transform([](const std::string& advice) { return "\n  " + advice; })
+                      .value_or(""))};
 }
 
 }  // namespace stagepipe

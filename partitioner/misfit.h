@@ -2,14 +2,14 @@
 
 #include <vector>
 
-#include "partitioner/cuts.h"
 #include "base/error.h"
+#include "partitioner/cuts.h"
 
 namespace stagepipe {
 
 // The `does_not_fit` error for a model that no cuts fit on `ranks`. It says what would fit.
 [[nodiscard]] Error explain_misfit(const Graph& graph, const Sizes& sizes, const Costs& costs,
                                    const std::vector<Resources>& ranks,
-                                   const std::vector<Role>& roles);
+                                   const std::vector<Role>& roles, std::size_t replicas);
 
 }  // namespace stagepipe

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <initializer_list>
 
+#include "backend/kernel_nodes.h"
 #include "model/walk.h"
 
 namespace stagepipe {
@@ -70,7 +71,14 @@ bool is_done_by_convolution(const Graph& graph, const Graph::Node& node) {
   });
 }
 
-double multiply_adds(const NodeView& node) {
+// With 8-bit activations, our kernel does this many for the price of one in floats.
+constexpr double rounded_speed = 2.5;
+
+double multiply_adds(const onnx::NodeProto& proto, const NodeView& node) {
+  if (is_product(proto)) {
+    return node.output_elements() * node.input_size(0, -1) * (matrix_form(proto).is_gated ? 2 : 1) /
+           (may_round_rows(proto) ? rounded_speed : 1);
+  }
   if (node.is({"MatMul", "MatMulInteger", "QLinearMatMul", "MatMulNBits", "MatMulIntegerToFloat",
                "DynamicQuantizeMatMul", "Einsum"})) {
     return node.output_elements() * node.input_size(0, -1);
@@ -114,6 +122,7 @@ std::uint64_t estimate_nanoseconds(const Graph& graph, const Sizes& sizes,
   for (const ValueId id : node.outputs) {
     time += static_cast<double>(sizes.bytes[id]) / value_bytes_per_nanosecond;
   }
+  if (is_paged_attention(*node.proto)) return static_cast<std::uint64_t>(time);
   // The others read only as much as they write.
   if (!view.is({"Gather", "GatherND", "GatherElements", "GatherBlockQuantized", "Slice",
                 "EmbedLayerNormalization"})) {
@@ -123,8 +132,14 @@ std::uint64_t estimate_nanoseconds(const Graph& graph, const Sizes& sizes,
     }
   }
   time += static_cast<double>(inner_weight_bytes(*node.proto)) / weight_bytes_per_nanosecond;
-  time += 2 * multiply_adds(view) / flops_per_nanosecond;
+  time += 2 * multiply_adds(*node.proto, view) / flops_per_nanosecond;
   return static_cast<std::uint64_t>(std::min(time, 1e13));
+}
+
+double attention_nanoseconds(const onnx::NodeProto& node) {
+  constexpr double efficiency = 0.7;
+  const std::int64_t width = integer_attribute(node, "heads") * integer_attribute(node, "size");
+  return 4 * static_cast<double>(width) / (efficiency * flops_per_nanosecond);
 }
 
 std::uint64_t uncached_nanoseconds(std::uint64_t bytes) {

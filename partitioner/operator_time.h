@@ -11,6 +11,9 @@ namespace stagepipe {
 [[nodiscard]] std::uint64_t estimate_nanoseconds(const Graph& graph, const Sizes& sizes,
                                                  const Graph::Node& node);
 
+// What each earlier token adds to a PagedAttention, for each token.
+[[nodiscard]] double attention_nanoseconds(const onnx::NodeProto& node);
+
 // What it adds if a value of this size has left the CPU's cache.
 [[nodiscard]] std::uint64_t uncached_nanoseconds(std::uint64_t bytes);
 

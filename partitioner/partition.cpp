@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "base/printable.h"
+#include "base/words.h"
 #include "partitioner/advice.h"
 #include "partitioner/estimate.h"
 #include "partitioner/given_cuts.h"
 #include "partitioner/rings.h"
-#include "base/printable.h"
-#include "base/words.h"
 
 namespace stagepipe {
 namespace {

@@ -4,13 +4,13 @@
 #include <string>
 #include <vector>
 
+#include "graph/cut/extract.h"
 #include "partitioner/cuts.h"
 #include "proto/plan.pb.h"
-#include "graph/cut/extract.h"
 
 namespace stagepipe {
 
-inline constexpr std::uint32_t plan_format_version = 1;
+inline constexpr std::uint32_t plan_format_version = 2;
 
 [[nodiscard]] std::string format_fingerprint(std::uint64_t fingerprint);
 

@@ -4,10 +4,10 @@
 #include <limits>
 #include <map>
 
-#include "proto/control.pb.h"
-#include "base/error.h"
 #include "base/byte_size.h"
+#include "base/error.h"
 #include "base/words.h"
+#include "proto/control.pb.h"
 
 namespace stagepipe {
 namespace {

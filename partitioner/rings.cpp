@@ -2,11 +2,11 @@
 
 #include <map>
 
+#include "base/error.h"
+#include "base/words.h"
 #include "partitioner/given_cuts.h"
 #include "partitioner/misfit.h"
 #include "partitioner/roles.h"
-#include "base/error.h"
-#include "base/words.h"
 
 namespace stagepipe {
 namespace {
@@ -122,7 +122,8 @@ class RingChooser {
     std::vector<Role> roles = all_working(costs, ranks);
     if (choices_.cut_after.empty() && !fits(costs, ranks, roles)) roles = any_working(ranks);
     std::optional<Cuts> best = best_cuts(costs, ranks, roles, choices_.balance);
-    if (!best) throw explain_misfit(graph_, sizes_, costs, ranks, roles);
+    if (!best)
+      throw explain_misfit(graph_, sizes_, costs, ranks, roles, std::max(choices_.replicas, 1U));
     // Where a link is the bottleneck, many cuts tie; those that also balance computing are the
     // safest.
     if (std::vector<Resources> unlinked = without_links(ranks);

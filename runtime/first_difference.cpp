@@ -1,9 +1,9 @@
 #include "runtime/first_difference.h"
 
-#include "runtime/unsplit_model.h"
 #include "base/printable.h"
-#include "tensor/compare.h"
+#include "runtime/unsplit_model.h"
 #include "stagepipe/session.h"
+#include "tensor/compare.h"
 
 namespace stagepipe {
 

@@ -4,15 +4,16 @@
 #include <mutex>
 #include <vector>
 
-#include "proto/program.pb.h"
-#include "graph/passes/division_guard.h"
-#include "model/external_data.h"
 #include "backend/custom_ops.h"
 #include "backend/environment.h"
+#include "backend/kernel_ops.h"
 #include "backend/pool_allocator.h"
 #include "backend/tensors.h"
-#include "base/watched_file.h"
 #include "base/printable.h"
+#include "base/watched_file.h"
+#include "graph/passes/division_guard.h"
+#include "model/external_data.h"
+#include "proto/program.pb.h"
 
 namespace stagepipe {
 namespace {
@@ -32,6 +33,10 @@ Operators load_libraries(const proto::Program& program) {
     throw error.at("--op-library");
   }
   return operators;
+}
+
+[[noreturn]] void fail_for_room() {
+  fail(ErrorKind::does_not_fit, "its weights do not fit its memory budget; raise --memory");
 }
 
 Error explain_run_failure(const Ort::Exception& exception, std::size_t refused_bytes) {
@@ -60,6 +65,8 @@ class ProgramRunner::Steps {
   Steps(const proto::Program& program, std::shared_ptr<Pool> pool, const Options& options)
       : allocator_(std::make_shared<PoolAllocator>(std::move(pool))),
         custom_ops_(options.operators ? options.operators : load_libraries(program), allocator_),
+        kernel_ops_(
+            {allocator_.get(), static_cast<std::size_t>(options.threads), program.cache_blocks()}),
         profiling_(options.profiling) {
     for (const proto::WeightFile& file : program.files()) {
       if (files_.emplace_back(file.path()).fingerprint() != file.fingerprint()) {
@@ -88,6 +95,8 @@ class ProgramRunner::Steps {
     return steps_ | std::views::transform(&Step::profile) | std::ranges::to<std::vector>();
   }
 
+  [[nodiscard]] std::uint64_t used_cache_bytes() const { return kernel_ops_.used_cache_bytes(); }
+
   void run(ValueMap& values, const std::stop_token& stop, const Observer& observer) {
     const Pool::Burst burst(allocator_->pool());
     Ort::RunOptions options;
@@ -112,15 +121,19 @@ class ProgramRunner::Steps {
                                     [&] { session_options.SetLoadCancellationFlag(true); });
     try {
       custom_ops_.add_to(session_options);
-      if (!step.has_strided_weights())
-        return allocator_->create_session(step.model(), session_options);
-      return allocator_->create_session(with_strided_weights_read(step.model(), folder),
-                                        session_options);
+      std::string model = step.has_strided_weights()
+                              ? with_strided_weights_read(step.model(), folder)
+                              : step.model();
+      if (step.has_kernel_nodes()) {
+        kernel_ops_.add_to(session_options);
+        model = kernel_ops_.load(model, folder, options.stop);
+      }
+      return allocator_->create_session(model, session_options);
+    } catch (const std::bad_alloc&) {
+      fail_for_room();
     } catch (const Ort::Exception& exception) {
       check_files();
-      if (allocator_->refused_bytes() > 0) {
-        fail(ErrorKind::does_not_fit, "its weights do not fit its memory budget; raise --memory");
-      }
+      if (allocator_->refused_bytes() > 0) fail_for_room();
       fail(ErrorKind::invalid, "ONNX Runtime cannot load the model: {}",
            parse_ort_failure(exception.what()).reason);
     }
@@ -171,6 +184,7 @@ class ProgramRunner::Steps {
 
   std::shared_ptr<PoolAllocator> allocator_;
   CustomOps custom_ops_;
+  KernelOps kernel_ops_;
   bool profiling_;
   mutable std::mutex profile_mutex_;
   std::list<WatchedFile> files_;
@@ -188,5 +202,7 @@ void ProgramRunner::run(ValueMap& values, const std::stop_token& stop, const Obs
 }
 
 std::vector<NodeProfile> ProgramRunner::profile() const { return steps_->profile(); }
+
+std::uint64_t ProgramRunner::used_cache_bytes() const { return steps_->used_cache_bytes(); }
 
 }  // namespace stagepipe

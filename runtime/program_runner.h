@@ -5,10 +5,10 @@
 #include <stop_token>
 #include <vector>
 
-#include "tensor/pool.h"
-#include "tensor/operator_set.h"
-#include "tensor/value_map.h"
 #include "stagepipe/session.h"
+#include "tensor/operator_set.h"
+#include "tensor/pool.h"
+#include "tensor/value_map.h"
 
 namespace stagepipe {
 
@@ -42,6 +42,8 @@ class ProgramRunner {
 
   // One entry for each step, if profiling is on. Thread-safe.
   [[nodiscard]] std::vector<NodeProfile> profile() const;
+  // Of a packed decoder's caches, what has been written to. Thread-safe.
+  [[nodiscard]] std::uint64_t used_cache_bytes() const;
 
  private:
   class Steps;

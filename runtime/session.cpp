@@ -2,16 +2,16 @@
 
 #include <mutex>
 
-#include "proto/program.pb.h"
-#include "graph/drawing.h"
 #include "graph/cut/extract.h"
+#include "graph/drawing.h"
 #include "graph/input_shapes.h"
+#include "graph/passes/prepare.h"
 #include "graph/signature.h"
 #include "graph/steps.h"
-#include "model/facts.h"
-#include "runtime/program_runner.h"
 #include "link/host.h"
-#include "graph/passes/prepare.h"
+#include "model/facts.h"
+#include "proto/program.pb.h"
+#include "runtime/program_runner.h"
 
 namespace stagepipe {
 namespace {

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <ranges>
 
-#include "model/model.h"
-#include "model/marks.h"
 #include "backend/custom_ops.h"
 #include "backend/environment.h"
-#include "backend/tensors.h"
-#include "tensor/parts.h"
 #include "backend/lowering.h"
+#include "backend/tensors.h"
+#include "model/marks.h"
+#include "model/model.h"
+#include "tensor/parts.h"
 
 namespace stagepipe {
 namespace {

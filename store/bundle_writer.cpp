@@ -1,16 +1,20 @@
 #include "store/bundle_writer.h"
 
 #include <random>
+#include <ranges>
 
 #include <spdlog/spdlog.h>
 
 #include "base/atomic_file.h"
+#include "base/json.h"
+#include "base/printable.h"
+#include "base/text_file.h"
 #include "graph/cut/stage_model.h"
+#include "graph/steps.h"
 #include "model/bundle.h"
 #include "model/external_data.h"
 #include "model/walk.h"
-#include "base/json.h"
-#include "base/printable.h"
+#include "store/model_folder.h"
 
 namespace stagepipe {
 namespace {
@@ -57,15 +61,51 @@ void write_stage(onnx::ModelProto& stage, const fs::path& source, const fs::path
   write_file(path, stage.SerializeAsString());
 }
 
+bool has_decoder_plan(const fs::path& folder) {
+  proto::Plan plan;
+  try {
+    from_json(read_text_file(folder / bundle_plan_name), plan);
+  } catch (const Error&) {
+    return false;
+  }
+  return !plan.decoding().empty();
+}
+
+// Files hold only standard operators. So a packed decoder's are those of the graph that it was made
+// from, cut at the nearest places, and it is packed again when they are joined.
+std::vector<onnx::ModelProto> source_stages(const SizedModel& model,
+                                            const std::vector<Position>& cuts) {
+  const Graph source(*model.source);
+  const Sizes sizes =
+      size_values(source, decoder_shapes(source, model.workload.decoding.decoder, 1, 1));
+  const std::vector<bool> possible = possible_bounds(source, sizes, true);
+  std::unordered_map<std::string, Position> ends;
+  for (const Graph::Node& node : source.nodes()) ends.emplace(node.proto->name(), ends.size() + 1);
+  std::vector<Position> source_cuts{0};
+  for (const auto [begin, end] : cuts | std::views::pairwise) {
+    Position cut = end == model.graph.nodes().size() ? source.nodes().size() : source_cuts.back();
+    for (const Graph::Node& node : std::span(model.graph.nodes()).subspan(begin, end - begin)) {
+      if (const auto found = ends.find(node.proto->name()); found != ends.end())
+        cut = std::max(cut, found->second);
+    }
+    while (!possible[cut]) ++cut;
+    source_cuts.push_back(cut);
+  }
+  return standalone_stages(source, sizes, source_cuts);
+}
+
 }  // namespace
 
 void check_bundle_destination(const fs::path& folder) {
   std::error_code error;
   if (!fs::exists(folder, error)) return;
-  const auto is_bundles = [](const fs::directory_entry& entry) {
+  const bool is_decoders =
+      fs::exists(folder / bundle_stage_name(0), error) && has_decoder_plan(folder);
+  const auto is_bundles = [&](const fs::directory_entry& entry) {
     const std::string name = entry.path().filename().string();
-    return name == bundle_plan_name || (name.starts_with("stage_") &&
-                                        (name.ends_with(".onnx") || name.ends_with(".onnx.data")));
+    return name == bundle_plan_name || (is_decoders && std::ranges::contains(config_names, name)) ||
+           (name.starts_with("stage_") &&
+            (name.ends_with(".onnx") || name.ends_with(".onnx.data")));
   };
   if (fs::is_directory(folder) &&
       (fs::is_empty(folder) || (fs::exists(folder / bundle_plan_name) &&
@@ -89,10 +129,15 @@ void write_bundle(const fs::path& folder, const SizedModel& model, const Partiti
   std::vector<Position> cuts{0};
   for (const StepBounds& bounds : partition.stages) cuts.push_back(bounds.back());
   std::size_t rank = 0;
-  for (onnx::ModelProto& stage : standalone_stages(model.graph, model.sizes, cuts)) {
+  for (onnx::ModelProto& stage : model.workload.decoding.is_packed
+                                     ? source_stages(model, cuts)
+                                     : standalone_stages(model.graph, model.sizes, cuts)) {
     spdlog::info("writing stage {} of {}", rank + 1, partition.stages.size());
     write_stage(stage, model.graph.model().folder, fresh.path() / bundle_stage_name(rank++), stop);
   }
+  if (const fs::path& config = model.workload.decoding.decoder.config.file;
+      model.workload.kind == ModelKind::decoder && !config.empty())
+    write_file(fresh.path() / config.filename(), read_text_file(config));
   write_file(fresh.path() / bundle_plan_name, to_json(partition.plan));
   if (fs::exists(target)) fs::rename(target, old.path());
   fs::rename(fresh.path(), target);

@@ -2,10 +2,10 @@
 
 #include <toml++/toml.h>
 
-#include "base/text_file.h"
-#include "base/error.h"
 #include "base/byte_size.h"
+#include "base/error.h"
 #include "base/printable.h"
+#include "base/text_file.h"
 #include "base/words.h"
 
 namespace stagepipe {

@@ -2,10 +2,10 @@
 
 #include <ranges>
 
-#include "base/text_file.h"
-#include "partitioner/resources.h"
 #include "base/printable.h"
+#include "base/text_file.h"
 #include "base/words.h"
+#include "partitioner/resources.h"
 
 namespace stagepipe {
 namespace {

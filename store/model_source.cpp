@@ -1,12 +1,13 @@
 #include "store/model_source.h"
 
-#include "store/cluster_file.h"
-#include "base/text_file.h"
-#include "store/hub/hub.h"
-#include "model/bundle.h"
 #include "base/json.h"
 #include "base/printable.h"
+#include "base/text_file.h"
 #include "base/words.h"
+#include "model/bundle.h"
+#include "store/cluster_file.h"
+#include "store/hub/hub.h"
+#include "store/model_folder.h"
 
 namespace stagepipe {
 namespace {
@@ -39,6 +40,10 @@ void follow_state(const proto::Plan& plan, StateChoices& state) {
   if (state.pairs.empty()) {
     for (const auto& [input, output] : plan.state()) state.pairs.push_back({input, output});
   }
+  if (!state.max_sequences && !state.max_context && !state.cache_tokens && plan.cache_tokens() > 0)
+    state.cache_tokens = plan.cache_tokens();
+  if (!state.cache_is_fp16 && plan.decoding() == "packed")
+    state.cache_is_fp16 = plan.cache_type() == "fp16";
   if (!state.max_sequences && plan.has_max_sequences()) state.max_sequences = plan.max_sequences();
   if (!state.max_context && plan.max_context() > 0) state.max_context = plan.max_context();
 }
@@ -68,6 +73,36 @@ void follow(const proto::Plan& plan, PlanChoices& choices) {
     choices.resources.saved_budget_bytes.push_back(stage.budget_bytes());
 }
 
+void locate(const ModelSource& source, PlanChoices& choices, const std::stop_token& stop) {
+  std::error_code missing;
+  choices.model = source.model;
+  // A model's own folder may hold a saved plan too.
+  if (fs::exists(choices.model / bundle_plan_name, missing) &&
+      (fs::exists(choices.model / bundle_stage_name(0), missing) ||
+       !usual_model(onnx_files_in(choices.model)))) {
+    if (!source.plan.empty())
+      fail(ErrorKind::invalid, "a bundle has its own plan; leave out --plan");
+    const proto::Plan plan = read_plan(choices.model / bundle_plan_name);
+    follow(plan, choices);
+    choices.bundle_stage_count = plan.stages_size();
+    choices.name = plan.name().empty() ? fs::path(plan.model()).stem().string() : plan.name();
+    choices.config = read_decoder_config({choices.model});
+    return;
+  }
+  if (lowercase(source.model).starts_with(hub_scheme)) {
+    const FetchedModel fetched = fetch_from_hub(source.model, stop);
+    choices.model = fetched.file;
+    choices.name = fetched.folder_name;
+  } else if (fs::is_directory(choices.model, missing)) {
+    choices.name =
+        (fs::absolute(choices.model).lexically_normal() / "").parent_path().filename().string();
+    choices.model = find_model_in(choices.model);
+  }
+  if (choices.name.empty()) choices.name = choices.model.stem().string();
+  const fs::path folder = fs::absolute(choices.model).lexically_normal().parent_path();
+  choices.config = read_decoder_config({folder, folder.parent_path()});
+}
+
 }  // namespace
 
 std::optional<std::uint32_t> resolve(const ModelSource& source, PlanChoices& choices,
@@ -81,15 +116,7 @@ std::optional<std::uint32_t> resolve(const ModelSource& source, PlanChoices& cho
          "{} is not a file; a model on the Hugging Face Hub is hf://OWNER/REPO[/FILE]",
          quote(source.model));
   }
-  choices.model = lowercase(source.model).starts_with(hub_scheme)
-                      ? fetch_from_hub(source.model, stop)
-                      : fs::path(source.model);
-  if (std::error_code missing; fs::exists(choices.model / bundle_plan_name, missing)) {
-    if (!source.plan.empty())
-      fail(ErrorKind::invalid, "a bundle has its own plan; leave out --plan");
-    follow(read_plan(choices.model / bundle_plan_name), choices);
-    choices.bundle_stage_count = choices.cuts.saved.value_or(proto::Plan()).stages_size();
-  }
+  locate(source, choices, stop);
   if (!source.cluster.empty()) return static_cast<std::uint32_t>(choices.resources.cluster.size());
   return choices.cuts.saved.transform([&](const proto::Plan& plan) -> std::uint32_t {
     return plan.stages_size() * (has_replicas(plan) ? 1 : std::max(choices.cuts.replicas, 1U));

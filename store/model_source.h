@@ -11,7 +11,7 @@ namespace stagepipe {
 
 // The arguments that name something to fetch or to read before planning.
 struct ModelSource {
-  std::string model;  // A file, a bundle's folder, or an hf:// address.
+  std::string model;  // A file, a model's or a bundle's folder, or an hf:// address.
   std::filesystem::path plan;
   std::filesystem::path cluster;
   std::vector<std::filesystem::path> op_libraries;

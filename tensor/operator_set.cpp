@@ -5,8 +5,8 @@
 #include <dlfcn.h>
 
 #include "base/error.h"
-#include "base/sha256.h"
 #include "base/printable.h"
+#include "base/sha256.h"
 
 namespace stagepipe {
 

@@ -16,7 +16,6 @@ namespace stagepipe {
 struct alignas(Pool::alignment) Pool::Block {
   std::size_t capacity = 0;
   std::size_t requested = 0;
-  std::size_t tail = 0;  // Mapped past its capacity, while it is lent to a smaller request. Idle.
 
   // Large blocks are mapped on their own, so that giving one back really shrinks the process.
   static bool is_mapped(std::size_t bytes) { return bytes >= 64_KiB; }
@@ -46,11 +45,6 @@ struct alignas(Pool::alignment) Pool::Block {
     // A failed mremap may have unmapped `memory`, and another thread taken it: so it is left alone.
     destroy();
     return create(bytes);
-  }
-
-  void cut_tail() {
-    mremap(this, extent(capacity + tail), extent(capacity), 0);
-    tail = 0;
   }
 
   void destroy() {
@@ -115,7 +109,6 @@ void* Pool::acquire(std::size_t bytes, Limit limit) {
 
   Block* block = reuse(capacity);
   Block* outgrown = block == nullptr ? reuse_smaller(capacity) : nullptr;
-  if (block == nullptr && outgrown == nullptr && options_.lends) block = reuse_larger(capacity);
   if (block != nullptr) {
     ++stats_.hits;
   } else {
@@ -146,11 +139,6 @@ void Pool::release(void* pointer) {
   requested_bytes_ -= block->requested;
   --block_count_;
   stats_.in_use_bytes -= block->capacity;
-  if (block->tail > 0) {
-    lent_.erase(block);
-    stats_.idle_bytes -= block->tail;
-    block->capacity += std::exchange(block->tail, 0);
-  }
   const std::size_t max_idle_bytes = std::max(options_.max_idle_bytes, burst_bytes_);
   if (block->capacity > max_idle_bytes) {
     block->destroy();
@@ -182,23 +170,7 @@ Pool::Block* Pool::reuse_smaller(std::size_t capacity) {
   return Block::is_mapped(smaller) && 2 * smaller > capacity ? reuse(smaller) : nullptr;
 }
 
-// When such a value starts small again, its old blocks spare it the faults of fresh pages.
-Pool::Block* Pool::reuse_larger(std::size_t capacity) {
-  const auto larger = idle_by_capacity_.upper_bound(capacity);
-  if (!Block::is_mapped(capacity) || larger == idle_by_capacity_.end()) return nullptr;
-  Block* block = reuse(larger->first);
-  block->tail = std::exchange(block->capacity, capacity) - capacity;
-  stats_.idle_bytes += block->tail;
-  lent_.insert(block);
-  return block;
-}
-
 void Pool::trim_idle(std::size_t to_bytes) {
-  while (stats_.idle_bytes > to_bytes && !lent_.empty()) {
-    Block* block = lent_.extract(lent_.begin()).value();
-    stats_.idle_bytes -= block->tail;
-    block->cut_tail();
-  }
   while (stats_.idle_bytes > to_bytes) {
     Block* oldest = idle_.front();
     const auto same_capacity = idle_by_capacity_.find(oldest->capacity);
@@ -240,6 +212,16 @@ std::size_t Pool::room_locked() const {
   constexpr std::size_t overhead_bytes = 512;
   const std::size_t taken = stats_.in_use_bytes + block_count_ * overhead_bytes;
   return options_.limit_bytes - std::min(options_.limit_bytes, taken);
+}
+
+Buffer untouched_zeros(std::size_t bytes) {
+  if (bytes == 0) return {};
+  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start == MAP_FAILED) throw std::bad_alloc();
+  madvise(start, bytes, MADV_HUGEPAGE);
+  return {std::shared_ptr<void>(start, [bytes](void* mapped) { munmap(mapped, bytes); }),
+          {static_cast<std::byte*>(start), bytes}};
 }
 
 }  // namespace stagepipe

@@ -8,11 +8,10 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <set>
 
-#include "tensor/buffer.h"
 #include "base/byte_size.h"
 #include "stagepipe/pool_stats.h"
+#include "tensor/buffer.h"
 
 namespace stagepipe {
 
@@ -31,9 +30,6 @@ class Pool : public std::enable_shared_from_this<Pool> {
     std::size_t max_idle_bytes = 64_MiB;
     // Idle blocks are also given back to stay under this, unless a burst needs more than it.
     std::size_t target_bytes = unlimited;
-    // Lends a larger idle block to a value that finds none of its size. For values that grow and
-    // start small again. Among values of fixed sizes, it would take the blocks that others need.
-    bool lends = false;
     // Overwrites released blocks, so that a use after release shows in the answers.
     bool poison = false;
   };
@@ -82,7 +78,6 @@ class Pool : public std::enable_shared_from_this<Pool> {
   [[nodiscard]] std::size_t room_locked() const;
   Block* reuse(std::size_t capacity);
   Block* reuse_smaller(std::size_t capacity);
-  Block* reuse_larger(std::size_t capacity);
   void trim_idle(std::size_t to_bytes);
 
   mutable std::mutex mutex_;
@@ -94,7 +89,9 @@ class Pool : public std::enable_shared_from_this<Pool> {
   std::size_t burst_bytes_ = 0;
   IdleList idle_;  // Oldest first.
   std::map<std::size_t, std::list<IdleList::iterator>> idle_by_capacity_;
-  std::set<Block*> lent_;  // Those in use that have a tail.
 };
+
+// In no pool. Each page takes memory only once it is written to. Throws std::bad_alloc.
+[[nodiscard]] Buffer untouched_zeros(std::size_t bytes);
 
 }  // namespace stagepipe

@@ -1,6 +1,7 @@
 #include "tensor/value.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <limits>
 
@@ -118,6 +119,45 @@ std::vector<std::string> strings_of(const Value& value) {
     fail(ErrorKind::invalid, "{} values are not strings", name_of(value.type));
   const std::vector<std::string_view> views = unpack_strings(value.bytes);
   return {views.begin(), views.end()};
+}
+
+Value from_integers(DataType type, Shape shape, std::span<const std::int64_t> integers) {
+  Value value = make_value(type, std::move(shape));
+  visit_element(type, [&]<class Element>() {
+    check_invariant(value.bytes.as<Element>().size() == integers.size());
+    std::ranges::transform(integers, value.bytes.as<Element>().begin(), [](std::int64_t integer) {
+      using Wide = std::conditional_t<std::is_integral_v<Element>, std::int64_t, double>;
+      return static_cast<Element>(static_cast<Wide>(integer));
+    });
+  });
+  return value;
+}
+
+Value one_number(const ValueType& type, std::int64_t number) {
+  return from_integers(type.element, Shape(type.dimensions ? type.dimensions->size() : 0, 1),
+                       {&number, 1});
+}
+
+std::vector<double> to_doubles(const Value& value) {
+  std::vector<double> doubles;
+  visit_element(value.type, [&]<class Element>() {
+    for (const Element element : value.bytes.as<const Element>())
+      doubles.push_back(static_cast<double>(element));
+  });
+  return doubles;
+}
+
+std::vector<float> to_floats(DataType type, const Buffer& bytes) {
+  return visit_element(type, [&]<class Element>() {
+    std::vector<float> floats(bytes.size() / sizeof(Element));
+    std::ranges::transform(bytes.as<const Element>(), floats.begin(), [](Element element) {
+      if constexpr (std::is_same_v<Element, Half>)
+        return static_cast<float>(std::bit_cast<_Float16>(element.bits));
+      else
+        return static_cast<float>(static_cast<double>(element));
+    });
+    return floats;
+  });
 }
 
 }  // namespace stagepipe

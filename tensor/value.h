@@ -8,10 +8,10 @@
 #include <string_view>
 #include <vector>
 
-#include "tensor/buffer.h"
-#include "tensor/pool.h"
-#include "tensor/data_type.h"
 #include "stagepipe/value.h"
+#include "tensor/buffer.h"
+#include "tensor/data_type.h"
+#include "tensor/pool.h"
 
 namespace stagepipe {
 
@@ -40,6 +40,14 @@ void check_bytes(const Value& value);
 
 // The views point into `packed`. Throws `invalid` if a length runs past its end.
 [[nodiscard]] std::vector<std::string_view> unpack_strings(const Buffer& packed);
+
+// These four are for any type that `visit_element` takes.
+[[nodiscard]] Value from_integers(DataType type, Shape shape,
+                                  std::span<const std::int64_t> integers);
+// Of the type's rank.
+[[nodiscard]] Value one_number(const ValueType& type, std::int64_t number);
+[[nodiscard]] std::vector<double> to_doubles(const Value& value);
+[[nodiscard]] std::vector<float> to_floats(DataType type, const Buffer& bytes);
 
 // A copy of `bytes` in the pool, and so aligned for any element.
 [[nodiscard]] Buffer copy_into(Pool& pool, std::string_view bytes);

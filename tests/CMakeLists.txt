@@ -32,7 +32,8 @@ add_library(linted OBJECT EXCLUDE_FROM_ALL ${built_elsewhere})
 target_link_libraries(linted PRIVATE stagepipe_runtime)
 
 add_executable(session_bench EXCLUDE_FROM_ALL ../bench/session.cpp)
-target_link_libraries(session_bench PRIVATE stagepipe_runtime imported::onnxruntime)
+target_link_libraries(session_bench PRIVATE stagepipe_runtime imported::onnxruntime
+                      ${onnxruntime_library})
 add_executable(bare_server EXCLUDE_FROM_ALL ../bench/bare_server.cpp)
 target_link_libraries(bare_server PRIVATE Boost::headers Threads::Threads)
 

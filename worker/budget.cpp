@@ -28,20 +28,21 @@ Pool::Options pool_options_for_running(const proto::Load& load, const Pool& pool
   const proto::Plan::Stage& stage = load.stage();
   const std::uint64_t working_bytes =
       stage.activation_bytes() * 9 / 8 + stage.frame_bytes() + scratch_bytes;
-  // What one step lets go of is a third of the state's allowance at most. More idle blocks would
+  // A paged cache is in no pool, and not resident yet.
+  const std::uint64_t paged_bytes = load.program().cache_blocks() > 0 ? stage.state_bytes() : 0;
+  const std::uint64_t state_bytes = stage.state_bytes() - paged_bytes;
+  // What one step lets go of is half of the state's allowance at most. More idle blocks would
   // only be those of lengths that sequences have outgrown.
-  Pool::Options options{
-      .max_idle_bytes = working_bytes + stage.state_bytes() / 3,
-      .target_bytes = pool.stats().in_use_bytes + working_bytes + stage.state_bytes(),
-      .lends = stage.state_bytes() > 0,
-      .poison = std::getenv("STAGEPIPE_POISON_BUFFERS") != nullptr};
+  Pool::Options options{.max_idle_bytes = working_bytes + state_bytes / 2,
+                        .target_bytes = pool.stats().in_use_bytes + working_bytes + state_bytes,
+                        .poison = std::getenv("STAGEPIPE_POISON_BUFFERS") != nullptr};
   if (stage.budget_bytes() == 0) return options;
 
   std::vector<std::string> files(load.program().cached_files().begin(),
                                  load.program().cached_files().end());
   for (const proto::WeightFile& file : load.program().files()) files.push_back(file.path());
-  const std::uint64_t taken =
-      resident_bytes() + untouched_bytes(files) + margin_bytes + load.coordinator_bytes();
+  const std::uint64_t taken = resident_bytes() + untouched_bytes(files) + paged_bytes +
+                              margin_bytes + load.coordinator_bytes();
   if (taken >= stage.budget_bytes()) {
     fail(ErrorKind::does_not_fit,
          "with its weights loaded it needs {}, and its budget is {}; raise --memory",

@@ -1,8 +1,8 @@
 #include "worker/link_probe.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "link/intake.h"
-#include "base/clock.h"
 
 namespace stagepipe {
 

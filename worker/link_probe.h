@@ -3,8 +3,8 @@
 #include <memory>
 #include <stop_token>
 
-#include "link/link.h"
 #include "base/queue.h"
+#include "link/link.h"
 #include "link/mpi/mpi_world.h"
 
 namespace stagepipe {

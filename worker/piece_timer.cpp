@@ -1,9 +1,9 @@
 #include "worker/piece_timer.h"
 
-#include "link/frame.h"
-#include "runtime/program_runner.h"
 #include "base/clock.h"
 #include "base/process_memory.h"
+#include "link/frame.h"
+#include "runtime/program_runner.h"
 #include "worker/budget.h"
 
 namespace stagepipe {

@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "base/process_memory.h"
 #include "base/printable.h"
+#include "base/process_memory.h"
 #include "worker/weights/weight_cache.h"
 
 namespace stagepipe {

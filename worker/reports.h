@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "proto/control.pb.h"
-#include "tensor/pool.h"
 #include "stagepipe/session.h"
+#include "tensor/pool.h"
 
 namespace stagepipe {
 

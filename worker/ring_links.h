@@ -3,9 +3,9 @@
 #include <memory>
 #include <vector>
 
-#include "proto/control.pb.h"
 #include "link/intake.h"
 #include "link/mpi/mpi_world.h"
+#include "proto/control.pb.h"
 #include "worker/stage.h"
 
 namespace stagepipe {

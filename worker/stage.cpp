@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/log_context.h"
 #include "base/process_memory.h"
+#include "runtime/state/sampling.h"
 #include "worker/budget.h"
 
 namespace stagepipe {
@@ -20,6 +21,7 @@ Stage::Stage(std::uint32_t rank, std::shared_ptr<Pool> pool, std::function<void(
 void Stage::start(proto::Load load, WeightSupply& weights, Link* out, OnLoaded on_loaded) {
   guard_.set_limits(load.step_timeout_seconds(), load.stage().budget_bytes());
   state_ = std::make_unique<StateStore>(load.state(), pool_);
+  if (load.has_logits()) logits_ = ValueId{load.logits()};
   thread_ = std::jthread([this, &weights, out, load = std::move(load),
                           on_loaded = std::move(on_loaded)](const std::stop_token& stop) mutable {
     try {
@@ -58,8 +60,10 @@ void Stage::serve(Link& out, const std::stop_token& stop) {
     visit.set_rank(rank_);
     visit.set_arrived_ns(arrival->nanoseconds);
     visit.set_started_ns(steady_nanoseconds());
-    if (!frame.error && !frame.itinerary.only_ends_sequences()) compute(frame);
-    if (frame.error || frame.itinerary.only_ends_sequences()) state_->drop(frame.itinerary.steps());
+    const bool only_ends = frame.itinerary.only_ends_sequence();
+    if (!frame.error && !only_ends) compute(frame);
+    if (frame.itinerary.has_step() && (frame.error || only_ends))
+      state_->drop(frame.itinerary.step());
     visit.set_finished_ns(steady_nanoseconds());
     busy_nanoseconds_ += visit.finished_ns() - visit.started_ns();
 
@@ -74,14 +78,20 @@ void Stage::serve(Link& out, const std::stop_token& stop) {
 
 void Stage::compute(Frame& frame) {
   const LogContext context(frame.microbatch, rank_);
-  const bool has_state = !frame.itinerary.steps().empty();
+  const bool has_state = frame.itinerary.has_step();
   on_computing_(true);
   const std::stop_token stop = guard_.begin(frame.microbatch);
   try {
     values_.extend(std::exchange(frame.values, {}));
-    if (has_state) state_->lend(frame.itinerary.steps(), values_);
+    if (has_state) state_->lend(frame.itinerary.step(), values_);
     runner_->run(values_, stop);
-    if (has_state) state_->keep(frame.itinerary, values_);
+    if (has_state) state_->keep(frame.itinerary.step(), values_);
+    if (logits_ && frame.itinerary.epoch() > 0) {
+      Value tokens =
+          pick_tokens(values_.remove(*logits_).value_or(Value()), frame.itinerary, *pool_);
+      values_.remove_all();
+      values_.insert(*logits_, std::move(tokens));
+    }
     frame.values = values_.remove_all();
   } catch (const std::exception& exception) {
     values_.remove_all();
@@ -105,7 +115,8 @@ std::vector<NodeProfile> Stage::profile() const {
 void Stage::fill_in(proto::RankReport& report) const {
   report.mutable_value_map()->set_current_bytes(values_.current_bytes());
   report.mutable_value_map()->set_peak_bytes(values_.peak_bytes());
-  report.set_state_bytes(state_ ? state_->bytes() : 0);
+  report.set_state_bytes((state_ ? state_->bytes() : 0) +
+                         (loaded_ ? runner_->used_cache_bytes() : 0));
   report.set_sequences(state_ ? state_->sequence_count() : 0);
   report.set_busy_seconds(to_seconds(busy_nanoseconds_));
   report.set_microbatches(microbatches_);

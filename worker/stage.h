@@ -7,11 +7,11 @@
 #include <string>
 #include <thread>
 
-#include "proto/control.pb.h"
+#include "base/queue.h"
 #include "link/credit.h"
 #include "link/frame.h"
+#include "proto/control.pb.h"
 #include "runtime/program_runner.h"
-#include "base/queue.h"
 #include "runtime/state/state_store.h"
 #include "worker/step_guard.h"
 #include "worker/weights/weight_supply.h"
@@ -67,6 +67,7 @@ class Stage {
   Queue<Arrival> inbox_;
   StepGuard guard_;
   std::unique_ptr<StateStore> state_;
+  std::optional<ValueId> logits_;  // If this stage picks tokens.
   std::unique_ptr<ProgramRunner> runner_;
   std::atomic<bool> loaded_ = false;
   std::atomic<std::int64_t> busy_nanoseconds_ = 0;

@@ -1,15 +1,14 @@
 #include "cli/bench/measure.h"
 
-#include "engine/closed_loop.h"
 #include "base/clock.h"
+#include "cli/bench/generation.h"
+#include "cli/bench/percentile.h"
+#include "cli/input_files.h"
+#include "engine/closed_loop.h"
+#include "graph/random_inputs.h"
 
 namespace stagepipe {
 namespace {
-
-double percentile(const std::vector<double>& sorted, double share) {
-  return sorted[static_cast<std::size_t>(
-      std::lround(share * static_cast<double>(sorted.size() - 1)))];
-}
 
 bool shares_cores(const std::vector<proto::Host>& hosts, const proto::Plan& plan) {
   std::map<std::string, std::set<std::uint32_t>> cores;
@@ -61,37 +60,13 @@ std::string name_bottleneck(const std::vector<double>& shares, const std::vector
                               : "handing over frames: the stages are very short";
 }
 
-}  // namespace
+constexpr std::size_t max_samples = 1024;
 
-proto::Benchmark::Run measure(Pipeline& pipeline, const BenchCommand& command,
-                              const std::stop_token& stop) {
+void describe_ranks(const Pipeline& pipeline, const std::vector<Passage>& passages,
+                    proto::Benchmark::Run& run, const std::stop_token& stop) {
   const proto::Plan plan = pipeline.plan();
-  const auto rank_count = static_cast<std::uint32_t>(plan.stages_size());
-  const double seconds = command.seconds / command.repeats;
-  std::ignore =
-      run_closed_loop(pipeline, command.clients, 1, std::min(seconds, 1.0), 1, stop);  // Warms up.
-  const std::uint64_t warmed = pipeline.activity().executions().count;
-  LoadResult full =
-      run_closed_loop(pipeline, command.clients, command.repeats, seconds, rank_count, stop);
-  const std::vector<Passage> passages =
-      pipeline.activity().latest(pipeline.activity().executions().count - warmed);
-  const LoadResult alone = run_closed_loop(pipeline, 1, 1, std::min(seconds, 1.0), 3, stop);
-
-  proto::Benchmark::Run run;
-  const Workload& workload = pipeline.workload();
-  const bool has_rows = workload.max_batch > 0;
-  const double rows =
-      has_rows ? static_cast<double>(workload.request_shapes.begin()->second.front()) : 1;
-  for (const double rate : full.requests_per_second) run.add_repeat_items_per_second(rate * rows);
-  std::ranges::sort(full.requests_per_second);
-  run.set_items_per_second(percentile(full.requests_per_second, 0.5) * rows);
+  run.set_ranks(plan.stages_size());
   run.set_predicted_items_per_second(plan.requests_per_second());
-  run.set_latency_p50_seconds(percentile(full.latency_seconds, 0.5));
-  run.set_latency_p99_seconds(percentile(full.latency_seconds, 0.99));
-  run.set_latency_alone_seconds(percentile(alone.latency_seconds, 0.5));
-  run.set_ranks(rank_count);
-  run.set_clients(
-      static_cast<std::uint32_t>(command.clients > 0 ? command.clients : pipeline.capacity()));
   for (const proto::Plan::Stage& stage : plan.stages()) {
     run.set_threads(std::max(run.threads(), stage.threads()));
     run.set_replicas(std::max<std::uint32_t>(run.replicas(), stage.replica() + 1));
@@ -100,11 +75,75 @@ proto::Benchmark::Run measure(Pipeline& pipeline, const BenchCommand& command,
   for (const proto::RankReport& rank : report.ranks())
     run.add_rank_peak_rss_bytes(rank.peak_rss_bytes());
   run.set_peak_rss_bytes(std::ranges::max(run.rank_peak_rss_bytes()));
-  const std::vector<double> shares = busy_shares(passages, rank_count);
+  const std::vector<double> shares = busy_shares(passages, run.ranks());
   run.mutable_busy_shares()->Assign(shares.begin(), shares.end());
-  run.set_bottleneck(name_bottleneck(shares, passages, run.clients() <= rank_count));
+  run.set_bottleneck(name_bottleneck(shares, passages, run.clients() <= run.ranks()));
   run.set_shares_cores(shares_cores(pipeline.ranks()->wait_for_hosts(stop), plan));
+}
+
+proto::Benchmark::Run measure_requests(Pipeline& pipeline, const BenchCommand& command,
+                                       std::vector<NamedValues> inputs,
+                                       const std::stop_token& stop) {
+  const Workload& workload = pipeline.workload();
+  const auto pool = std::make_shared<Pool>();
+  for (std::uint64_t seed = 0; command.inputs.empty() && seed < 4; ++seed)
+    inputs.push_back(random_inputs(pipeline.signature(), workload.request_shapes, seed, *pool));
+  std::vector<NumberedValues> samples;
+  double rows = 0;
+  for (NamedValues& each : inputs) {
+    const Shape& shape =
+        workload.max_batch > 0 && !each.empty() ? each.front().value.shape : Shape();
+    rows +=
+        static_cast<double>(shape.empty() ? 1 : shape.front()) / static_cast<double>(inputs.size());
+    samples.push_back(pipeline.signature().bind_inputs(std::move(each), *pool));
+  }
+
+  const double seconds = command.seconds / command.repeats;
+  const auto load = [&](std::size_t clients, std::size_t repeats, double time,
+                        std::size_t answers) {
+    return run_closed_loop(pipeline, samples, clients, repeats, time, answers, stop);
+  };
+  std::ignore = load(command.clients, 1, std::min(seconds, 1.0), 1);  // Warms up.
+  const std::uint64_t warmed = pipeline.activity().executions().count;
+  LoadResult full = load(command.clients, command.repeats, seconds, pipeline.plan().stages_size());
+  const std::vector<Passage> passages =
+      pipeline.activity().latest(pipeline.activity().executions().count - warmed);
+  const LoadResult alone = load(1, 1, std::min(seconds, 1.0), 3);
+
+  proto::Benchmark::Run run;
+  for (const double rate : full.requests_per_second) run.add_repeat_items_per_second(rate * rows);
+  std::ranges::sort(full.requests_per_second);
+  run.set_items_per_second(percentile(full.requests_per_second, 0.5) * rows);
+  run.set_latency_p50_seconds(percentile(full.latency_seconds, 0.5));
+  run.set_latency_p99_seconds(percentile(full.latency_seconds, 0.99));
+  run.set_latency_alone_seconds(percentile(alone.latency_seconds, 0.5));
+  run.set_clients(
+      static_cast<std::uint32_t>(command.clients > 0 ? command.clients : pipeline.capacity()));
+  describe_ranks(pipeline, passages, run, stop);
   return run;
+}
+
+}  // namespace
+
+std::vector<proto::Benchmark::Run> measure(Pipeline& pipeline, const BenchCommand& command,
+                                           const std::stop_token& stop) {
+  const auto pool = std::make_shared<Pool>();
+  std::vector<NamedValues> samples;
+  for (const InputFile& file : find_input_files(command.inputs) | std::views::take(max_samples))
+    samples.push_back(read_input_file(file, pipeline.signature(), *pool));
+  if (pipeline.workload().kind != ModelKind::decoder)
+    return {measure_requests(pipeline, command, std::move(samples), stop)};
+
+  std::vector<proto::Benchmark::Run> runs;
+  for (const std::uint32_t streams : command.stream_counts) {
+    const std::uint64_t before = pipeline.activity().executions().count;
+    proto::Benchmark::Run& run =
+        runs.emplace_back(measure_generation(pipeline, command, samples, streams, stop));
+    describe_ranks(pipeline,
+                   pipeline.activity().latest(pipeline.activity().executions().count - before), run,
+                   stop);
+  }
+  return runs;
 }
 
 }  // namespace stagepipe

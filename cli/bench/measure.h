@@ -5,8 +5,10 @@
 
 namespace stagepipe {
 
-// One run, on a pipeline that has started; all but its speed-up and efficiency.
-[[nodiscard]] proto::Benchmark::Run measure(Pipeline& pipeline, const BenchCommand& command,
-                                            const std::stop_token& stop);
+// On a pipeline that has started: one run, or for a decoder one for each number of streams. They
+// lack only their speed-up and efficiency.
+[[nodiscard]] std::vector<proto::Benchmark::Run> measure(Pipeline& pipeline,
+                                                         const BenchCommand& command,
+                                                         const std::stop_token& stop);
 
 }  // namespace stagepipe

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cli/columns.h"
 #include "base/byte_size.h"
 #include "base/words.h"
+#include "cli/columns.h"
 
 namespace stagepipe {
 namespace {
@@ -27,6 +27,20 @@ double tick_step(double top) {
   return 10 * power;
 }
 
+std::string format_generation(const proto::Benchmark& benchmark) {
+  std::vector<Row> rows{
+      {"ranks", "streams", "prompt tokens/s", "new tokens/s", "first token p50", "p99", "gap p99"}};
+  for (const proto::Benchmark::Run& run : benchmark.runs()) {
+    rows.push_back({std::to_string(run.ranks()), std::to_string(run.streams()),
+                    fmt::format("{:.0f}", run.prompt_tokens_per_second()),
+                    fmt::format("{:.1f}", run.new_tokens_per_second()),
+                    format_seconds(run.first_token_p50_seconds()),
+                    format_seconds(run.first_token_p99_seconds()),
+                    format_seconds(run.token_gap_p99_seconds())});
+  }
+  return align(rows) + "\nThe same runs as whole jobs, whose items are the new tokens:\n";
+}
+
 }  // namespace
 
 std::string format_benchmark(const proto::Benchmark& benchmark) {
@@ -38,7 +52,7 @@ std::string format_benchmark(const proto::Benchmark& benchmark) {
     rows.push_back({std::to_string(run.ranks()), fmt::format("{:.2f}", run.items_per_second()),
                     fmt::format("{:.0f}%", 100 * (highest - lowest) / run.items_per_second()),
                     fmt::format("{:.2f}", run.speedup()), fmt::format("{:.2f}", run.efficiency()),
-                    format_seconds(run.latency_alone_seconds()),
+                    run.streams() > 1 ? "-" : format_seconds(run.latency_alone_seconds()),
                     format_seconds(run.latency_p50_seconds()),
                     format_seconds(run.latency_p99_seconds()), format_bytes(run.peak_rss_bytes()),
                     run.bottleneck() + (run.shares_cores() ? " (ranks share cores)" : "")});
@@ -50,7 +64,8 @@ std::string format_benchmark(const proto::Benchmark& benchmark) {
     details += fmt::format("  {} of {}: {}\n", count_of(run.ranks(), "rank"),
                            count_of(run.threads(), "thread"), list(ranks, 64));
   }
-  return align(rows) + "\nEach rank's busy share and peak memory:\n" + details;
+  return (benchmark.runs(0).has_streams() ? format_generation(benchmark) : "") + align(rows) +
+         "\nEach rank's busy share and peak memory:\n" + details;
 }
 
 std::string plot_benchmark(const proto::Benchmark& benchmark) {

@@ -1,13 +1,13 @@
 #include <spdlog/spdlog.h>
 
-#include "cli/bench/measure.h"
-#include "cli/bench/results.h"
-#include "cli/commands/commands.h"
 #include "base/atomic_file.h"
-#include "cli/launch.h"
 #include "base/json.h"
 #include "base/printable.h"
 #include "base/words.h"
+#include "cli/bench/measure.h"
+#include "cli/bench/results.h"
+#include "cli/commands/commands.h"
+#include "cli/launch.h"
 
 namespace stagepipe {
 namespace {
@@ -46,8 +46,9 @@ proto::Benchmark sweep(BenchCommand& command, Interrupts& interrupts) {
     }
     const std::stop_callback give_up(interrupts.give_up(),
                                      [&] { pipeline.drain(interrupts.give_up()); });
-    const proto::Benchmark::Run& run = *benchmark.add_runs() =
-        measure(pipeline, command, interrupts.drain());
+    const std::vector<proto::Benchmark::Run> runs = measure(pipeline, command, interrupts.drain());
+    benchmark.mutable_runs()->Add(runs.begin(), runs.end());
+    const proto::Benchmark::Run& run = runs.front();
     benchmark.set_model(pipeline.plan().model());
     if (run.shares_cores())
       spdlog::warn("{} share cores, so this does not show how the model scales",
@@ -55,9 +56,12 @@ proto::Benchmark sweep(BenchCommand& command, Interrupts& interrupts) {
     ResourceChoices& resources = command.pipeline.plan.resources;
     if (!resources.threads && resources.cluster.empty()) resources.threads = run.threads();
   }
-  std::ranges::reverse(*benchmark.mutable_runs());
-  const proto::Benchmark::Run base = benchmark.runs(0);
+  std::ranges::sort(*benchmark.mutable_runs(), {}, [](const proto::Benchmark::Run& run) {
+    return std::pair(run.streams(), run.ranks());
+  });
   for (proto::Benchmark::Run& run : *benchmark.mutable_runs()) {
+    const proto::Benchmark::Run& base =
+        *std::ranges::find(benchmark.runs(), run.streams(), &proto::Benchmark::Run::streams);
     run.set_speedup(run.items_per_second() / base.items_per_second());
     run.set_efficiency(run.speedup() * base.ranks() / run.ranks());
   }
@@ -84,7 +88,11 @@ int execute(BenchCommand command) {
   const proto::Benchmark benchmark = sweep(command, interrupts);
   fmt::print("{}", command.json ? to_json(benchmark) : format_benchmark(benchmark));
   if (svg) {
-    svg->write(plot_benchmark(benchmark));
+    proto::Benchmark busiest = benchmark;
+    google::protobuf::erase_if(*busiest.mutable_runs(), [&](const proto::Benchmark::Run& run) {
+      return run.streams() != benchmark.runs().rbegin()->streams();
+    });
+    svg->write(plot_benchmark(busiest));
     svg->commit();
   }
   return 0;

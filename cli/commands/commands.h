@@ -6,11 +6,11 @@
 #include <variant>
 #include <vector>
 
-#include "store/model_source.h"
 #include "cli/server_client.h"
+#include "coordinator/pipeline/pipeline.h"
 #include "server/api/service.h"
 #include "server/http/address.h"
-#include "coordinator/pipeline/pipeline.h"
+#include "store/model_source.h"
 
 // What the user asked for. `execute` returns the exit status, or throws an Error.
 namespace stagepipe {
@@ -30,6 +30,8 @@ struct InspectCommand {
 };
 
 struct PlanCommand {
+  static constexpr std::uint32_t fewest_ranks = 0;  // As `rank_count`.
+
   ModelSource source;
   PlanChoices plan;
   std::optional<std::uint32_t> rank_count;
@@ -77,6 +79,11 @@ struct BenchCommand {
   double seconds = 5;
   std::uint32_t repeats = 5;
   std::size_t clients = 0;  // 0: as many as keep the pipeline full.
+  std::vector<std::filesystem::path> inputs;
+  // For a decoder.
+  std::vector<std::uint32_t> stream_counts{1, 16};
+  std::optional<std::uint32_t> prompt_tokens;
+  std::optional<std::uint32_t> new_tokens;
   bool json = false;
   std::filesystem::path svg;
 };

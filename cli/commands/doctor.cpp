@@ -1,9 +1,9 @@
-#include "cli/commands/commands.h"
-#include "cli/launch.h"
-#include "coordinator/launch/remote_shell.h"
 #include "base/build_id.h"
 #include "base/printable.h"
 #include "base/words.h"
+#include "cli/commands/commands.h"
+#include "cli/launch.h"
+#include "coordinator/launch/remote_shell.h"
 
 namespace stagepipe {
 namespace {

@@ -1,9 +1,9 @@
 #include <spdlog/spdlog.h>
 
+#include "base/printable.h"
 #include "cli/commands/commands.h"
 #include "cli/inspection.h"
 #include "model/bundle.h"
-#include "base/printable.h"
 #include "stagepipe/session.h"
 
 namespace stagepipe {

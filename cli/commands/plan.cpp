@@ -1,14 +1,14 @@
 #include <spdlog/spdlog.h>
 
+#include "base/atomic_file.h"
+#include "base/json.h"
 #include "cli/commands/commands.h"
 #include "cli/dot.h"
-#include "base/atomic_file.h"
-#include "store/bundle_writer.h"
 #include "cli/interrupts.h"
 #include "cli/tables.h"
 #include "link/host.h"
-#include "base/json.h"
 #include "link/mpi/mpi_world.h"
+#include "store/bundle_writer.h"
 
 namespace stagepipe {
 namespace {
@@ -24,10 +24,20 @@ Planned plan_here(const ModelSource& source, PlanChoices choices,
   const std::optional<std::uint32_t> called_for = resolve(source, choices, {});
   if (!rank_count)
     rank_count = called_for ? called_for : mpi_launch().value_or(LaunchedAs()).rank_count;
-  const std::vector<Resources> ranks =
-      share_hosts(std::vector(rank_count.value_or(1), describe_host()), choices.resources);
+  const auto ranks_for = [&, host = describe_host()](std::uint32_t count) {
+    return share_hosts(std::vector(count, host), choices.resources);
+  };
+  const bool is_open = rank_count == PlanCommand::fewest_ranks;
+  if (is_open && (choices.resources.budget_bytes.size() != 1 || called_for ||
+                  !choices.cuts.cut_after.empty())) {
+    fail(ErrorKind::invalid,
+         "--ranks auto needs one --memory for all ranks, and no --cluster, --plan, --cut-after or "
+         "bundle");
+  }
+  check_choices(choices.resources, is_open ? 1 : rank_count.value_or(1));
   Planned planned{.model = open_model(choices)};
-  planned.partition = plan_model(planned.model, ranks, choices);
+  if (is_open) rank_count = fewest_ranks(*planned.model, ranks_for, choices);
+  planned.partition = plan_model(planned.model, ranks_for(rank_count.value_or(1)), choices);
   for (const std::string& warning : planned.partition.warnings) spdlog::warn("{}", warning);
   return planned;
 }

@@ -7,9 +7,9 @@
 
 #include "cli/commands/commands.h"
 #include "cli/launch.h"
+#include "link/host.h"
 #include "link/local_socket.h"
 #include "link/socket_link.h"
-#include "link/host.h"
 
 namespace stagepipe {
 

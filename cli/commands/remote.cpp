@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
+#include "base/json.h"
 #include "cli/commands/commands.h"
 #include "cli/tables.h"
-#include "base/json.h"
 
 namespace stagepipe {
 

@@ -3,19 +3,21 @@
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
-#include "cli/commands/commands.h"
-#include "cli/exit_status.h"
 #include "base/atomic_file.h"
-#include "cli/input_files.h"
-#include "store/arrays/npz.h"
-#include "engine/trace_file.h"
-#include "cli/launch.h"
-#include "cli/tables.h"
-#include "engine/verifier.h"
-#include "graph/random_inputs.h"
 #include "base/json.h"
 #include "base/printable.h"
 #include "base/words.h"
+#include "cli/commands/commands.h"
+#include "cli/exit_status.h"
+#include "cli/input_files.h"
+#include "cli/launch.h"
+#include "cli/tables.h"
+#include "engine/generation_check.h"
+#include "engine/generations.h"
+#include "engine/trace_file.h"
+#include "engine/verifier.h"
+#include "graph/random_inputs.h"
+#include "store/arrays/npz.h"
 
 namespace stagepipe {
 namespace {
@@ -47,11 +49,13 @@ class Run {
     const auto profile_file = prepare_file(command_.profile);
     Pipeline pipeline(job, command_.pipeline, [] {});
     pipeline.start(interrupts.drain());
+    const bool generates = pipeline.workload().kind == ModelKind::decoder;
     const Batch batch = make_batch(pipeline);
 
     const auto start = std::chrono::steady_clock::now();
     const std::size_t started =
-        run_batch(pipeline, batch, interrupts.drain(), interrupts.give_up());
+        generates ? generate(pipeline, batch, interrupts)
+                  : run_batch(pipeline, batch, interrupts.drain(), interrupts.give_up());
     const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
     failed_.erase(failed_.lower_bound(started), failed_.end());
     const std::size_t done = started - failed_.size();
@@ -68,7 +72,9 @@ class Run {
     const std::optional<Error> refusal = pipeline.why_refused();
     pipeline.stop();
 
-    if (verifier_ && started == batch.count) {
+    if (verifier_ && started == batch.count && generates) {
+      verify_generations(pipeline, batch, interrupts.drain());
+    } else if (verifier_ && started == batch.count) {
       const auto [matching, difference] =
           verifier_->verify(command_.pipeline.plan, batch, interrupts.drain());
       fmt::println(
@@ -161,6 +167,55 @@ class Run {
             .failed = failed};
   }
 
+  // Prompts of up to 200 tokens, which take several microbatches.
+  static Prompt prompt_for(const Workload& workload, std::size_t index) {
+    const std::size_t room = std::min(workload.capacity.max_context * 3 / 4, 200U);
+    return random_prompt(workload, 1 + (index * 89 + 40) % room, 16, index);
+  }
+
+  std::size_t generate(Pipeline& pipeline, const Batch& batch, Interrupts& interrupts) {
+    const Workload& workload = pipeline.workload();
+    const auto take = [&](std::size_t index, const std::expected<Generated, Error>& result) {
+      if (!result) return batch.failed(index, result.error());
+      if (verifier_) generated_[index] = result->tokens;
+      if (command_.output_folder.empty()) return;
+      const auto row = [](const Tokens& tokens) {
+        return from_integers(DataType::int64, {std::ssize(tokens)}, tokens);
+      };
+      write_npz(output_path(index), {{"input_ids", row(prompt_for(workload, index).tokens)},
+                                     {"output_ids", row(result->tokens)}});
+    };
+    return run_generations(
+        pipeline,
+        {batch.count, std::min<std::size_t>(pipeline.plan().total_sequences(), 1024),
+         [&](std::size_t index) { return prompt_for(workload, index); }, take},
+        interrupts.drain(), interrupts.give_up());
+  }
+
+  void verify_generations(const Pipeline& pipeline, const Batch& batch,
+                          const std::stop_token& stop) {
+    if (generated_.empty()) return;
+    spdlog::info("checking the tokens against the unsplit model");
+    GenerationCheck check(command_.pipeline.plan, pipeline.plan(),
+                          pipeline.workload().decoding.decoder);
+    std::size_t matching = 0;
+    double largest = 0;
+    for (const auto& [index, tokens] : generated_) {
+      throw_if_stopped(stop);
+      try {
+        largest =
+            std::max(largest, check.regret(prompt_for(pipeline.workload(), index).tokens, tokens));
+        ++matching;
+      } catch (const Error& error) {
+        batch.failed(index, error);
+      }
+    }
+    fmt::println(
+        "{} of {} match the unsplit model; among them, no token's logit is more than {:.2g} below "
+        "the best",
+        matching, generated_.size(), largest);
+  }
+
   template <class Report>
   static void show(const Report& report, std::string (*format)(const Report&), AtomicFile* file) {
     fmt::print("\n{}\n", format(report));
@@ -197,6 +252,7 @@ class Run {
   std::vector<InputFile> files_;
   TraceFile trace_;
   std::optional<Verifier> verifier_;
+  std::map<std::size_t, Tokens> generated_;  // For it, from a decoder.
   std::map<std::size_t, ErrorKind> failed_;
 };
 

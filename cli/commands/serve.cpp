@@ -1,23 +1,19 @@
 #include <spdlog/spdlog.h>
 
+#include "base/printable.h"
 #include "cli/api_key.h"
 #include "cli/commands/commands.h"
-#include "engine/trace_file.h"
 #include "cli/launch.h"
+#include "engine/trace_file.h"
 #include "link/host.h"
-#include "base/printable.h"
 
 namespace stagepipe {
 namespace {
 
 std::string model_name(const ServeCommand& command) {
-  // A bundle has its model's name.
-  const PlanChoices& plan = command.pipeline.plan;
-  const std::filesystem::path file = plan.cuts.saved && plan.bundle_stage_count > 0
-                                         ? std::filesystem::path(plan.cuts.saved->model())
-                                         : plan.model;
-  const std::string name = command.service.model_name.empty() ? printable(file.stem().string())
-                                                              : command.service.model_name;
+  const std::string name = command.service.model_name.empty()
+                               ? printable(command.pipeline.plan.name)
+                               : command.service.model_name;
   if (name != printable(name) || name.contains('/') || name == "stats") {
     fail(ErrorKind::invalid,
          "{} cannot name a model in a URL; give another --name, without slashes or control "
@@ -30,19 +26,19 @@ std::string model_name(const ServeCommand& command) {
 Service::Options service_options(const ServeCommand& command) {
   Service::Options options = command.service;
   options.model_name = model_name(command);
-  options.access.api_key = find_api_key(command.api_key_file);
+  options.access.api_keys = find_api_keys(command.api_key_file);
   options.access.allowed_hosts.insert(options.access.allowed_hosts.end(),
                                       {options.http.address.host, describe_host().name()});
   if (options.http.address.is_secure && options.http.tls_certificate.empty())
     fail(ErrorKind::invalid, "an https:// address needs --tls-cert and --tls-key");
   if (is_loopback(options.http.address)) return options;
-  if (options.access.api_key.empty() && !command.allow_unauthenticated) {
+  if (options.access.api_keys.empty() && !command.allow_unauthenticated) {
     fail(ErrorKind::invalid,
          "anyone who can reach {} could use and stop this server; give it a key with "
          "--api-key-file or STAGEPIPE_API_KEY, or add --allow-unauthenticated",
          options.http.address.host);
   }
-  if (!options.access.api_key.empty() && options.http.tls_certificate.empty())
+  if (!options.access.api_keys.empty() && options.http.tls_certificate.empty())
     spdlog::warn("without --tls-cert, the API key crosses the network in the clear");
   return options;
 }

@@ -4,10 +4,10 @@
 
 #include <spdlog/spdlog.h>
 
-#include "link/intake.h"
 #include "base/clock.h"
 #include "base/log_context.h"
 #include "base/printable.h"
+#include "link/intake.h"
 #include "tensor/rows.h"
 
 namespace stagepipe {
@@ -47,8 +47,11 @@ NumberedValues slice_all(NumberedValues values, std::size_t first, std::size_t c
 }  // namespace
 
 void Dispatcher::submit(Request request, OnResult on_result) {
-  Scheduler::Traits traits{.priority = request.priority, .deadline_ns = request.deadline_ns};
-  if (!request.itinerary.steps().empty()) traits.replica = request.itinerary.replica();
+  Scheduler::Traits traits{.priority = request.priority,
+                           .deadline_ns = request.deadline_ns,
+                           .epoch = request.itinerary.epoch()};
+  if (request.itinerary.has_step() || traits.epoch > 0)
+    traits.replica = request.itinerary.replica();
   std::unique_lock lock(mutex_);
   if (max_batch_ > 0 && request.may_merge) {
     std::ranges::sort(request.inputs, {}, &NumberedValue::id);
@@ -93,9 +96,20 @@ void Dispatcher::attach(Connection connection, const proto::Plan& plan, std::siz
   }
   std::unique_lock lock(mutex_);
   connection_ = std::move(connection);
-  depths_ = rings | std::views::transform(&Scheduler::Ring::depth) | std::ranges::to<std::vector>();
+  rings_ = {scheduler_.epoch() + 1,
+            rings | std::views::transform(&Scheduler::Ring::depth) | std::ranges::to<std::vector>(),
+            plan.max_sequences(), plan.cache_tokens()};
+  const Rings attached = rings_;
+  const auto watcher = watcher_;
   max_batch_ = max_batch;
   handle(lock, Scheduler::Attached{std::move(rings), max_batch});
+  if (watcher) watcher(attached);
+}
+
+Rings Dispatcher::watch(std::function<void(const Rings&)> watcher) {
+  const std::scoped_lock lock(mutex_);
+  watcher_ = std::move(watcher);
+  return rings_;
 }
 
 void Dispatcher::detach(bool crashed) {
@@ -157,7 +171,7 @@ std::size_t Dispatcher::window() const {
 
 std::vector<std::size_t> Dispatcher::depths() const {
   const std::scoped_lock lock(mutex_);
-  return depths_;
+  return rings_.depths;
 }
 
 void Dispatcher::receive(Message message) {
@@ -175,7 +189,7 @@ void Dispatcher::receive(Message message) {
     finished.travel_ns -= visit.finished_ns() - visit.arrived_ns();
   }
   const std::size_t rows = passage.rows;
-  if (!frame.itinerary.only_ends_sequences()) activity_.record(std::move(passage), frame.itinerary);
+  if (!frame.itinerary.only_ends_sequence()) activity_.record(std::move(passage), frame.itinerary);
   connection_.renumbering.to_first(frame.values);
   handle(lock, std::move(finished), frame.values, rows);
 }
@@ -224,7 +238,7 @@ void Dispatcher::send(const Scheduler::Dispatch& dispatch, std::int64_t now_ns) 
               .values = join_all_rows(parts, *merged_pool_),
               .itinerary = first.request.itinerary};
   frame.itinerary.set_replica(dispatch.replica);
-  if (!frame.itinerary.steps().empty()) passage.rows = frame.itinerary.steps_size();
+  if (frame.itinerary.epoch() > 0) passage.rows = frame.itinerary.sequence_count();
   if (spdlog::should_log(spdlog::level::debug)) {
     const LogContext context(frame.microbatch);
     spdlog::debug("request {} and {} more enter replica {}", quote(passage.label), parts.size() - 1,

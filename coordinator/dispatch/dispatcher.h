@@ -9,9 +9,10 @@
 #include "coordinator/dispatch/activity.h"
 #include "coordinator/dispatch/renumbering.h"
 #include "coordinator/dispatch/request.h"
+#include "coordinator/dispatch/rings.h"
 #include "coordinator/dispatch/scheduler.h"
-#include "proto/plan.pb.h"
 #include "link/frame.h"
+#include "proto/plan.pb.h"
 
 namespace stagepipe {
 
@@ -36,6 +37,8 @@ class Dispatcher {
 
   void attach(Connection connection, const proto::Plan& plan, std::size_t max_batch);
   void detach(bool crashed);
+  // Returns the present rings. `watcher` gets all later ones, on the thread that attaches them.
+  [[nodiscard]] Rings watch(std::function<void(const Rings&)> watcher);
 
   // Lets no microbatch in until the next `attach`, and blocks until the others are back.
   void empty_the_rings(const std::stop_token& stop);
@@ -87,7 +90,8 @@ class Dispatcher {
   std::condition_variable_any rings_emptied_;
   Scheduler scheduler_;
   Connection connection_;
-  std::vector<std::size_t> depths_{1};
+  Rings rings_;
+  std::function<void(const Rings&)> watcher_;
   std::size_t max_batch_ = 0;
   std::unordered_map<RequestId, Entry> entries_;
   std::unordered_map<CorrelationId, Passage> passages_;

@@ -5,8 +5,8 @@
 #include <stop_token>
 #include <string>
 
-#include "proto/frame.pb.h"
 #include "base/error.h"
+#include "proto/frame.pb.h"
 #include "tensor/value.h"
 
 namespace stagepipe {
@@ -18,7 +18,7 @@ struct Request {
   std::int64_t deadline_ns = 0;  // Likewise.
   std::stop_token client_left;
   bool may_merge = false;      // With others, and be cut, if the plan has a `max_batch`.
-  proto::Itinerary itinerary;  // With steps, it goes to its replica as it is.
+  proto::Itinerary itinerary;  // With a step or an epoch, it goes to its replica as it is.
 };
 
 struct Answer {

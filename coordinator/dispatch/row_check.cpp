@@ -1,8 +1,8 @@
 #include "coordinator/dispatch/row_check.h"
 
+#include "base/printable.h"
 #include "graph/random_inputs.h"
 #include "graph/row_mixing.h"
-#include "base/printable.h"
 #include "tensor/compare.h"
 #include "tensor/rows.h"
 

@@ -49,6 +49,7 @@ void Scheduler::on(Submitted event) {
   entries_.emplace(event.request, Entry{std::move(event.traits), rows});
   open_rows_ += rows;
   enqueue({event.request, 0, rows}, Company::any);
+  fail_if_outdated(event.request);
 }
 
 void Scheduler::on(const Cancelled& event) {
@@ -91,6 +92,9 @@ void Scheduler::on(const Attached& event) {
     rings_.push_back({Window(ring.depth, max_batch_ > 1), ring.rate});
   paused_ = false;
   if (refused_ && !refused_->for_good) refused_.reset();
+  ++epoch_;
+  for (const RequestId request : entries_ | std::views::keys | std::ranges::to<std::set>())
+    fail_if_outdated(request);
 }
 
 void Scheduler::on(const Detached& event) {
@@ -145,6 +149,11 @@ void Scheduler::reply(RequestId request, std::optional<Error> error) {
       actions_.emplace_back(Abandon{CorrelationId(microbatch)});
     }
   }
+}
+
+void Scheduler::fail_if_outdated(RequestId request) {
+  if (const std::uint64_t epoch = entries_.at(request).traits.epoch; epoch != 0 && epoch != epoch_)
+    reply(request, Error(ErrorKind::no_sequence, "the ranks were started again"));
 }
 
 void Scheduler::fill_rings() {

@@ -9,9 +9,9 @@
 #include <variant>
 #include <vector>
 
-#include "coordinator/dispatch/window.h"
 #include "base/correlation_id.h"
 #include "base/error.h"
+#include "coordinator/dispatch/window.h"
 
 namespace stagepipe {
 
@@ -29,6 +29,9 @@ class Scheduler {
 
     // For a sequence's step. That is never refused for a full queue, nor run again after an error.
     std::optional<std::uint32_t> replica;
+    // If not 0, it needs what the rings of that Attached hold, counted from 1. It never enters
+    // others, but fails as `no_sequence`.
+    std::uint64_t epoch = 0;
   };
   struct Ring {
     std::size_t depth = 1;
@@ -95,6 +98,7 @@ class Scheduler {
   [[nodiscard]] std::size_t in_rings() const { return flights_.size(); }
   [[nodiscard]] std::size_t waiting() const { return waiting_.size() + alone_.size(); }
   [[nodiscard]] std::size_t window() const;
+  [[nodiscard]] std::uint64_t epoch() const { return epoch_; }
 
   // Why a request would be refused now.
   [[nodiscard]] std::optional<Error> refusal() const;
@@ -140,6 +144,7 @@ class Scheduler {
 
   void enqueue(const Piece& piece, Company company);
   void reply(RequestId request, std::optional<Error> error);
+  void fail_if_outdated(RequestId request);
   void fill_rings();
   [[nodiscard]] std::optional<std::uint32_t> ring_with_room(
       std::optional<std::uint32_t> wanted) const;
@@ -149,6 +154,7 @@ class Scheduler {
   std::size_t max_waiting_;
   std::size_t max_batch_ = 0;
   std::vector<RingState> rings_;
+  std::uint64_t epoch_ = 0;
   bool paused_ = false;
   std::optional<Refused> refused_;
   std::unordered_map<RequestId, Entry> entries_;

@@ -1,48 +1,39 @@
 #include "coordinator/generation/decoder_step.h"
 
 #include "base/correlation_id.h"
+#include "graph/kinds/packed.h"
 
 namespace stagepipe {
 
-Request make_decoder_request(const Signature& signature,
-                             const GenerationScheduler::Microbatch& step) {
-  using Row = GenerationScheduler::Row;
-  Request request{.label = fmt::format("generation {}", std::to_underlying(step.rows.front().id))};
-  const auto add = [&](std::string_view name, std::size_t width, const auto& element_at) {
-    const auto port = std::ranges::find(signature.inputs, name, &Signature::Port::name);
-    if (port == signature.inputs.end()) return;
-    const Value value =
-        make_value(port->type.element, {std::ssize(step.rows), static_cast<std::int64_t>(width)});
-    visit_element(value.type, [&]<class Element>() {
-      for (std::size_t i = 0; i < step.rows.size() * width; ++i)
-        value.bytes.as<Element>()[i] =
-            static_cast<Element>(static_cast<double>(element_at(step.rows[i / width], i % width)));
-    });
-    request.inputs.push_back({port->id, value});
-  };
-  const std::size_t tokens = step.width();
-  const std::size_t past = std::ranges::max_element(step.rows, {}, &Row::past_length)->past_length;
-  // A shorter row is padded on the left with its first token, which its mask hides.
-  const auto own = [&](const Row& row, std::size_t i) {
-    return std::max(i + row.tokens.size(), tokens) - tokens;
-  };
-  add("input_ids", tokens, [&](const Row& row, std::size_t i) { return row.tokens[own(row, i)]; });
-  add("position_ids", tokens,
-      [&](const Row& row, std::size_t i) { return row.past_length + own(row, i); });
-  add("attention_mask", past + tokens, [&](const Row& row, std::size_t i) {
-    return i + row.past_length + row.tokens.size() >= past + tokens ? 1 : 0;
-  });
-
-  request.itinerary.set_replica(step.replica);
-  for (const Row& row : step.rows) {
-    proto::SequenceStep& entry = *request.itinerary.add_steps();
-    entry.set_sequence(CorrelationId(std::to_underlying(row.id)).saved());
-    entry.set_incarnation(row.incarnation);
-    entry.set_start(row.past_length == 0);
-    entry.set_past_length(static_cast<std::uint32_t>(row.past_length));
-    entry.set_token_count(static_cast<std::uint32_t>(row.tokens.size()));
-    if (row.sampling) *entry.mutable_sampling() = *row.sampling;
+Request make_decoder_request(const Signature& signature, const Decoding& decoding,
+                             const GenerationScheduler::Microbatch& microbatch) {
+  const GenerationScheduler::Row& first = microbatch.rows.front();
+  Request request{.label = fmt::format("generation {}", std::to_underlying(first.id))};
+  request.itinerary.set_replica(microbatch.replica);
+  request.itinerary.set_epoch(microbatch.epoch);
+  request.itinerary.set_sequence_count(static_cast<std::uint32_t>(microbatch.rows.size()));
+  std::vector<PackedRun> runs;
+  for (const GenerationScheduler::Row& row : microbatch.rows) {
+    runs.push_back(
+        {row.tokens, row.past_length, row.prompt_length, row.blocks, row.sampling.has_value()});
+    if (row.sampling) *request.itinerary.add_samplings() = *row.sampling;
   }
+
+  NamedValues inputs;
+  if (decoding.is_packed) {
+    inputs = packed_inputs(signature, runs);
+  } else {
+    inputs = decoder_inputs(signature, decoding.decoder, first.tokens,
+                            static_cast<std::int64_t>(first.past_length));
+    proto::SequenceStep& step = *request.itinerary.mutable_step();
+    step.set_sequence(CorrelationId(std::to_underlying(first.id)).saved());
+    step.set_incarnation(first.incarnation);
+    step.set_start(first.past_length == 0);
+    step.set_past_length(static_cast<std::uint32_t>(first.past_length));
+    step.set_token_count(static_cast<std::uint32_t>(first.tokens.size()));
+  }
+  for (auto& [name, value] : inputs)
+    request.inputs.push_back({signature.input(name).id, std::move(value)});
   return request;
 }
 

@@ -2,12 +2,12 @@
 
 #include "coordinator/dispatch/request.h"
 #include "coordinator/generation/generation_scheduler.h"
-#include "graph/signature.h"
+#include "partitioner/planning/workload.h"
 
 namespace stagepipe {
 
-// The decoder's inputs for a step, but for its caches. Shorter rows are padded on the left.
-[[nodiscard]] Request make_decoder_request(const Signature& signature,
-                                           const GenerationScheduler::Microbatch& step);
+// The decoder's inputs for a microbatch, but for its caches.
+[[nodiscard]] Request make_decoder_request(const Signature& signature, const Decoding& decoding,
+                                           const GenerationScheduler::Microbatch& microbatch);
 
 }  // namespace stagepipe

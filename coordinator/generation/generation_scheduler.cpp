@@ -2,23 +2,54 @@
 
 #include <algorithm>
 #include <ranges>
-#include <utility>
 
 namespace stagepipe {
+namespace {
 
-std::size_t GenerationScheduler::Microbatch::width() const {
-  return std::ranges::max(rows |
-                          std::views::transform([](const Row& row) { return row.tokens.size(); }));
-}
+// In tokens at position 0. Past the first, a product is no faster for each row; a stream's gaps
+// grow with it.
+constexpr double least_budget = 32;
+constexpr int max_fruitless_starts = 8;
 
-std::vector<GenerationScheduler::Action> GenerationScheduler::handle(Event event) {
+std::size_t divide_up(std::size_t count, std::size_t parts) { return (count + parts - 1) / parts; }
+
+}  // namespace
+
+std::vector<GenerationScheduler::Action> GenerationScheduler::handle(Event event,
+                                                                     std::int64_t now_ns) {
+  now_ns_ = now_ns;
   std::visit([&](auto& happened) { on(std::move(happened)); }, event);
-  admit();
-  for (std::uint32_t replica = 0; replica < depths_.size(); ++replica) {
-    send_groups(replica);
-    send_prompts(replica);
+  while (!deadlines_.empty() && deadlines_.begin()->first <= now_ns) {
+    end(generations_.at(deadlines_.begin()->second),
+        Error(ErrorKind::unavailable, "the request's timeout passed before it was answered"));
+  }
+  if (has_rings_) admit();
+  for (std::uint32_t index = 0; has_rings_ && index < replicas_.size(); ++index) {
+    Replica& replica = replicas_[index];
+    while (true) {
+      std::vector<Row> rows = limits_.is_packed ? next_packed(replica) : next_plain(replica);
+      if (rows.empty()) break;
+      ++replica.in_flight;
+      Microbatch microbatch{++counter_, rings_.epoch, index, std::move(rows)};
+      actions_.emplace_back(microbatch);
+      flights_.emplace(microbatch.number, std::move(microbatch));
+    }
   }
   return std::exchange(actions_, {});
+}
+
+GenerationCounts GenerationScheduler::counts() const {
+  GenerationCounts counts = totals_;
+  counts.waiting = waiting_.size();
+  counts.running = generations_.size() - waiting_.size();
+  counts.cache_tokens = replicas_.size() * rings_.cache_tokens;
+  for (const Replica& replica : replicas_) {
+    counts.used_cache_tokens += replica.blocks.used() * BlockAllocator::block_tokens;
+    if (limits_.is_packed) continue;
+    for (const auto& [place, generation] : replica.running)
+      counts.used_cache_tokens += generation->stored;
+  }
+  return counts;
 }
 
 void GenerationScheduler::on(Began event) {
@@ -27,200 +58,283 @@ void GenerationScheduler::on(Began event) {
         Fail{event.id,
              {ErrorKind::unavailable,
               "the queue is full (--max-queued-requests, --max-sequences); try again later"}});
-  } else {
-    waiting_.emplace(event.id, std::move(event.prompt));
+    return;
   }
+  Generation& generation =
+      generations_.emplace(event.id, Generation{event.id, std::move(event.prompt), now_ns_})
+          .first->second;
+  // The same tokens have other keys in a prompt that is past the switch.
+  const bool is_long = limits_.rotary_switch && generation.prompt_length > limits_.rotary_switch;
+  if (limits_.is_packed && generation.prompt.cache_salt)
+    generation.table.salt = (is_long ? "long " : "short ") + *generation.prompt.cache_salt;
+  if (generation.prompt.deadline_ns != 0)
+    deadlines_.emplace(generation.prompt.deadline_ns, event.id);
+  waiting_.emplace(generation.place(), &generation);
 }
 
 void GenerationScheduler::on(const Left& event) {
-  if (waiting_.erase(event.id) == 0 && !running_.contains(event.id)) return;
-  actions_.emplace_back(Fail{event.id, {ErrorKind::unavailable, "the client has left"}});
-  if (running_.contains(event.id)) end(event.id);
+  if (const auto found = generations_.find(event.id); found != generations_.end())
+    end(found->second, Error(ErrorKind::unavailable, "the client has left"));
 }
 
 void GenerationScheduler::on(const Stepped& event) {
-  const std::vector<Row> rows = std::move(flights_.extract(event.step).mapped().step.rows);
-  for (const auto& [index, row] : std::views::enumerate(rows)) {
-    const auto found = running_.find(row.id);
-    if (found == running_.end() || found->second.incarnation != row.incarnation) continue;
+  const auto flight = flights_.find(event.microbatch);
+  if (flight == flights_.end()) return;
+  const Microbatch microbatch = std::move(flights_.extract(flight).mapped());
+  Replica& replica = replicas_[microbatch.replica];
+  --replica.in_flight;
+  std::size_t sampled = 0;
+  for (const Row& row : microbatch.rows) {
+    if (row.sampling) ++sampled;
+    const auto found = generations_.find(row.id);
+    if (found == generations_.end() || found->second.incarnation != row.incarnation) continue;
+    Generation& generation = found->second;
     if (!event.tokens) {
-      recover(row.id, event.tokens.error(), rows.size() == 1);
-    } else if (row.sampling) {
-      take_token(row.id, event.tokens->at(index));
+      recover(generation, event.tokens.error(), microbatch.rows.size() == 1);
+      continue;
     }
+    generation.stored = row.past_length + row.tokens.size();
+    replica.blocks.share(generation.table,
+                         std::span(generation.prompt.tokens).first(generation.stored));
+    if (row.sampling) take_token(generation, event.tokens->at(sampled - 1));
   }
 }
 
-void GenerationScheduler::take_token(GenerationId id, std::int64_t token) {
-  Generation& generation = running_.at(id);
+void GenerationScheduler::on(const Restarted& event) {
+  if (event.rings.epoch <= rings_.epoch) return;
+  flights_.clear();
+  for (Replica& replica : replicas_) {
+    while (!replica.running.empty()) {
+      Generation& generation = *replica.running.begin()->second;
+      if (generation.sent > generation.stored &&
+          ++generation.fruitless_starts > max_fruitless_starts)
+        end(generation, Error(ErrorKind::unavailable, "the ranks keep being lost"));
+      else
+        suspend(generation);
+    }
+  }
+  std::erase_if(actions_,
+                [](const Action& action) { return std::holds_alternative<Release>(action); });
+  rings_ = event.rings;
+  has_rings_ = true;
+  replicas_.clear();
+  for (const std::size_t depth : rings_.depths) {
+    replicas_.emplace_back(
+        depth,
+        BlockAllocator(limits_.is_packed ? rings_.cache_tokens / BlockAllocator::block_tokens : 0));
+  }
+}
+
+void GenerationScheduler::take_token(Generation& generation, std::int64_t token) {
   Prompt& prompt = generation.prompt;
+  if (token < 0) {
+    return end(
+        generation,
+        Error(ErrorKind::node_failed,
+              fmt::format("the logits after {} tokens are NaN or infinite, so no token can be "
+                          "picked; if the model is a 16-bit export, try a 32-bit one",
+                          prompt.tokens.size())));
+  }
+  if (prompt.tokens.size() == generation.prompt_length) {
+    totals_.prompt_tokens += generation.prompt_length;
+    totals_.prefix_hit_tokens += generation.hit_tokens;
+  }
   prompt.tokens.push_back(token);
-  generation.is_decoding = true;
-  generation.ready_since = ++counter_;
-  generation.fruitless_rebuilds = 0;
+  generation.turn = ++counter_;
+  generation.is_suspect = false;
+  generation.fruitless_starts = 0;
   Finish finish = --prompt.max_tokens == 0 || prompt.tokens.size() >= limits_.max_context
                       ? Finish::length
                       : Finish::not_yet;
   if (std::ranges::contains(prompt.stop_tokens, token)) finish = Finish::stop;
-  actions_.emplace_back(Emit{id, token, finish});
-  if (finish != Finish::not_yet) end(id);
+  actions_.emplace_back(NewToken{generation.id, token, finish, generation.queue_ns.value_or(0)});
+  if (finish != Finish::not_yet) return end(generation, std::nullopt);
+
+  Replica& replica = replicas_[generation.replica.value_or(0)];
+  while (limits_.is_packed && generation.replica &&
+         !replica.blocks.grow(generation.table, prompt.tokens.size())) {
+    ++totals_.pauses;
+    Generation& last = *replica.running.rbegin()->second;
+    last.was_paused = true;
+    suspend(last);
+  }
 }
 
-// Its tokens so far become its prompt, which runs alone: so a fault of another row cannot recur.
-void GenerationScheduler::recover(GenerationId id, const Error& error, bool was_alone) {
-  constexpr int max_rebuilds = 8;
-  Generation& generation = running_.at(id);
-  const bool is_final =
-      error.kind() == ErrorKind::unavailable || error.kind() == ErrorKind::model_changed;
-  if (is_final || (was_alone && error.kind() != ErrorKind::no_sequence) ||
-      ++generation.fruitless_rebuilds > max_rebuilds) {
-    actions_.emplace_back(Fail{id, error.kind() == ErrorKind::no_sequence
-                                       ? Error(ErrorKind::unavailable, "the ranks keep being lost")
-                                       : error});
-    end(id);
+// A packed microbatch is never run again as it was: later ones have built on it.
+void GenerationScheduler::recover(Generation& generation, const Error& error, bool was_alone) {
+  // Only a restart loses caches that a live incarnation needs, and its event follows.
+  if (error.kind() == ErrorKind::no_sequence) {
+    has_rings_ = false;
     return;
   }
-  generation.incarnation = ++counter_;
-  generation.fed = 0;
-  generation.is_decoding = false;
+  if (was_alone || error.kind() == ErrorKind::unavailable ||
+      error.kind() == ErrorKind::model_changed)
+    return end(generation, error);
+  generation.is_suspect = true;
+  suspend(generation);
 }
 
-void GenerationScheduler::end(GenerationId id) {
-  const Generation generation = std::move(running_.extract(id).mapped());
-  actions_.emplace_back(Release{id, generation.replica, generation.incarnation});
+// It gives up its caches, and waits to have them rebuilt from its tokens.
+void GenerationScheduler::suspend(Generation& generation) {
+  waiting_.emplace(generation.place(), &generation);
+  if (!generation.replica) return;
+  Replica& replica = replicas_[*generation.replica];
+  replica.running.erase(generation.place());
+  replica.blocks.release(generation.table);
+  if (!limits_.is_packed)
+    actions_.emplace_back(Release{generation.id, *generation.replica, generation.incarnation});
+  generation.replica.reset();
+  generation.incarnation = generation.turn = 0;
+  generation.sent = generation.stored = generation.hit_tokens = 0;
 }
 
+void GenerationScheduler::end(Generation& generation, std::optional<Error> error) {
+  const GenerationId id = generation.id;
+  if (error) actions_.emplace_back(Fail{id, *std::move(error)});
+  suspend(generation);
+  waiting_.erase(generation.place());
+  deadlines_.erase({generation.prompt.deadline_ns, id});
+  generations_.erase(id);
+}
+
+// Its last token is always computed: the next one comes from there.
+void GenerationScheduler::reuse_prefix(Generation& generation, Replica& replica) {
+  const std::size_t shared = generation.table.shared * BlockAllocator::block_tokens;
+  if (generation.sent != shared || generation.stored != shared) return;
+  const Tokens& tokens = generation.prompt.tokens;
+  replica.blocks.reuse(generation.table, std::span(tokens).first(tokens.size() - 1));
+  generation.sent = generation.stored = generation.table.shared * BlockAllocator::block_tokens;
+  generation.hit_tokens += generation.sent - shared;
+}
+
+// In order, with no overtaking: a long prompt is not starved by short ones.
 void GenerationScheduler::admit() {
-  if (waiting_.empty()) return;
-  std::vector<std::size_t> counts(depths_.size());
-  for (const auto& [id, generation] : running_) ++counts[generation.replica % counts.size()];
   while (!waiting_.empty()) {
-    const auto emptiest = std::ranges::min_element(counts);
-    if ((*emptiest)++ >= limits_.max_sequences) return;
-    auto next = waiting_.extract(waiting_.begin());
-    running_.emplace(next.key(),
-                     Generation{std::move(next.mapped()),
-                                static_cast<std::uint32_t>(emptiest - counts.begin()), ++counter_});
+    Generation& generation = *waiting_.begin()->second;
+    const Tokens& tokens = generation.prompt.tokens;
+    // The replica with the least to do for it: what runs there, and what it lacks of the prompt.
+    std::multimap<std::size_t, std::uint32_t> by_work;
+    for (const auto& [index, replica] : std::views::enumerate(replicas_)) {
+      if (replica.running.size() >= rings_.max_sequences) continue;
+      const std::size_t cached =
+          replicas_.size() > 1 ? replica.blocks.cached_blocks(generation.table.salt, tokens) : 0;
+      by_work.emplace(
+          8 * replica.running.size() + tokens.size() / BlockAllocator::block_tokens - cached,
+          index);
+    }
+    for (const std::uint32_t index : by_work | std::views::values) {
+      Replica& replica = replicas_[index];
+      reuse_prefix(generation, replica);
+      // One that has been paused leaves each of the others a block, lest it be paused again at
+      // once.
+      const std::size_t spare = generation.was_paused ? replica.running.size() : 0;
+      if (!limits_.is_packed || replica.blocks.grow(generation.table, tokens.size(), spare)) {
+        generation.replica = index;
+        break;
+      }
+      replica.blocks.release(generation.table);
+      generation.sent = generation.stored = generation.hit_tokens = 0;
+    }
+    if (!generation.replica) return;
+    generation.incarnation = ++counter_;
+    generation.queue_ns = generation.queue_ns.value_or(now_ns_ - generation.arrived_ns);
+    replicas_[*generation.replica].running.insert(waiting_.extract(waiting_.begin()));
   }
 }
 
-// About one chunk's work a stage at most, so that a group never waits behind more. Prompts take
-// turns. Short ones go several at once, lest groups spend many steps half empty.
-void GenerationScheduler::send_prompts(std::uint32_t replica) {
-  const auto unsent = [&](GenerationId id) {
-    return running_.at(id).prompt.tokens.size() - running_.at(id).fed;
-  };
-  std::vector<GenerationId> ids = running_on(replica);
-  std::erase_if(ids, [&](GenerationId id) { return running_.at(id).is_decoding; });
-  std::ranges::stable_sort(ids, {}, [&](GenerationId id) { return running_.at(id).ready_since; });
-  for (const GenerationId id : ids) {
-    while (unsent(id) > 0 &&
-           prompt_work_in_flight(replica) < depths_[replica] * limits_.chunk_tokens) {
-      if (may_share_prompt(id)) {
-        if (send_short_prompts(replica, ids)) continue;
-        return;
-      }
-      running_.at(id).ready_since = ++counter_;
-      const Generation& generation = running_.at(id);
-      const std::size_t as_at_first = generation.fed == 0 ? generation.prompt_length : 1;
-      send(replica, {take_row(id, limits_.whole_prompts ? as_at_first : limits_.chunk_tokens)},
-           true);
+double GenerationScheduler::token_cost(std::size_t position) const {
+  return 1 + limits_.position_cost * static_cast<double>(position);
+}
+
+GenerationScheduler::Work GenerationScheduler::find_work(const Replica& replica) const {
+  Work work;
+  for (Generation* generation : replica.running | std::views::values) {
+    if (generation->turn != 0) ++work.decoding;
+    if (generation->unsent() == 0) continue;
+    (generation->turn != 0 ? work.new_tokens : work.prompts).push_back(generation);
+    if (generation->turn == 0) {
+      work.prompt_cost += static_cast<double>(generation->unsent()) *
+                          token_cost(generation->sent + generation->unsent() / 2);
     }
   }
+  std::ranges::sort(work.new_tokens, {}, &Generation::turn);
+  return work;
 }
 
-bool GenerationScheduler::may_share_prompt(GenerationId id) const {
-  const Generation& generation = running_.at(id);
-  return limits_.can_pad_prompts && generation.fed == 0 && generation.fruitless_rebuilds == 0 &&
-         2 * generation.prompt.tokens.size() <= limits_.chunk_tokens;
-}
-
-// The first of `ids` that fit one chunk. While every stage has a prompt, they wait until they fill
-// it.
-bool GenerationScheduler::send_short_prompts(std::uint32_t replica, std::vector<GenerationId> ids) {
-  std::erase_if(ids, [&](GenerationId id) { return !may_share_prompt(id); });
-  std::size_t count = 0;
-  std::size_t width = 0;
-  for (; count < std::min(ids.size(), limits_.max_rows); ++count) {
-    width = std::max(width, running_.at(ids[count]).prompt.tokens.size());
-    if ((count + 1) * width > limits_.chunk_tokens) break;
-  }
-  const bool is_full = count == limits_.max_rows || (count + 1) * width > limits_.chunk_tokens;
-  if (!is_full && in_flight(replica, true) >= depths_[replica]) return false;
-  std::vector<Row> rows;
-  for (const GenerationId id : ids | std::views::take(count))
-    rows.push_back(take_row(id, limits_.chunk_tokens));
-  send(replica, std::move(rows), true);
-  return true;
-}
-
-void GenerationScheduler::send_groups(std::uint32_t replica) {
-  std::vector<GenerationId> ready = running_on(replica);
-  std::erase_if(ready, [&](GenerationId id) { return !running_.at(id).is_decoding; });
+std::vector<GenerationScheduler::Row> GenerationScheduler::next_packed(Replica& replica) {
+  const Work work = find_work(replica);
+  // One microbatch a stage holds all the new tokens. Prompts can fill one more, which waits at the
+  // first stage while another is on its way back.
   const std::size_t groups =
-      std::max(depths_[replica], (ready.size() + limits_.max_rows - 1) / limits_.max_rows);
-  const std::size_t group_rows = (ready.size() + groups - 1) / groups;
-  std::erase_if(ready, [&](GenerationId id) {
-    return running_.at(id).fed == running_.at(id).prompt.tokens.size();
-  });
-  std::ranges::sort(ready, {}, [&](GenerationId id) { return running_.at(id).ready_since; });
+      std::clamp(divide_up(work.decoding, limits_.max_rows), replica.depth, 2 * replica.depth + 1);
+  if (replica.in_flight >= groups + (work.prompts.empty() ? 0 : 1)) return {};
 
-  while (!ready.empty() && in_flight(replica, false) < groups) {
-    std::vector<Row> rows;
-    const std::size_t length = running_.at(ready.front()).fed;
-    std::erase_if(ready, [&](GenerationId id) {
-      if (rows.size() == group_rows || (!limits_.can_pad && running_.at(id).fed != length))
-        return false;
-      rows.push_back(take_row(id, 1));
-      return true;
-    });
-    // In the same order as last time, their caches need no copy.
-    std::ranges::sort(rows, {}, &Row::id);
-    send(replica, std::move(rows), false);
+  std::vector<Row> rows;
+  double cost = 0;
+  const std::size_t share = std::min(divide_up(work.decoding, groups), limits_.max_rows);
+  const bool suspect_is_next =
+      !work.prompts.empty() && work.prompts.front()->is_suspect && !replica.sent_prompt;
+  replica.sent_prompt = suspect_is_next;
+  for (Generation* generation : work.new_tokens | std::views::take(suspect_is_next ? 0 : share)) {
+    cost += token_cost(generation->sent);
+    rows.push_back(take_row(*generation, 1));
   }
+
+  // With no stream to hold up, chunks are as large as still gives each stage several.
+  const auto most = static_cast<double>(limits_.max_tokens);
+  double budget =
+      replica.depth == 1 ? most : work.prompt_cost / static_cast<double>(4 * replica.depth);
+  if (work.decoding > 0) budget = 3 * cost;
+  budget = std::max(std::min(budget, most), least_budget);
+  std::size_t tokens = rows.size();
+  for (Generation* generation : work.prompts) {
+    if (generation->is_suspect && !rows.empty()) break;
+    const bool has_prompt = tokens > rows.size();
+    if (rows.size() == limits_.max_rows + 1 || tokens == limits_.max_tokens ||
+        (has_prompt && cost >= budget))
+      break;
+    reuse_prefix(*generation, replica);
+    const double each = token_cost(generation->sent);
+    const std::size_t count = std::min(
+        {generation->unsent(), limits_.max_tokens - tokens,
+         static_cast<std::size_t>(std::max((budget - cost) / each, has_prompt ? 1.0 : 4.0))});
+    if (count == generation->unsent() && rows.size() == limits_.max_rows) break;
+    cost += each * static_cast<double>(count);
+    tokens += count;
+    rows.push_back(take_row(*generation, count));
+    if (generation->is_suspect || generation->unsent() > 0) break;
+  }
+  return rows;
 }
 
-GenerationScheduler::Row GenerationScheduler::take_row(GenerationId id, std::size_t max_tokens) {
-  Generation& generation = running_.at(id);
+// A generation that is rebuilt takes the same steps as at first.
+std::vector<GenerationScheduler::Row> GenerationScheduler::next_plain(Replica& replica) {
+  const Work work = find_work(replica);
+  if (replica.in_flight >= 2 * replica.depth || (work.prompts.empty() && work.new_tokens.empty()))
+    return {};
+  const bool takes_prompt =
+      work.new_tokens.empty() || (!work.prompts.empty() && !replica.sent_prompt);
+  replica.sent_prompt = takes_prompt;
+  Generation& generation = *(takes_prompt ? work.prompts : work.new_tokens).front();
+  return {take_row(generation, generation.sent == 0
+                                   ? std::min(generation.prompt_length, limits_.max_tokens)
+                                   : 1)};
+}
+
+GenerationScheduler::Row GenerationScheduler::take_row(Generation& generation, std::size_t count) {
   const Tokens& tokens = generation.prompt.tokens;
-  Row row{id, generation.incarnation, generation.fed,
-          tokens | std::views::drop(generation.fed) | std::views::take(max_tokens) |
-              std::ranges::to<Tokens>()};
-  generation.fed += row.tokens.size();
-  if (generation.fed == tokens.size())
+  Row row{generation.id,
+          generation.incarnation,
+          generation.sent,
+          generation.prompt_length,
+          std::span(tokens).subspan(generation.sent, count) | std::ranges::to<Tokens>(),
+          generation.table.blocks};
+  generation.sent += count;
+  if (generation.unsent() == 0) {
     row.sampling.emplace(generation.prompt.sampling)
         .set_position(static_cast<std::uint32_t>(tokens.size()));
+  }
   return row;
-}
-
-void GenerationScheduler::send(std::uint32_t replica, std::vector<Row> rows, bool is_prompt) {
-  const Microbatch step{++counter_, replica, std::move(rows)};
-  flights_.emplace(step.number, Flight{step, is_prompt});
-  actions_.emplace_back(step);
-}
-
-std::vector<GenerationId> GenerationScheduler::running_on(std::uint32_t replica) const {
-  std::vector<GenerationId> ids;
-  for (const auto& [id, generation] : running_) {
-    if (generation.replica % depths_.size() == replica) ids.push_back(id);
-  }
-  return ids;
-}
-
-// In tokens. Reading the weights costs about as much as a quarter of a chunk.
-std::size_t GenerationScheduler::prompt_work_in_flight(std::uint32_t replica) const {
-  std::size_t tokens = 0;
-  for (const Flight& flight : flights_ | std::views::values) {
-    if (flight.step.replica == replica && flight.is_prompt)
-      tokens += std::max(flight.step.rows.size() * flight.step.width(), limits_.chunk_tokens / 4);
-  }
-  return tokens;
-}
-
-std::size_t GenerationScheduler::in_flight(std::uint32_t replica, bool is_prompt) const {
-  return std::ranges::count_if(flights_ | std::views::values, [&](const Flight& flight) {
-    return flight.step.replica == replica && flight.is_prompt == is_prompt;
-  });
 }
 
 }  // namespace stagepipe

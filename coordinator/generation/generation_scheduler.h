@@ -2,39 +2,34 @@
 
 #include <expected>
 #include <map>
-#include <optional>
+#include <set>
+#include <unordered_map>
 #include <variant>
 #include <vector>
 
-#include "proto/frame.pb.h"
 #include "base/error.h"
+#include "coordinator/dispatch/rings.h"
+#include "coordinator/generation/block_allocator.h"
+#include "coordinator/generation/generation.h"
 
 namespace stagepipe {
 
-enum class GenerationId : std::uint64_t {};
-using Tokens = std::vector<std::int64_t>;
-
-struct Prompt {
-  Tokens tokens;
-  std::size_t max_tokens = 1;
-  proto::Sampling sampling;
-  Tokens stop_tokens;
-};
-
-// Decides which tokens of which generations share each microbatch. A long prompt goes in chunks,
-// and short ones share one; after that a generation is one row of a group, and there is a group for
-// each stage. Owns no thread, socket or clock.
+// Decides which generations run on which replica, and which of their tokens share each microbatch.
+// Owns no thread, socket or clock: the same events always give the same actions.
+//
+// A packed microbatch takes its share of the new tokens that wait, and then prompts' tokens up to a
+// budget of cost, so that all take about as long. A plain one is one step of the export's own loop.
 class GenerationScheduler {
  public:
   struct Limits {
-    std::size_t max_sequences = 1;  // On each replica. Past it, new generations wait.
-    std::size_t max_waiting = 1;    // Past it, they are refused as `unavailable`.
+    bool is_packed = true;
+    std::size_t max_waiting = 1;  // Past it, new generations are refused as `unavailable`.
     std::size_t max_context = 2;
+    // In one microbatch.
     std::size_t max_rows = 1;
-    std::size_t chunk_tokens = 1;
-    bool can_pad = true;           // If not, only rows of equal length share a microbatch.
-    bool whole_prompts = false;    // Its answers depend on how tokens are grouped.
-    bool can_pad_prompts = false;  // If not, each prompt has microbatches of its own.
+    std::size_t max_tokens = 1;
+    double position_cost = 0;  // What each earlier token adds to a token's cost of 1.
+    std::optional<std::size_t> rotary_switch;  // See PackedDecoder.
   };
 
   struct Began {
@@ -45,91 +40,118 @@ class GenerationScheduler {
     GenerationId id{};
   };
   struct Stepped {
-    std::uint64_t step = 0;
-    std::expected<Tokens, Error> tokens;  // One for each row.
+    std::uint64_t microbatch = 0;
+    std::expected<Tokens, Error> tokens;  // One for each row with a sampling; -1 if there is none.
   };
-  struct Reshaped {
-    std::vector<std::size_t> depths;
+  struct Restarted {  // Every cache is gone, and no earlier microbatch counts.
+    Rings rings;
   };
-  using Event = std::variant<Began, Left, Stepped, Reshaped>;
+  struct Tick {};
+  using Event = std::variant<Began, Left, Stepped, Restarted, Tick>;
 
   struct Row {
     GenerationId id{};
     std::uint64_t incarnation = 0;
     std::size_t past_length = 0;
+    std::size_t prompt_length = 0;
     Tokens tokens;
+    std::vector<BlockAllocator::BlockId> blocks;
     std::optional<proto::Sampling> sampling;  // If a token is to follow these.
   };
   struct Microbatch {
     std::uint64_t number = 0;
+    std::uint64_t epoch = 0;
     std::uint32_t replica = 0;
-    std::vector<Row> rows;  // They differ in their number of tokens only if none has a past.
-
-    [[nodiscard]] std::size_t width() const;  // The most tokens in a row.
-  };
-  enum class Finish : std::uint8_t { not_yet, length, stop };
-  struct Emit {
-    GenerationId id{};
-    std::int64_t token = 0;
-    Finish finish = Finish::not_yet;
+    std::vector<Row> rows;
   };
   struct Fail {
     GenerationId id{};
     Error error;
   };
-  struct Release {
+  struct Release {  // Of a plain generation's caches.
     GenerationId id{};
     std::uint32_t replica = 0;
     std::uint64_t incarnation = 0;
   };
-  using Action = std::variant<Microbatch, Emit, Fail, Release>;
+  using Action = std::variant<Microbatch, NewToken, Fail, Release>;
 
+  // Nothing runs until the first Restarted.
   explicit GenerationScheduler(const Limits& limits) : limits_(limits) {}
 
-  // Each generation ends in exactly one Fail, or one Emit that finishes it.
-  [[nodiscard]] std::vector<Action> handle(Event event);
+  // Each generation ends in exactly one Fail, or one NewToken that finishes it.
+  [[nodiscard]] std::vector<Action> handle(Event event, std::int64_t now_ns);
+  [[nodiscard]] GenerationCounts counts() const;
 
  private:
+  using Place = std::pair<std::uint64_t, GenerationId>;  // Urgency, then arrival.
+
   struct Generation {
+    GenerationId id{};
     Prompt prompt;  // Its tokens grow, and `max_tokens` counts down.
-    std::uint32_t replica = 0;
-    std::uint64_t incarnation = 0;
-    std::size_t fed = 0;       // Tokens that have been sent.
-    bool is_decoding = false;  // Its prompt is in its caches.
-    std::uint64_t ready_since = 0;
-    int fruitless_rebuilds = 0;
+    std::int64_t arrived_ns = 0;
     std::size_t prompt_length = prompt.tokens.size();
+    std::optional<std::int64_t> queue_ns;  // Once it has had a place.
+    std::optional<std::uint32_t> replica;  // While it has one.
+    BlockAllocator::Table table;
+    std::uint64_t incarnation = 0;  // New whenever its caches start afresh.
+    std::size_t sent = 0;           // Tokens that are in its caches, or on their way.
+    std::size_t stored = 0;
+    std::size_t hit_tokens = 0;
+    std::uint64_t turn = 0;    // Not 0 once this incarnation has made a token: when it last did.
+    bool is_suspect = false;   // It was in a microbatch that failed, so it goes alone.
+    bool was_paused = false;   // For lack of blocks.
+    int fruitless_starts = 0;  // Since its last token.
+
+    [[nodiscard]] Place place() const { return {prompt.priority - 1, id}; }  // 0 wraps to last.
+    [[nodiscard]] std::size_t unsent() const { return prompt.tokens.size() - sent; }
   };
-  struct Flight {
-    Microbatch step;
-    bool is_prompt = false;
+  using Line = std::map<Place, Generation*>;
+
+  struct Replica {
+    std::size_t depth = 1;
+    BlockAllocator blocks;
+    Line running;
+    std::size_t in_flight = 0;
+    bool sent_prompt = false;  // Prompts that go alone take turns with new tokens.
+  };
+  // What a replica's generations could send now.
+  struct Work {
+    std::vector<Generation*> new_tokens;  // The longest waiting first.
+    std::vector<Generation*> prompts;     // By place.
+    std::size_t decoding = 0;             // Also those whose token is on its way.
+    double prompt_cost = 0;
   };
 
   void on(Began event);
   void on(const Left& event);
   void on(const Stepped& event);
-  void on(Reshaped event) { depths_ = std::move(event.depths); }
+  void on(const Restarted& event);
+  void on(const Tick& /*event*/) {}
 
-  void take_token(GenerationId id, std::int64_t token);
-  void recover(GenerationId id, const Error& error, bool was_alone);
-  void end(GenerationId id);
+  void take_token(Generation& generation, std::int64_t token);
+  void recover(Generation& generation, const Error& error, bool was_alone);
+  void suspend(Generation& generation);
+  void end(Generation& generation, std::optional<Error> error);
   void admit();
-  void send_prompts(std::uint32_t replica);
-  bool send_short_prompts(std::uint32_t replica, std::vector<GenerationId> ids);
-  void send_groups(std::uint32_t replica);
-  Row take_row(GenerationId id, std::size_t max_tokens);
-  void send(std::uint32_t replica, std::vector<Row> rows, bool is_prompt);
-  [[nodiscard]] std::vector<GenerationId> running_on(std::uint32_t replica) const;
-  [[nodiscard]] std::size_t prompt_work_in_flight(std::uint32_t replica) const;
-  [[nodiscard]] std::size_t in_flight(std::uint32_t replica, bool is_prompt) const;
-  [[nodiscard]] bool may_share_prompt(GenerationId id) const;
+  static void reuse_prefix(Generation& generation, Replica& replica);
+
+  [[nodiscard]] Work find_work(const Replica& replica) const;
+  [[nodiscard]] std::vector<Row> next_packed(Replica& replica);
+  [[nodiscard]] std::vector<Row> next_plain(Replica& replica);
+  [[nodiscard]] static Row take_row(Generation& generation, std::size_t count);
+  [[nodiscard]] double token_cost(std::size_t position) const;
 
   Limits limits_;
-  std::vector<std::size_t> depths_{1};
-  std::map<GenerationId, Generation> running_;
-  std::map<GenerationId, Prompt> waiting_;
-  std::map<std::uint64_t, Flight> flights_;
-  std::uint64_t counter_ = 0;  // For steps, incarnations and turns.
+  Rings rings_;
+  bool has_rings_ = false;  // False from the first sign of a restart until its event.
+  std::vector<Replica> replicas_;
+  std::unordered_map<GenerationId, Generation> generations_;
+  Line waiting_;
+  std::set<std::pair<std::int64_t, GenerationId>> deadlines_;
+  std::map<std::uint64_t, Microbatch> flights_;
+  std::int64_t now_ns_ = 0;
+  std::uint64_t counter_ = 0;  // For microbatches, incarnations and turns.
+  GenerationCounts totals_;
   std::vector<Action> actions_;
 };
 

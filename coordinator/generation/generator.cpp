@@ -1,18 +1,31 @@
 #include "coordinator/generation/generator.h"
 
+#include <algorithm>
+#include <future>
+
+#include "base/clock.h"
 #include "coordinator/generation/decoder_step.h"
 #include "coordinator/sequences/sequences.h"
 
 namespace stagepipe {
 
-Generator::Generator(Dispatcher& dispatcher, const Signature& signature, std::int64_t vocabulary,
-                     const GenerationScheduler::Limits& limits)
+Generator::Generator(Dispatcher& dispatcher, Signature signature, Decoding decoding,
+                     std::size_t max_context, std::size_t max_waiting)
     : dispatcher_(dispatcher),
-      signature_(signature),
-      vocabulary_(vocabulary),
-      max_context_(limits.max_context),
-      scheduler_(limits) {
-  tick();
+      signature_(std::move(signature)),
+      decoding_(std::move(decoding)),
+      max_context_(max_context),
+      scheduler_({.is_packed = decoding_.is_packed,
+                  .max_waiting = max_waiting,
+                  .max_context = max_context,
+                  .max_rows = decoding_.max_rows,
+                  .max_tokens = decoding_.max_tokens,
+                  .position_cost = decoding_.position_cost,
+                  .rotary_switch = decoding_.rotary_switch}) {
+  const auto restart = [this](const Rings& rings) {
+    serial_.post([this, rings] { handle(GenerationScheduler::Restarted{rings}); });
+  };
+  restart(dispatcher_.watch(restart));
 }
 
 void Generator::check(const Prompt& prompt) const {
@@ -23,10 +36,11 @@ void Generator::check(const Prompt& prompt) const {
          "--max-context",
          prompt.tokens.size(), max_context_);
   }
+  const std::int64_t vocabulary = decoding_.decoder.vocabulary;
   for (const auto [index, token] : std::views::enumerate(prompt.tokens)) {
-    if (token < 0 || (vocabulary_ > 0 && token >= vocabulary_))
+    if (token < 0 || (vocabulary > 0 && token >= vocabulary))
       fail(ErrorKind::invalid, "input_ids[{}] is {}, and the model knows only tokens 0 to {}",
-           index, token, vocabulary_ - 1);
+           index, token, vocabulary - 1);
   }
 }
 
@@ -39,6 +53,33 @@ void Generator::generate(Prompt prompt, std::stop_token client_left, Listener li
   });
 }
 
+std::optional<Error> Generator::warm_up() {
+  const Prompt prompt{.tokens = Tokens(std::clamp(max_context_ - 2, 1UZ, 16UZ)), .max_tokens = 2};
+  std::vector<std::future<std::optional<Error>>> endings;
+  for (std::size_t replica = 0, count = dispatcher_.depths().size(); replica < count; ++replica) {
+    std::promise<std::optional<Error>> ending;
+    endings.push_back(ending.get_future());
+    generate(prompt, {}, [ending = std::move(ending)](const auto& event) mutable {
+      if (!event) return ending.set_value(event.error());
+      if (event->finish != Finish::not_yet) ending.set_value(std::nullopt);
+    });
+  }
+  std::optional<Error> error;
+  for (auto& ending : endings) {
+    if (std::optional<Error> own = ending.get(); !error) error = std::move(own);
+  }
+  const std::scoped_lock lock(mutex_);
+  warm_up_tokens_ = counts_.prompt_tokens;
+  return error;
+}
+
+GenerationCounts Generator::counts() const {
+  const std::scoped_lock lock(mutex_);
+  GenerationCounts counts = counts_;
+  counts.prompt_tokens -= warm_up_tokens_;
+  return counts;
+}
+
 void Generator::tick() {
   serial_.post([this] {
     std::vector<GenerationId> gone;
@@ -46,13 +87,18 @@ void Generator::tick() {
       if (client.left.stop_requested()) gone.push_back(id);
     }
     for (const GenerationId id : gone) handle(GenerationScheduler::Left{id});
-    handle(GenerationScheduler::Reshaped{dispatcher_.depths()});
+    handle(GenerationScheduler::Tick{});
   });
 }
 
 // Steps go first, since the ring waits for them. But state is freed before any step needs its room.
 void Generator::handle(GenerationScheduler::Event event) {
-  const std::vector<GenerationScheduler::Action> actions = scheduler_.handle(std::move(event));
+  const std::vector<GenerationScheduler::Action> actions =
+      scheduler_.handle(std::move(event), steady_nanoseconds());
+  {
+    const std::scoped_lock lock(mutex_);
+    counts_ = scheduler_.counts();
+  }
   for (const GenerationScheduler::Action& action : actions) {
     if (const auto* step = std::get_if<GenerationScheduler::Microbatch>(&action)) send(*step);
     if (const auto* release = std::get_if<GenerationScheduler::Release>(&action)) {
@@ -63,22 +109,23 @@ void Generator::handle(GenerationScheduler::Event event) {
   for (const GenerationScheduler::Action& action : actions) {
     if (const auto* failure = std::get_if<GenerationScheduler::Fail>(&action))
       clients_.extract(failure->id).mapped().listener(std::unexpected(failure->error));
-    if (const auto* emit = std::get_if<GenerationScheduler::Emit>(&action)) {
+    if (const auto* emit = std::get_if<NewToken>(&action)) {
       clients_.at(emit->id).listener(*emit);
-      if (emit->finish != GenerationScheduler::Finish::not_yet) clients_.erase(emit->id);
+      if (emit->finish != Finish::not_yet) clients_.erase(emit->id);
     }
   }
 }
 
-void Generator::send(const GenerationScheduler::Microbatch& step) {
-  dispatcher_.submit(make_decoder_request(signature_, step), [this, number = step.number](
-                                                                 const Result& result) {
-    GenerationScheduler::Stepped stepped{
-        number, result.transform([](const Answer& answer) {
-          return answer.outputs.at(0).value.bytes.as<std::int64_t>() | std::ranges::to<Tokens>();
-        })};
-    serial_.post([this, stepped = std::move(stepped)] { handle(stepped); });
-  });
+void Generator::send(const GenerationScheduler::Microbatch& microbatch) {
+  dispatcher_.submit(make_decoder_request(signature_, decoding_, microbatch),
+                     [this, number = microbatch.number](const Result& result) {
+                       GenerationScheduler::Stepped stepped{
+                           number, result.transform([](const Answer& answer) {
+                             return answer.outputs.at(0).value.bytes.as<std::int64_t>() |
+                                    std::ranges::to<Tokens>();
+                           })};
+                       serial_.post([this, stepped = std::move(stepped)] { handle(stepped); });
+                     });
 }
 
 }  // namespace stagepipe

@@ -10,9 +10,9 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/words.h"
 #include "link/local_socket.h"
 #include "link/socket_link.h"
-#include "base/words.h"
 
 namespace stagepipe {
 namespace {

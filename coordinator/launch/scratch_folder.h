@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <optional>
 
-#include "coordinator/launch/child_process.h"
 #include "base/descriptor.h"
+#include "coordinator/launch/child_process.h"
 
 namespace stagepipe {
 

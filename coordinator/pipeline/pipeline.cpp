@@ -2,9 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
-#include "coordinator/dispatch/row_check.h"
-#include "coordinator/generation/decoder_check.h"
 #include "base/clock.h"
+#include "coordinator/dispatch/row_check.h"
 
 namespace stagepipe {
 namespace {
@@ -39,12 +38,13 @@ void Pipeline::start(const std::stop_token& stop) {
     if (workload_.max_batch > 0)
       check_rows_are_independent(dispatcher_, signature_, workload_.request_shapes,
                                  workload_.max_batch);
-    if (workload_.kind == Workload::Kind::decoder) start_generator();
+    if (workload_.kind == ModelKind::decoder) start_generator();
   }
-  if (workload_.kind == Workload::Kind::sequences) {
+  if (workload_.kind == ModelKind::stateful) {
     sequences_ = std::make_unique<Sequences>(
-        dispatcher_, SequenceTable::Limits{workload_.max_sequences, options_.max_queued_requests,
-                                           to_nanoseconds(options_.sequence_timeout_seconds)});
+        dispatcher_,
+        SequenceTable::Limits{workload_.capacity.max_sequences, options_.max_queued_requests,
+                              to_nanoseconds(options_.sequence_timeout_seconds)});
   }
   activity_.clear();
   ticker_ = std::jthread([this](const std::stop_token& over) {
@@ -58,25 +58,17 @@ void Pipeline::start(const std::stop_token& stop) {
 }
 
 void Pipeline::start_generator() {
-  GenerationScheduler::Limits limits{workload_.max_sequences, options_.max_queued_requests,
-                                     workload_.max_context,   workload_.max_rows,
-                                     workload_.chunk_tokens,  true,
-                                     workload_.whole_prompts};
-  for (int tries = 1; !generator_; ++tries) {
-    try {
-      check_decoder(dispatcher_, signature_, workload_.vocabulary, limits);
-      generator_ =
-          std::make_unique<Generator>(dispatcher_, signature_, workload_.vocabulary, limits);
-    } catch (const Error& error) {
-      if (error.kind() == ErrorKind::no_sequence && tries < 4)
-        continue;  // The ranks were started again.
-      if (error.kind() != ErrorKind::node_failed && error.kind() != ErrorKind::invalid) throw;
-      why_no_generator_ = fmt::format(
-          "the model looks like a decoder, but fails from an empty cache: {}", error.what());
-      spdlog::warn("{}", why_no_generator_);
-      return;
-    }
-  }
+  const Decoding& decoding = workload_.decoding;
+  generator_ =
+      std::make_unique<Generator>(dispatcher_, signature_, decoding, workload_.capacity.max_context,
+                                  options_.max_queued_requests);
+  if (decoding.is_packed) signature_ = decoding.exported;
+  const std::optional<Error> error = generator_->warm_up();
+  if (!error) return;
+  // Other tokens may fare better, and each request gets its own error.
+  if (error->kind() != ErrorKind::node_failed && error->kind() != ErrorKind::invalid)
+    throw Error(*error);
+  spdlog::warn("a trial generation failed: {}", error->what());
 }
 
 std::optional<Error> Pipeline::own_refusal() const {
@@ -152,7 +144,7 @@ std::optional<Error> Pipeline::sequence_refusal(const SequenceMark& mark) const 
   }
   // Sequences that wait for a place must leave room for the steps of those that have one.
   if (mark.start &&
-      sequences_->live_count() >= workload_.max_sequences * dispatcher_.depths().size() &&
+      sequences_->live_count() >= workload_.capacity.max_sequences * dispatcher_.depths().size() &&
       request_pool_->room_bytes() < request_pool_->options().limit_bytes / 2) {
     return Error(ErrorKind::unavailable,
                  "all places for sequences are taken (--max-sequences); try again later");
@@ -174,21 +166,41 @@ void Pipeline::submit(Request request, const SequenceMark& mark, OnResult on_res
   dispatcher_.submit(std::move(request), std::move(finish));
 }
 
+void Pipeline::check_takes_tensors() const {
+  if (!workload().decoding.is_packed) return;
+  fail(ErrorKind::invalid,
+       "this decoder runs packed, with its caches on the ranks, so it only generates; for requests "
+       "with whole caches, start it with --decoding plain");
+}
+
+std::size_t Pipeline::waiting() const {
+  return dispatcher_.waiting() + generation_counts().value_or(GenerationCounts()).waiting;
+}
+
+std::optional<GenerationCounts> Pipeline::generation_counts() const {
+  return started_ && generator_ ? std::optional(generator_->counts()) : std::nullopt;
+}
+
 void Pipeline::check_prompt(const Prompt& prompt) const {
   require_started();
-  if (!generator_) throw Error(ErrorKind::invalid, why_no_generator_);
+  if (!generator_) {
+    fail(ErrorKind::invalid,
+         "the model is not a decoder, or generation is off: a decoder takes just input_ids, "
+         "past_key_values.* and perhaps attention_mask and position_ids, and gives logits and "
+         "present.*");
+  }
   generator_->check(prompt);
 }
 
 void Pipeline::generate(Prompt prompt, std::stop_token client_left, Generator::Listener listener) {
   if (const std::optional<Error> refusal = open_one()) return listener(std::unexpected(*refusal));
+  if (!options_.shares_prefixes) prompt.cache_salt.reset();
   generator_->generate(std::move(prompt), std::move(client_left),
                        [this, listener = std::move(listener)](const auto& event) mutable {
                          if (!event && event.error().kind() == ErrorKind::model_changed)
                            refuse_from_now(event.error());
                          listener(event);
-                         if (!event || event->finish != GenerationScheduler::Finish::not_yet)
-                           close_one();
+                         if (!event || event->finish != Finish::not_yet) close_one();
                        });
 }
 

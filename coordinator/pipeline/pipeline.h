@@ -14,6 +14,7 @@ class Pipeline {
     // Past it, or `max_queued_bytes`, new ones are refused.
     std::size_t max_queued_requests = 4096;
     double sequence_timeout_seconds = 60;
+    bool shares_prefixes = true;
     std::size_t max_traced_visits = 10'000;
   };
 
@@ -46,7 +47,10 @@ class Pipeline {
   [[nodiscard]] proto::Report last_report() const;  // See Ranks. Empty while there are none.
   [[nodiscard]] const Options& options() const { return options_; }
   [[nodiscard]] const Activity& activity() const { return activity_; }
-  [[nodiscard]] std::size_t waiting() const { return dispatcher_.waiting(); }
+  // Requests and generations that have no place yet.
+  [[nodiscard]] std::size_t waiting() const;
+  // Nothing unless it is a decoder that has started.
+  [[nodiscard]] std::optional<GenerationCounts> generation_counts() const;
 
   // Where requests' bytes belong. Its limit is the queue's.
   [[nodiscard]] Pool& request_pool() const { return *request_pool_; }
@@ -54,6 +58,8 @@ class Pipeline {
   // How many requests of one row keep every stage busy.
   [[nodiscard]] std::size_t capacity() const;
 
+  // Throws `invalid` if the model only generates. Call it before `submit`.
+  void check_takes_tensors() const;
   // `mark` is needed if the model has --state, and ignored if not.
   void submit(Request request, const SequenceMark& mark, OnResult on_result);
 
@@ -91,10 +97,6 @@ class Pipeline {
   Workload workload_;
   std::unique_ptr<Sequences> sequences_;
   std::unique_ptr<Generator> generator_;
-  std::string why_no_generator_ =
-      "the model is not a decoder, or generation is off: a decoder takes just input_ids, "
-      "past_key_values.* "
-      "and perhaps attention_mask and position_ids, and gives logits and present.*";
   std::atomic<bool> started_ = false;
 
   mutable std::mutex mutex_;  // For the next four.

@@ -52,6 +52,11 @@ void Statistics::add_failure(const Error& error, bool client_left, std::int64_t 
   add_to(counts_.fail, nanoseconds);
 }
 
+void Statistics::add_first_token(std::int64_t nanoseconds) {
+  const std::scoped_lock lock(mutex_);
+  counts_.first_token.add(nanoseconds);
+}
+
 void Statistics::add_token() {
   const std::scoped_lock lock(mutex_);
   ++counts_.generated_tokens;

@@ -3,8 +3,8 @@
 #include <array>
 #include <mutex>
 
-#include "coordinator/dispatch/activity.h"
 #include "base/error.h"
+#include "coordinator/dispatch/activity.h"
 
 namespace stagepipe {
 
@@ -39,6 +39,7 @@ class Statistics {
     std::uint64_t generated_tokens = 0;
     Histogram success;
     Histogram queue;
+    Histogram first_token;
     Activity::TimedCount input;
     Activity::TimedCount compute;
     Activity::TimedCount output;
@@ -49,6 +50,7 @@ class Statistics {
   void add_success(std::size_t rows, const Timing& timing);
   void add_failure(const Error& error, bool client_left, std::int64_t nanoseconds);
   void add_token();
+  void add_first_token(std::int64_t nanoseconds);
 
   [[nodiscard]] Counts counts() const;
 

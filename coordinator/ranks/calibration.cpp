@@ -6,14 +6,15 @@
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
-#include "partitioner/estimate.h"
+#include "base/build_id.h"
+#include "base/sha256.h"
+#include "base/words.h"
 #include "graph/cut/extract.h"
 #include "graph/random_inputs.h"
 #include "link/frame.h"
-#include "base/build_id.h"
 #include "link/host.h"
-#include "base/sha256.h"
-#include "base/words.h"
+#include "partitioner/estimate.h"
+#include "partitioner/planning/decoder_sizes.h"
 
 namespace stagepipe {
 namespace {
@@ -70,12 +71,13 @@ std::vector<StepBounds> choose_pieces(const SizedModel& model,
 proto::Trial make_trial(const SizedModel& model, const std::vector<StepBounds>& pieces) {
   proto::Trial trial;
   for (proto::Program& program : extract_programs(model.graph, pieces))
-    *trial.add_pieces() = std::move(program);
+    (*trial.add_pieces() = std::move(program)).set_cache_blocks(1);
   const Signature signature = Signature::of(model.graph, model.sizes);
   const auto pool = std::make_shared<Pool>();
-  const Message frame =
-      encode(Frame{.values = signature.bind_inputs(
-                       random_inputs(signature, model.timed_shapes, 0, *pool), *pool)});
+  NamedValues inputs = model.workload.decoding.is_packed
+                           ? sample_packed_inputs(signature, usual_extent(model.workload))
+                           : random_inputs(signature, model.timed_shapes, 0, *pool);
+  const Message frame = encode(Frame{.values = signature.bind_inputs(std::move(inputs), *pool)});
   trial.set_frame_header(frame.header);
   for (const Buffer& bytes : frame.payload) trial.add_frame_payload(std::string(bytes.text()));
   return trial;

@@ -2,8 +2,8 @@
 
 #include <stop_token>
 
-#include "partitioner/planning/sized_model.h"
 #include "coordinator/ranks/ranks.h"
+#include "partitioner/planning/sized_model.h"
 #include "proto/calibration.pb.h"
 
 namespace stagepipe {

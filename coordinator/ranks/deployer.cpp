@@ -2,13 +2,13 @@
 
 #include <spdlog/spdlog.h>
 
+#include "base/printable.h"
+#include "base/process_memory.h"
+#include "base/words.h"
 #include "coordinator/dispatch/window.h"
 #include "coordinator/ranks/loads.h"
-#include "partitioner/planning/planning.h"
 #include "coordinator/ranks/shared_budget.h"
-#include "base/process_memory.h"
-#include "base/printable.h"
-#include "base/words.h"
+#include "partitioner/planning/planning.h"
 
 namespace stagepipe {
 namespace {
@@ -24,9 +24,8 @@ void log_plan(const Partition& partition, const Workload& workload) {
     weights.push_back(format_bytes(stage.weight_bytes()));
     replicas = std::max(replicas, stage.replica() + 1);
   }
-  if (workload.kind == Workload::Kind::decoder) {
-    spdlog::info("planned for a decoder with {} of up to {} tokens",
-                 count_of(workload.max_sequences, "sequence"), workload.max_context);
+  if (workload.kind == ModelKind::decoder) {
+    for (const std::string& line : describe_decoder_plan(partition.plan)) spdlog::info("{}", line);
   } else {
     spdlog::info("planned for {}", list(inputs));
   }
@@ -124,6 +123,9 @@ Deployment Deployer::deploy(Ranks& ranks, const std::vector<proto::Host>& hosts,
     apply_calibration(resources, remaining);
     result = plan_as_it_is(*model_, resources, choices);
   }
+  // Later plans may hold fewer sequences, but none that is running may become too long.
+  if (model_->workload.kind == ModelKind::decoder)
+    options_.plan.state.max_context = model_->workload.capacity.max_context;
   result.plan.set_calibrated(calibration_.has_value());
   log_plan(result, model_->workload);
 

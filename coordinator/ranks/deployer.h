@@ -3,11 +3,11 @@
 #include <list>
 #include <memory>
 
+#include "base/byte_size.h"
+#include "base/watched_file.h"
 #include "coordinator/launch/job.h"
 #include "coordinator/ranks/calibration.h"
 #include "coordinator/ranks/ranks.h"
-#include "base/watched_file.h"
-#include "base/byte_size.h"
 
 namespace stagepipe {
 

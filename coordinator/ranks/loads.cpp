@@ -1,17 +1,16 @@
 #include "coordinator/ranks/loads.h"
 
 #include "graph/cut/extract.h"
+#include "graph/kinds/packed.h"
 
 namespace stagepipe {
 namespace {
 
 proto::StateLayout state_layout(const SizedModel& model, Position begin, Position end) {
   proto::StateLayout layout;
-  layout.set_max_length(model.workload.max_context);
-  layout.set_is_decoder(model.state.is_decoder);
+  layout.set_max_length(model.workload.capacity.max_context);
+  layout.set_is_decoder(model.workload.kind == ModelKind::decoder);
   const auto is_here = [&](Position position) { return begin <= position && position < end; };
-  if (model.state.is_decoder && is_here(model.graph.nodes().size() - 1))
-    layout.set_logits(std::to_underlying(model.graph.id_of("logits")));
   for (const StatePair& pair : model.state.pairs) {
     if (!is_here(pair.begin) && std::ranges::none_of(pair.shape_readers, is_here)) continue;
     proto::StateLayout::Pair& entry = *layout.add_pairs();
@@ -40,8 +39,17 @@ std::vector<proto::Load> make_loads(const SizedModel& model, const Partition& pa
     proto::Load& load = loads.emplace_back(shared);
     *load.mutable_stage() = stage;
     *load.mutable_program() = std::move(programs[stage.rank()]);
-    *load.mutable_state() = state_layout(model, partition.stages[stage.rank()].front(),
-                                         partition.stages[stage.rank()].back());
+    const StepBounds& bounds = partition.stages[stage.rank()];
+    *load.mutable_state() = state_layout(model, bounds.front(), bounds.back());
+    const Workload& workload = model.workload;
+    if (workload.kind == ModelKind::decoder && stage.node_count() > 0 &&
+        bounds.back() == model.graph.nodes().size())
+      load.set_logits(
+          std::to_underlying(model.graph.id_of(workload.decoding.decoder.config.logits)));
+    if (workload.decoding.is_packed) {
+      load.mutable_program()->set_cache_blocks(
+          static_cast<std::uint32_t>(blocks_for(workload.capacity.cache_tokens)));
+    }
   }
   return loads;
 }

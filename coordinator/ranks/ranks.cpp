@@ -6,11 +6,11 @@
 
 #include <spdlog/spdlog.h>
 
+#include "base/build_id.h"
+#include "base/byte_size.h"
+#include "base/clock.h"
 #include "link/control.h"
 #include "link/frame.h"
-#include "base/build_id.h"
-#include "base/clock.h"
-#include "base/byte_size.h"
 
 namespace stagepipe {
 

@@ -10,10 +10,10 @@
 #include <thread>
 #include <vector>
 
-#include "proto/control.pb.h"
 #include "base/correlation_id.h"
 #include "base/error.h"
 #include "link/link.h"
+#include "proto/control.pb.h"
 
 namespace stagepipe {
 

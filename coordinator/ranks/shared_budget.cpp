@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "partitioner/estimate.h"
 #include "base/process_memory.h"
+#include "partitioner/estimate.h"
 
 namespace stagepipe {
 

@@ -5,10 +5,10 @@
 #include <optional>
 #include <string>
 
+#include "base/error.h"
 #include "coordinator/launch/job.h"
 #include "proto/control.pb.h"
 #include "proto/status.pb.h"
-#include "base/error.h"
 
 namespace stagepipe {
 

@@ -1,7 +1,7 @@
 #include "coordinator/ranks/supervisor.h"
 
-#include "coordinator/launch/remote_shell.h"
 #include "base/words.h"
+#include "coordinator/launch/remote_shell.h"
 
 namespace stagepipe {
 namespace {

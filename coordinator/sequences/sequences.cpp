@@ -8,8 +8,8 @@ void release_state(Dispatcher& dispatcher, const CorrelationId& sequence, std::u
                    std::uint64_t incarnation) {
   Request request;
   request.itinerary.set_replica(replica);
-  request.itinerary.set_only_ends_sequences(true);
-  proto::SequenceStep& step = *request.itinerary.add_steps();
+  request.itinerary.set_only_ends_sequence(true);
+  proto::SequenceStep& step = *request.itinerary.mutable_step();
   step.set_sequence(sequence.saved());
   step.set_incarnation(incarnation);
   dispatcher.submit(std::move(request), [](const Result& /*nothing*/) {});
@@ -63,7 +63,7 @@ void Sequences::run(const SequenceTable::Run& run) {
                   .label = std::move(waiting.request.label),
                   .priority = waiting.request.priority};
   request.itinerary.set_replica(run.place.replica);
-  proto::SequenceStep& step = *request.itinerary.add_steps();
+  proto::SequenceStep& step = *request.itinerary.mutable_step();
   step.set_sequence(run.mark.id.saved());
   step.set_incarnation(run.place.incarnation);
   step.set_start(run.mark.start);

@@ -2,9 +2,9 @@
 
 #include <atomic>
 
+#include "base/serial.h"
 #include "coordinator/dispatch/dispatcher.h"
 #include "coordinator/sequences/sequence_table.h"
-#include "base/serial.h"
 
 namespace stagepipe {
 

@@ -3,14 +3,15 @@
 #include <ranges>
 #include <set>
 
-#include "graph/liveness.h"
+#include "backend/kernel_nodes.h"
+#include "backend/lowering.h"
 #include "graph/cut/residuals.h"
 #include "graph/cut/stage_model.h"
+#include "graph/liveness.h"
+#include "graph/probe.h"
 #include "model/external_data.h"
 #include "model/graph_edits.h"
-#include "graph/probe.h"
 #include "model/walk.h"
-#include "backend/lowering.h"
 
 namespace stagepipe {
 namespace {
@@ -31,6 +32,7 @@ class StepWriter {
     }
     for (const Graph::Node& node : nodes) {
       *model_.mutable_graph()->add_node() = *node.proto;
+      if (node.proto->domain() == kernel_domain) step_.set_has_kernel_nodes(true);
       for (const ValueId id : node.outputs)
         add_result(id, liveness_.is_live(id, end), nodes.size() > 1);
     }

@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "proto/program.pb.h"
 #include "graph/graph.h"
 #include "graph/steps.h"
+#include "proto/program.pb.h"
 
 namespace stagepipe {
 

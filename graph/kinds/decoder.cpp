@@ -1,62 +1,185 @@
 #include "graph/kinds/decoder.h"
 
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <ranges>
+
+#include "base/error.h"
+#include "base/printable.h"
+#include "base/words.h"
+#include "graph/sizes.h"
+#include "model/walk.h"
+
 namespace stagepipe {
 namespace {
 
-constexpr std::string_view past_prefix = "past_key_values.";
 constexpr int cache_length_axis = 2;
 
-// [batch, heads, past, size].
-bool is_cache(const ValueType& type) {
-  if (!is_number(type.element) || !type.dimensions || type.dimensions->size() != 4) return false;
-  const std::vector<Dimension>& axes = *type.dimensions;
-  return axes[1].size > 0 && axes[cache_length_axis].size < 0 && axes[3].size > 0;
+// Empty if `past` is not the name of a cache.
+std::string present_of(const std::string& past, const DecoderConfig& config) {
+  for (const auto& [input, output] : config.caches) {
+    const std::size_t place = input.find("%d");
+    const std::size_t rest = input.size() - place - 2;
+    if (place == std::string::npos || !output.contains("%d") || past.size() <= place + rest ||
+        !past.starts_with(input.substr(0, place)) || !past.ends_with(input.substr(place + 2)))
+      continue;
+    const std::string layer = past.substr(place, past.size() - place - rest);
+    if (parse_number<unsigned>(layer))
+      return std::string(output).replace(output.find("%d"), 2, layer);
+  }
+  constexpr std::string_view prefix = "past_key_values.";
+  return past.starts_with(prefix) ? "present." + past.substr(prefix.size()) : "";
+}
+
+// Microsoft's builder leaves the size open, but its attention shows it.
+void find_head_sizes(const Graph& graph, Decoder& decoder) {
+  std::map<std::string, const onnx::NodeProto*> readers;
+  std::vector<std::string> queries;
+  for (const Graph::Node& node : graph.nodes()) {
+    if (!is_contrib(*node.proto, "GroupQueryAttention")) continue;
+    readers[input_of(*node.proto, 3)] = readers[input_of(*node.proto, 4)] = node.proto;
+    queries.push_back(input_of(*node.proto, 0));
+  }
+  ValueTypes types = queries.empty() ? ValueTypes() : probe(graph.model(), queries, {});
+  for (Decoder::Cache& cache : decoder.caches) {
+    if (const onnx::NodeProto* node = readers[cache.names.input];
+        cache.size < 0 && node != nullptr) {
+      const auto& axes = types[node->input(0)].dimensions;
+      const std::int64_t heads = integer_attribute(*node, "num_heads") +
+                                 (input_of(*node, 1).empty() ? 2 * cache.heads : 0);
+      if (axes && !axes->empty() && heads > 0 && axes->back().size >= heads)
+        cache.size = axes->back().size / heads;
+    }
+    if (cache.size < 0) cache.size = decoder.config.head_size.value_or(-1);
+    if (cache.size > 0) continue;
+    fail(ErrorKind::invalid,
+         "the head size of {} is open; put the model's genai_config.json or config.json beside it, "
+         "or turn generation off with --max-sequences 0",
+         quote(cache.names.input));
+  }
+}
+
+// The rows of a table of positions: one that is as wide as the tokens' table, but shorter.
+std::optional<std::int64_t> learned_positions(const Graph& graph, std::int64_t vocabulary) {
+  std::multimap<std::int64_t, std::int64_t> rows_by_width;
+  for (const Graph::Node& node : graph.nodes()) {
+    const onnx::TensorProto* table =
+        is_standard(*node.proto, "Gather") ? graph[node.reads.front()].dense : nullptr;
+    if (table != nullptr && table->dims_size() == 2)
+      rows_by_width.emplace(table->dims(1), table->dims(0));
+  }
+  for (const auto& [one, next] : rows_by_width | std::views::pairwise) {
+    if (rows_by_width.count(one.first) != 2 || one.first != next.first) continue;
+    if (one.second == vocabulary) return next.second;
+    if (next.second == vocabulary) return one.second;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::int64_t> rotary_positions(const Graph& graph) {
+  for (const Graph::Node& node : graph.nodes()) {
+    std::string name;
+    if (is_contrib(*node.proto, "GroupQueryAttention")) name = input_of(*node.proto, 7);
+    if (is_contrib(*node.proto, "RotaryEmbedding")) name = input_of(*node.proto, 2);
+    const onnx::TensorProto* table = name.empty() ? nullptr : graph[graph.id_of(name)].dense;
+    if (table != nullptr && table->dims_size() == 2) return table->dims(0);
+  }
+  return std::nullopt;
 }
 
 }  // namespace
 
-std::vector<StateNames> find_decoder_caches(const onnx::GraphProto& graph) {
+std::optional<Decoder> find_decoder(const onnx::GraphProto& graph, const DecoderConfig& config) {
   const auto has_output = [&](const std::string& name) {
     return std::ranges::contains(graph.output(), name, &onnx::ValueInfoProto::name);
   };
   const std::vector<ValueInfo> inputs = declared_inputs(graph);
-  if (!has_output("logits") || !std::ranges::contains(inputs, "input_ids", &ValueInfo::name))
-    return {};
-  std::vector<StateNames> caches;
+  if (!has_output(config.logits) || !std::ranges::contains(inputs, config.tokens, &ValueInfo::name))
+    return std::nullopt;
+  Decoder decoder{.config = config};
   for (const auto& [name, type] : inputs) {
-    if (name == decoder_flag) continue;
-    if (name == "input_ids" || name == "attention_mask" || name == "position_ids") {
-      if (!is_number(type.element) || !type.dimensions || type.dimensions->size() != 2) return {};
-      continue;
+    const std::vector<Dimension> axes = type.dimensions.value_or(std::vector<Dimension>());
+    if (!is_number(type.element)) return std::nullopt;
+    if (name == config.tokens || name == config.mask || name == config.positions) {
+      if (axes.size() != 2) return std::nullopt;
+    } else if (name == "num_logits_to_keep" || name == "logits_to_keep") {
+      decoder.logit_count = name;
+    } else if (name != decoder_flag) {
+      const std::string present = present_of(name, config);
+      if (!has_output(present) || axes.size() != 4 || axes[1].size <= 0 ||
+          axes[cache_length_axis].size >= 0)
+        return std::nullopt;
+      decoder.caches.push_back({{name, present}, type.element, axes[1].size, axes[3].size});
     }
-    if (!name.starts_with(past_prefix) || !is_cache(type)) return {};
-    caches.push_back({name, "present." + name.substr(past_prefix.size())});
-    if (!has_output(caches.back().output)) return {};
   }
-  return caches;
+  return decoder.caches.empty() ? std::nullopt : std::optional(decoder);
 }
 
-InputShapes decoder_shapes(const Graph& graph, std::int64_t rows, std::int64_t tokens,
+void measure_decoder(const Graph& graph, Decoder& decoder) {
+  if (std::ranges::contains(decoder.caches, -1, &Decoder::Cache::size))
+    find_head_sizes(graph, decoder);
+  const std::string& logits = decoder.config.logits;
+  std::vector<Dimension> axes = declared_dimensions(graph, graph.id_of(logits));
+  if (axes.empty() || axes.back().size < 0) {
+    axes = size_values(graph, decoder_shapes(graph, decoder, 1, 1))
+               .types[graph.id_of(logits)]
+               .dimensions.value_or(axes);
+  }
+  if (!axes.empty()) decoder.vocabulary = axes.back().size;
+  std::optional<std::int64_t>& count = decoder.config.position_count;
+  for (const auto& rows : {learned_positions(graph, decoder.vocabulary), rotary_positions(graph)}) {
+    if (rows) count = std::min(*rows, count.value_or(*rows));
+  }
+}
+
+InputShapes decoder_shapes(const Graph& graph, const Decoder& decoder, std::int64_t tokens,
                            std::int64_t past) {
   InputShapes shapes;
   for (const ValueId id : graph.inputs()) {
     const std::string& name = graph[id].name;
-    const std::vector<Dimension> axes = declared_dimensions(graph, id);
-    if (name.starts_with(past_prefix)) {
-      shapes[name] = {rows, axes[1].size, past, axes[3].size};
-    } else {
-      shapes[name] = {rows, name == "attention_mask" ? past + tokens : tokens};
-    }
+    shapes[name] = Shape(declared_dimensions(graph, id).size(), 1);
+    if (name == decoder.config.tokens || name == decoder.config.positions)
+      shapes[name] = {1, tokens};
+    if (name == decoder.config.mask) shapes[name] = {1, past + tokens};
   }
+  for (const Decoder::Cache& cache : decoder.caches)
+    shapes[cache.names.input] = {1, cache.heads, past, cache.size};
   return shapes;
 }
 
-State decoder_state(const Graph& graph, const std::vector<StateNames>& caches) {
-  State state{.is_decoder = true};
-  const InputShapes empty = decoder_shapes(graph, 1, 1, 0);
-  for (const StateNames& names : caches) {
-    StatePair& pair = state.pairs.emplace_back(find_state_pair(graph, names, true));
-    pair.initial_shape = empty.at(names.input);
+InputNumbers decoder_numbers(const Decoder& decoder, std::int64_t past) {
+  return {{decoder_flag, past > 0 ? 1 : 0}, {decoder.logit_count, 1}, {first_logit_row, -1}};
+}
+
+NamedValues decoder_inputs(const Signature& signature, const Decoder& decoder,
+                           std::span<const std::int64_t> tokens, std::int64_t past) {
+  std::vector<std::int64_t> positions(tokens.size());
+  std::ranges::iota(positions, past);
+  const std::vector<std::int64_t> mask(past + tokens.size(), 1);
+  const std::map<std::string, std::span<const std::int64_t>> rows{
+      {decoder.config.tokens, tokens},
+      {decoder.config.positions, positions},
+      {decoder.config.mask, mask}};
+  const InputNumbers numbers = decoder_numbers(decoder, past);
+  NamedValues inputs;
+  for (const auto* ports : {&signature.inputs, &signature.overridable}) {
+    for (const auto& [name, id, type] : *ports) {
+      if (const auto row = rows.find(name); row != rows.end())
+        inputs.push_back(
+            {name, from_integers(type.element, {1, std::ssize(row->second)}, row->second)});
+      if (const auto number = numbers.find(name); number != numbers.end())
+        inputs.push_back({name, one_number(type, number->second)});
+    }
+  }
+  return inputs;
+}
+
+State decoder_state(const Graph& graph, const Decoder& decoder) {
+  State state;
+  for (const Decoder::Cache& cache : decoder.caches) {
+    StatePair& pair = state.pairs.emplace_back(find_state_pair(graph, cache.names, true));
+    pair.initial_shape = {1, cache.heads, 0, cache.size};
     pair.length_axis = cache_length_axis;
   }
   return state;

@@ -1,17 +1,50 @@
 #pragma once
 
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
 #include "graph/kinds/state.h"
+#include "graph/signature.h"
 
 namespace stagepipe {
 
-// The caches of a decoder in the usual export's form. Empty if the stored graph is not one.
-[[nodiscard]] std::vector<StateNames> find_decoder_caches(const onnx::GraphProto& graph);
+// Of a merged export: whether to take the branch that has a past.
 inline constexpr const char* decoder_flag = "use_cache_branch";
+// See graph/passes/last_logits.h.
+inline constexpr const char* first_logit_row = "stagepipe.first_logit_row";
 
-// For `rows` sequences that each add `tokens` to a cache of `past`.
-[[nodiscard]] InputShapes decoder_shapes(const Graph& graph, std::int64_t rows, std::int64_t tokens,
-                                         std::int64_t past);
+// A model that takes tokens and its caches so far, and gives logits and the longer caches.
+struct Decoder {
+  struct Cache {
+    StateNames names;
+    DataType type = DataType::undefined;
+    std::int64_t heads = 0;
+    std::int64_t size = -1;
+  };
 
-[[nodiscard]] State decoder_state(const Graph& graph, const std::vector<StateNames>& caches);
+  DecoderConfig config;
+  std::vector<Cache> caches;  // Each is [batch, heads, past, size].
+  std::string logit_count;    // An input that says how many rows of logits are wanted. Often none.
+  std::int64_t vocabulary = -1;
+};
+
+// Nothing unless the stored or prepared graph has a decoder's inputs and outputs, and no others.
+[[nodiscard]] std::optional<Decoder> find_decoder(const onnx::GraphProto& graph,
+                                                  const DecoderConfig& config);
+// Fills in what only the prepared graph shows: open head sizes, the vocabulary, and the number of
+// positions that its tables have. Throws `invalid`.
+void measure_decoder(const Graph& graph, Decoder& decoder);
+
+// For one sequence that adds `tokens` to a cache of `past`.
+[[nodiscard]] InputShapes decoder_shapes(const Graph& graph, const Decoder& decoder,
+                                         std::int64_t tokens, std::int64_t past);
+// The inputs of such a step that are a single number, if it wants only its last row of logits.
+[[nodiscard]] InputNumbers decoder_numbers(const Decoder& decoder, std::int64_t past);
+// All its inputs but the caches, as far as the signature has them.
+[[nodiscard]] NamedValues decoder_inputs(const Signature& signature, const Decoder& decoder,
+                                         std::span<const std::int64_t> tokens, std::int64_t past);
+[[nodiscard]] State decoder_state(const Graph& graph, const Decoder& decoder);
 
 }  // namespace stagepipe

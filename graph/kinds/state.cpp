@@ -1,10 +1,10 @@
 #include "graph/kinds/state.h"
 
 #include "base/error.h"
-#include "graph/sizes.h"
-#include "model/walk.h"
 #include "base/printable.h"
 #include "base/words.h"
+#include "graph/sizes.h"
+#include "model/walk.h"
 
 namespace stagepipe {
 namespace {

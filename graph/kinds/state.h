@@ -5,14 +5,9 @@
 
 #include "graph/graph.h"
 #include "graph/input_shapes.h"
+#include "graph/kinds/decoder_config.h"
 
 namespace stagepipe {
-
-// An output that is kept on its rank, as the sequence's next input.
-struct StateNames {
-  std::string input;
-  std::string output;
-};
 
 struct StatePair {
   ValueId input{};
@@ -26,7 +21,6 @@ struct StatePair {
 
 struct State {
   std::vector<StatePair> pairs;
-  bool is_decoder = false;
 };
 
 // Empty if the model does not give the value's rank.

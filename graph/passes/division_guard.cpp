@@ -5,11 +5,11 @@
 
 #include <onnx/shape_inference/implementation.h>
 
-#include "model/node_writer.h"
-#include "graph/probe.h"
-#include "model/walk.h"
-#include "model/marks.h"
 #include "base/printable.h"
+#include "graph/probe.h"
+#include "model/marks.h"
+#include "model/node_writer.h"
+#include "model/walk.h"
 
 namespace stagepipe {
 namespace {

@@ -4,10 +4,11 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "base/printable.h"
 #include "model/graph_edits.h"
+#include "model/tensor_proto.h"
 #include "model/value_type.h"
 #include "model/walk.h"
-#include "base/printable.h"
 
 namespace stagepipe {
 namespace {
@@ -29,12 +30,7 @@ onnx::TensorProto make_constant(const onnx::ValueInfoProto& input, std::int64_t 
   if (!holds)
     fail(ErrorKind::invalid, "input {} is {}, which cannot hold {}", quote(input.name()),
          name_of(type.element), number);
-  onnx::TensorProto tensor;
-  tensor.set_name(input.name());
-  tensor.set_data_type(std::to_underlying(type.element));
-  tensor.mutable_dims()->Assign(shape.begin(), shape.end());
-  tensor.set_raw_data(&number, element_bits(type.element) / 8);
-  return tensor;
+  return to_tensor(input.name(), one_number(type, number));
 }
 
 // A branch may use names that the graph around it uses later.

@@ -1,10 +1,12 @@
 #include "graph/passes/split_weights.h"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 #include <unordered_map>
 #include <unordered_set>
 
+#include "backend/kernel_nodes.h"
 #include "model/external_data.h"
 #include "model/node_writer.h"
 #include "model/sort.h"
@@ -22,6 +24,13 @@ struct Block {
   std::int64_t end = 0;
 };
 
+// What a node reads for some of its rows or columns.
+struct Part {
+  std::vector<std::string> inputs;
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
+};
+
 // A 2-D weight, as a node sees it.
 struct Matrix {
   onnx::TensorProto weight;
@@ -30,10 +39,14 @@ struct Matrix {
 
 class Splitter {
  public:
-  Splitter(Model& model, std::uint64_t min_bytes)
-      : graph_(*model.proto.mutable_graph()), has_where_(standard_opset(model.proto) >= 9) {
+  Splitter(Model& model, std::uint64_t min_bytes, bool also_quantised)
+      : graph_(*model.proto.mutable_graph()),
+        has_where_(standard_opset(model.proto) >= 9),
+        min_quantised_bytes_(also_quantised ? std::max(min_bytes, 2 * min_block_bytes)
+                                            : std::numeric_limits<std::uint64_t>::max()) {
     for (const onnx::TensorProto& weight : graph_.initializer()) {
       if (model.overridable.contains(weight.name())) continue;
+      weights_[weight.name()] = &weight;
       shapes_[weight.name()].assign(weight.dims().begin(), weight.dims().end());
       if (weight.dims_size() == 2 &&
           weight_bytes(weight) >= std::max(min_bytes, 2 * min_block_bytes) &&
@@ -47,7 +60,8 @@ class Splitter {
     bool changed = false;
     for (onnx::NodeProto& node : *graph_.mutable_node()) {
       follow_alias(node);
-      if (split_product(node) || split_lookup(node)) {
+      if (split_product(node) || split_lookup(node) || split_quantised_product(node) ||
+          split_quantised_lookup(node)) {
         nodes_.rbegin()->set_output(0, node.output(0));
         changed = true;
       } else {
@@ -75,13 +89,17 @@ class Splitter {
     matrices_[node.output(0)] = {source->weight, source->transposed != transposes};
   }
 
-  // Blocks of rows are byte ranges of the file. Blocks of columns have to be gathered from it.
-  std::vector<Block> blocks_of(const onnx::TensorProto& weight, int axis) {
+  static std::int64_t block_size(const onnx::TensorProto& weight, std::int64_t size) {
     constexpr std::int64_t panel = 64;  // Kernels pack whole panels of columns.
-    const std::int64_t size = weight.dims(axis);
     const auto count =
         static_cast<std::int64_t>(std::min(max_blocks, weight_bytes(weight) / min_block_bytes));
-    const std::int64_t step = (size + count * panel - 1) / (count * panel) * panel;
+    return (size + count * panel - 1) / (count * panel) * panel;
+  }
+
+  // Blocks of rows are byte ranges of the file. Blocks of columns have to be gathered from it.
+  std::vector<Block> blocks_of(const onnx::TensorProto& weight, int axis) {
+    const std::int64_t size = weight.dims(axis);
+    const std::int64_t step = block_size(weight, size);
     const ExternalRange whole = external_range(weight).value_or(ExternalRange());
     const std::uint64_t row_bytes = whole.length / weight.dims(0);
     const std::uint64_t unit_bytes = axis == 0 ? row_bytes : row_bytes / size;
@@ -125,8 +143,7 @@ class Splitter {
             writer.add("Gather", {inputs[2], writer.constant(columns, {std::ssize(columns)})});
         set_attribute(writer.last(), "axis", std::ssize(bias) - 1);
       }
-      products.push_back(writer.add(node.op_type(), inputs));
-      *writer.last().mutable_attribute() = node.attribute();
+      products.push_back(writer.add_like(node, inputs));
     }
     writer.add("Concat", products);
     set_attribute(writer.last(), "axis", -1);
@@ -143,10 +160,83 @@ class Splitter {
     constexpr std::array where_takes{DataType::fp32, DataType::fp16, DataType::fp64,
                                      DataType::uint8};
     if (!std::ranges::contains(where_takes, type_of(matrix->weight).element)) return false;
+    std::vector<Part> parts;
+    for (const Block& block : blocks_of(matrix->weight, 0))
+      parts.push_back({{block.weight, ""}, block.begin, block.end});
+    join_lookups(node, parts);
+    return true;
+  }
 
+  // The node's inputs for each block of `size` rows or columns. Each of its weights has those one
+  // after another, so a block of one is a byte range. Nothing unless the first is large.
+  std::vector<Part> quantised_parts(const onnx::NodeProto& node, int first_weight, int other_input,
+                                    std::int64_t size) {
+    for (int index = 0; index < node.input_size(); ++index) {
+      if (index == other_input || node.input(index).empty()) continue;
+      const auto weight = weights_.find(node.input(index));
+      if (weight == weights_.end() || size <= 0 || weight->second->dims().empty() ||
+          weight->second->dims(0) % size != 0 || weight_bytes(*weight->second) % size != 0 ||
+          (!external_range(*weight->second) && !weight->second->has_raw_data()))
+        return {};
+    }
+    const onnx::TensorProto& codes = *weights_.at(node.input(first_weight));
+    if (weight_bytes(codes) < min_quantised_bytes_) return {};
+    std::vector<Part> parts;
+    for (std::int64_t begin = 0, step = block_size(codes, size); begin < size; begin += step) {
+      Part& part = parts.emplace_back(std::vector(node.input().begin(), node.input().end()), begin,
+                                      std::min(begin + step, size));
+      for (int index = 0; index < node.input_size(); ++index) {
+        if (index != other_input && !node.input(index).empty())
+          part.inputs[index] = part_of(*weights_.at(node.input(index)), part, size);
+      }
+    }
+    return parts;
+  }
+
+  std::string part_of(const onnx::TensorProto& weight, const Part& part, std::int64_t size) {
+    std::string name = fmt::format("{}[{}:{}]", weight.name(), part.begin, part.end);
+    if (!made_.insert(name).second) return name;
+    onnx::TensorProto& block = *graph_.add_initializer() = weight;
+    block.set_name(name);
+    block.set_dims(0, weight.dims(0) / size * (part.end - part.begin));
+    const std::uint64_t offset = weight_bytes(weight) / size * part.begin;
+    if (const std::optional<ExternalRange> whole = external_range(weight))
+      set_external_range(block, {whole->location, whole->offset + offset, weight_bytes(block)});
+    else
+      block.set_raw_data(weight.raw_data().substr(offset, weight_bytes(block)));
+    return name;
+  }
+
+  bool split_quantised_product(const onnx::NodeProto& node) {
+    const bool is_plain = is_contrib(node, "MatMulNBits") && input_of(node, 4).empty();
+    if ((!is_plain && !is_product(node)) || input_of(node, 1).empty()) return false;
+    NodeWriter writer(graph_, nodes_, node.name() + "/columns ");
+    std::vector<std::string> products;
+    for (const Part& part : quantised_parts(node, 1, 0, integer_attribute(node, "N"))) {
+      products.push_back(writer.add_like(node, part.inputs));
+      set_attribute(writer.last(), "N", part.end - part.begin);
+    }
+    if (products.empty()) return false;
+    writer.add("Concat", products);
+    set_attribute(writer.last(), "axis", -1);
+    return true;
+  }
+
+  bool split_quantised_lookup(const onnx::NodeProto& node) {
+    const auto table = weights_.find(input_of(node, 0));
+    if (!is_contrib(node, "GatherBlockQuantized") || table == weights_.end() ||
+        table->second->dims_size() != 2 || integer_attribute(node, "gather_axis") != 0 ||
+        integer_attribute(node, "quantize_axis", 1) % 2 == 0 || !has_where_)
+      return false;
+    const std::vector<Part> parts = quantised_parts(node, 0, 1, table->second->dims(0));
+    if (!parts.empty()) join_lookups(node, parts);
+    return !parts.empty();
+  }
+
+  void join_lookups(const onnx::NodeProto& node, const std::vector<Part>& parts) {
     NodeWriter writer(graph_, nodes_, node.name() + "/rows ");
     const std::string zero = writer.constant(0);
-    const std::string rows = writer.constant(matrix->weight.dims(0));
+    const std::string rows = writer.constant(parts.back().end);
     const std::string given = writer.cast(node.input(1), DataType::int64);
     const std::string is_negative = writer.add("Less", {given, zero});
     const std::string wrapped =
@@ -157,15 +247,16 @@ class Splitter {
     const std::string as_column = writer.cast(writer.constant({0, 1}, {2, 1}), DataType::boolean);
 
     std::string result;
-    for (const Block& block : blocks_of(matrix->weight, 0)) {
+    for (Part block : parts) {
       std::string local = writer.add("Sub", {index, writer.constant(block.begin)});
       const std::string is_earlier = writer.add("Less", {local, zero});
       local = writer.add("Where", {is_earlier, zero, local});
-      if (block.end < matrix->weight.dims(0)) {
+      if (block.end < parts.back().end) {
         local = writer.add("Where",
                            {writer.add("Less", {index, writer.constant(block.end)}), local, zero});
       }
-      const std::string found = writer.add("Gather", {block.weight, local});
+      block.inputs[1] = local;
+      const std::string found = writer.add_like(node, block.inputs);
       result =
           result.empty()
               ? found
@@ -174,11 +265,12 @@ class Splitter {
                     {writer.add("Gather", {as_column, writer.cast(is_earlier, DataType::int64)}),
                      result, found});
     }
-    return true;
   }
 
   onnx::GraphProto& graph_;
   bool has_where_;
+  std::uint64_t min_quantised_bytes_;
+  std::unordered_map<std::string, const onnx::TensorProto*> weights_;
   NodeList nodes_;
   std::unordered_map<std::string, Matrix> matrices_;
   std::unordered_map<std::string, Shape> shapes_;
@@ -187,8 +279,8 @@ class Splitter {
 
 }  // namespace
 
-bool split_weights(Model& model, std::uint64_t min_bytes) {
-  if (!Splitter(model, min_bytes).run()) return false;
+bool split_weights(Model& model, std::uint64_t min_bytes, bool also_quantised) {
+  if (!Splitter(model, min_bytes, also_quantised).run()) return false;
   sort_nodes(*model.proto.mutable_graph());  // Drops the aliases that nothing reads now.
   return true;
 }

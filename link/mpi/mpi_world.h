@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "link/link.h"
 #include "base/byte_size.h"
+#include "link/link.h"
 
 namespace stagepipe {
 

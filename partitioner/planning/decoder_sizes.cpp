@@ -1,76 +1,196 @@
 #include "partitioner/planning/decoder_sizes.h"
 
-#include "partitioner/state_costs.h"
-#include "base/error.h"
-#include "graph/kinds/decoder.h"
-#include "graph/row_mixing.h"
+#include <algorithm>
+#include <ranges>
+
+#include "backend/kernel_nodes.h"
 #include "model/walk.h"
+#include "partitioner/estimate.h"
+#include "partitioner/operator_time.h"
+#include "partitioner/planning/capacity.h"
+#include "partitioner/state_costs.h"
 
 namespace stagepipe {
 namespace {
 
-// The rows of a table of positions: one that is as wide as the tokens' table, but shorter.
-std::optional<std::int64_t> learned_positions(const Graph& graph, std::int64_t vocabulary) {
-  std::multimap<std::int64_t, std::int64_t> rows_by_width;
+constexpr std::uint32_t max_packed_tokens = 128;
+constexpr std::uint32_t usual_max_rows = 64;
+
+std::size_t usual_position(const Capacity& capacity) {
+  return std::min(capacity.max_context / 2, 256U);
+}
+
+void time_nodes(SizedModel& model, const Sizes& one, const Sizes& many, std::size_t tokens,
+                std::size_t rows) {
+  const Graph& graph = model.graph;
+  PerValue<std::uint8_t> is_sampled(graph);
+  for (const ValueId id : graph.inputs())
+    is_sampled[id] = graph[id].name == PackedInput::sampled_rows ? 1 : 0;
+  model.token_times.clear();
   for (const Graph::Node& node : graph.nodes()) {
-    const onnx::TensorProto* table =
-        is_standard(*node.proto, "Gather") ? graph[node.reads.front()].dense : nullptr;
-    if (table != nullptr && table->dims_size() == 2)
-      rows_by_width.emplace(table->dims(1), table->dims(0));
+    const bool for_sampled =
+        std::ranges::any_of(node.reads, [&](ValueId id) { return is_sampled[id] != 0; });
+    for (const ValueId id : node.outputs) is_sampled[id] = for_sampled ? 1 : 0;
+    const auto first = static_cast<double>(estimate_nanoseconds(graph, one, node));
+    const auto all = static_cast<double>(estimate_nanoseconds(graph, many, node));
+    const std::size_t further = std::max((for_sampled ? rows : tokens) - 1, 1UZ);
+    model.token_times.push_back(
+        {first, std::max(all - first, 0.0) / static_cast<double>(further), for_sampled});
   }
-  for (const auto& [one, next] : rows_by_width | std::views::pairwise) {
-    if (rows_by_width.count(one.first) != 2 || one.first != next.first) continue;
-    if (one.second == vocabulary) return next.second;
-    if (next.second == vocabulary) return one.second;
+}
+
+void size_packed(SizedModel& model, const PlanChoices& choices) {
+  const Graph& graph = model.graph;
+  Decoding& decoding = model.workload.decoding;
+  const Capacity& capacity = model.workload.capacity;
+  // ONNX Runtime's RotaryEmbedding refuses more tokens than its table has rows.
+  decoding.max_tokens = static_cast<std::uint32_t>(std::min<std::int64_t>(
+      max_packed_tokens, decoding.decoder.config.position_count.value_or(max_packed_tokens)));
+  decoding.max_rows =
+      std::min({capacity.max_sequences, choices.max_batch > 0 ? choices.max_batch : usual_max_rows,
+                decoding.max_tokens});
+  model.sizes = size_values(
+      graph, packed_shapes({decoding.max_tokens, decoding.max_rows, capacity.max_context}));
+  const Sizes one = size_values(graph, packed_shapes({}));
+  time_nodes(model, one, model.sizes, decoding.max_tokens, decoding.max_rows);
+
+  double token_nanoseconds = 1;
+  double position_nanoseconds = 0;
+  std::vector<Position> layers;
+  for (Position position = 0; position < graph.nodes().size(); ++position) {
+    TokenTime& time = model.token_times[position];
+    if (!time.is_for_sampled) token_nanoseconds += time.further_nanoseconds;
+    if (!is_paged_attention(*graph.nodes()[position].proto)) continue;
+    const double each = attention_nanoseconds(*graph.nodes()[position].proto);
+    position_nanoseconds += each;
+    time.first_nanoseconds += each * static_cast<double>(usual_position(capacity));
+    time.further_nanoseconds += each * static_cast<double>(usual_position(capacity));
+    layers.push_back(position);
   }
-  return std::nullopt;
+  decoding.position_cost = position_nanoseconds / token_nanoseconds;
+
+  model.costs = measure_costs(graph, model.sizes);
+  const PackedExtent usual = usual_extent(model.workload);
+  model.timed_shapes = packed_shapes(usual);
+  for (Position position = 0; position < graph.nodes().size(); ++position) {
+    model.costs.nodes[position].nanoseconds = static_cast<std::uint64_t>(
+        decoding_nanoseconds(model, position, position + 1, usual.tokens, usual.sequences));
+  }
+  // Scores for four threads. Each further one has room for its own in the process's allowance.
+  for (const Position layer : layers) {
+    const kernels::CacheForm form = cache_form(*graph.nodes()[layer].proto);
+    model.costs.nodes[layer].live_bytes +=
+        4 * sizeof(float) * kernels::attention_scratch_floats(capacity.max_context, form.size);
+    model.costs.nodes[layer].holdings.emplace_back();  // The cache: see `reserve_caches`.
+  }
+  model.costs.cuts.back().bytes = decoding.max_rows * sizeof(std::int64_t);
+  prefer_narrow_cuts(measure_costs(graph, one).cuts, layers, model.costs);
+}
+
+void reserve_caches(SizedModel& model) {
+  for (auto [node, cost] : std::views::zip(model.graph.nodes(), model.costs.nodes)) {
+    if (!is_paged_attention(*node.proto)) continue;
+    const std::uint64_t bytes =
+        blocks_for(model.workload.capacity.cache_tokens) * cache_form(*node.proto).block_bytes();
+    cost.holdings.back() = {.held_bytes = bytes, .state_bytes = bytes};
+  }
+}
+
+// ONNX Runtime's attention operators may hold every head's scores at once.
+std::uint64_t score_bytes(const onnx::NodeProto& node, std::uint64_t tokens,
+                          std::uint64_t context) {
+  const bool attends =
+      is_contrib(node, "GroupQueryAttention") || is_contrib(node, "MultiHeadAttention");
+  return attends ? integer_attribute(node, "num_heads") * tokens * context * sizeof(float) : 0;
+}
+
+Costs plain_costs(const Graph& graph, const Sizes& sizes, const Workload& workload,
+                  bool needs_axis_counts) {
+  Costs costs =
+      measure_stateful_costs(graph, sizes, decoder_state(graph, workload.decoding.decoder),
+                             workload.capacity.max_sequences, needs_axis_counts);
+  for (auto [node, cost] : std::views::zip(graph.nodes(), costs.nodes))
+    cost.live_bytes +=
+        score_bytes(*node.proto, workload.decoding.max_tokens, workload.capacity.max_context);
+  return costs;
+}
+
+void size_plain(SizedModel& model, const PlanChoices& choices) {
+  const Graph& graph = model.graph;
+  Decoding& decoding = model.workload.decoding;
+  const std::int64_t context = model.workload.capacity.max_context;
+  const auto sizes_of = [&](const Graph& which, std::int64_t tokens, std::int64_t past) {
+    Sizes sizes = size_values(which, decoder_shapes(which, decoding.decoder, tokens, past),
+                              decoder_numbers(decoding.decoder, past));
+    for (const Decoder::Cache& cache : decoding.decoder.caches) {
+      const ValueId present = which.id_of(cache.names.output);
+      sizes.bytes[present] = tensor_bytes(cache.type, cache.heads * (past + tokens) * cache.size);
+      std::erase(sizes.unsized, present);
+    }
+    return sizes;
+  };
+  decoding.max_tokens = decoding.takes_one_token ? 1 : static_cast<std::uint32_t>(context);
+  model.state = decoder_state(graph, decoding.decoder);
+  model.sizes = sizes_of(graph, decoding.max_tokens, context - decoding.max_tokens);
+  model.costs = plain_costs(graph, model.sizes, model.workload, choices.cuts.needs_axis_counts);
+  if (model.source) {
+    // The If holds a branch's values, and each branch packs the weights for itself.
+    const Graph branch(*model.source);
+    const Costs inner = plain_costs(branch, sizes_of(branch, context, 0), model.workload, false);
+    const Tally all = Tally::over(inner, 0, inner.nodes.size());
+    Costs::Node& choice = model.costs.nodes[model.state.pairs.front().end - 1];
+    choice.live_bytes += all.live_bytes;
+    choice.holdings.push_back({.held_bytes = all.held_bytes - all.state_bytes});
+  }
+
+  const Sizes usual =
+      sizes_of(graph, 1, static_cast<std::int64_t>(usual_position(model.workload.capacity)));
+  model.timed_shapes = usual.input_shapes;
+  time_nodes(model, usual, model.sizes, decoding.max_tokens, 1);
+  std::vector<Position> layers;
+  for (const StatePair& pair : model.state.pairs) {
+    // Between two steps, the weights push the caches out to main memory.
+    model.token_times[pair.begin].first_nanoseconds += static_cast<double>(
+        uncached_nanoseconds(usual.bytes[pair.input] + usual.bytes[pair.output]));
+    layers.push_back(pair.begin);
+  }
+  for (auto [cost, time] : std::views::zip(model.costs.nodes, model.token_times))
+    cost.nanoseconds = static_cast<std::uint64_t>(time.first_nanoseconds);
+  model.costs.cuts.back().bytes = sizeof(std::int64_t);  // The logits stay on the last stage.
+  std::ranges::sort(layers);
+  prefer_narrow_cuts(measure_costs(graph, without_state(usual, model.state)).cuts,
+                     layers | std::views::stride(2) | std::ranges::to<std::vector>(), model.costs);
 }
 
 }  // namespace
 
-void size_decoder(SizedModel& model, const PlanChoices& choices) {
-  constexpr std::uint32_t chunk_tokens = 64;
-  const Graph& graph = model.graph;
-  Workload& workload = model.workload = {.kind = Workload::Kind::decoder,
-                                         .max_sequences = choices.state.max_sequences.value_or(16)};
-  const ValueType ids = from_onnx(graph[graph.id_of("input_ids")].declared->type());
-  model.state = decoder_state(graph, find_decoder_caches(graph.model().proto.graph()));
-  const std::uint32_t context = choices.state.max_context.value_or(StateChoices::default_context);
-  const auto step_of = [&](std::uint32_t rows) {
-    return size_values(graph, decoder_shapes(graph, rows, 1, std::min(context - 1, 128U)));
-  };
-  if (ids.allows({2, 1}))
-    workload.max_rows =
-        std::min(workload.max_sequences, choices.max_batch > 0 ? choices.max_batch : 8);
-  Sizes usual = step_of(workload.max_rows);
-  const bool rows_interact =
-      (ids.allows({2, 1}) ? find_reduction(graph, usual, step_of(workload.max_rows + 1))
-                          : find_dynamic_quantisation(graph)) != nullptr;
-  if (rows_interact) usual = step_of(workload.max_rows = 1);
-  workload.whole_prompts = rows_interact && ids.allows({1, 2});
-  model.timed_shapes = usual.input_shapes;
-  const std::vector<Dimension> logits =
-      usual.types[graph.id_of("logits")].dimensions.value_or(std::vector<Dimension>());
-  workload.vocabulary = logits.empty() ? -1 : logits.back().size;
-  const std::int64_t positions = learned_positions(graph, workload.vocabulary).value_or(context);
-  if (choices.state.max_context > positions)
-    fail(ErrorKind::invalid, "--max-context is {}, but the model has only {} positions", context,
-         positions);
-  workload.max_context = static_cast<std::uint32_t>(std::min<std::int64_t>(context, positions));
+PackedExtent usual_extent(const Workload& workload) {
+  const std::size_t sequences = std::min(workload.decoding.max_rows, 8U);
+  return {std::min<std::size_t>(workload.decoding.max_tokens, 3 * sequences), sequences,
+          std::max(usual_position(workload.capacity), 3 * sequences)};
+}
 
-  // What depends on other rows also depends on a prompt's other tokens, so there a prompt goes in
-  // whole.
-  if (ids.allows({1, 2}))
-    workload.chunk_tokens = std::max(
-        1U,
-        std::min(workload.max_context - 1, rows_interact ? workload.max_context : chunk_tokens));
-  const std::uint32_t tokens = (workload.chunk_tokens + workload.max_rows - 1) / workload.max_rows;
-  model.sizes = size_values(
-      graph, decoder_shapes(graph, workload.max_rows, tokens, workload.max_context - tokens));
-  workload.request_shapes = decoder_shapes(graph, 1, 1, 0);
-  model.costs = measure_stateful_costs(graph, model.sizes, model.state, workload.max_rows,
-                                       workload.max_sequences, choices.cuts.needs_axis_counts);
-  balance_for_decoding(graph, usual, model.state, model.costs);
+double decoding_nanoseconds(const SizedModel& model, Position begin, Position end,
+                            std::size_t tokens, std::size_t sampled) {
+  double total = 0;
+  for (const TokenTime& time : std::span(model.token_times).subspan(begin, end - begin)) {
+    total += time.first_nanoseconds +
+             time.further_nanoseconds *
+                 static_cast<double>((time.is_for_sampled ? sampled : tokens) - 1);
+  }
+  return total;
+}
+
+void size_decoder(SizedModel& model, const PlanChoices& choices) {
+  model.workload.capacity = decoder_capacities(model.workload.decoding, choices.state).front();
+  if (!model.workload.decoding.is_packed) return size_plain(model, choices);
+  size_packed(model, choices);
+  reserve_caches(model);
+}
+
+void set_capacity(SizedModel& model, const Capacity& capacity, const PlanChoices& choices) {
+  if (std::exchange(model.workload.capacity, capacity) == capacity) return;
+  model.workload.decoding.is_packed ? reserve_caches(model) : size_plain(model, choices);
 }
 
 }  // namespace stagepipe

@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
-#include "partitioner/partition.h"
 #include "graph/kinds/state.h"
 #include "graph/passes/fixed_inputs.h"
+#include "partitioner/partition.h"
 
 namespace stagepipe {
 
@@ -17,12 +17,18 @@ struct StateChoices {
   bool may_generate = false;                   // Whether a decoder's caches are kept as state.
   std::optional<std::uint32_t> max_sequences;  // On each replica.
   std::optional<std::uint32_t> max_context;
+  // For a decoder.
+  std::optional<std::uint64_t> cache_tokens;
+  std::optional<bool> cache_is_fp16;
+  std::optional<bool> is_packed;
 };
 
 // Everything from the user that decides a plan.
 struct PlanChoices {
   std::filesystem::path model;  // A file; or a bundle's folder, with its plan in `cuts.saved`.
   std::size_t bundle_stage_count = 0;  // 0 unless it is a bundle.
+  std::string name;                    // What a server calls it by default.
+  DecoderConfig config;
   FixedInputs fixed_inputs;
   Operators operators = std::make_shared<OperatorSet>();
   InputSizes sizes;

@@ -1,24 +1,26 @@
 #pragma once
 
-#include <memory>
+#include <functional>
 
 #include "partitioner/planning/sized_model.h"
 
 namespace stagepipe {
 
-// The model file as it is stored, or the bundle's stages joined.
-[[nodiscard]] Model read_whole_model(const PlanChoices& choices);
-
-// Throws `invalid`, also if a saved plan is for another model.
-[[nodiscard]] std::unique_ptr<SizedModel> open_model(const PlanChoices& choices);
-
 // Replaces `model` by one whose largest weights are split, if the plan needs that to fit, or is
-// clearly better for it.
+// clearly better for it. A decoder gets the largest capacity that fits.
 [[nodiscard]] Partition plan_model(std::unique_ptr<SizedModel>& model,
                                    const std::vector<Resources>& ranks, const PlanChoices& choices);
-
-// The same, for the model as it is.
+// For the model as it is.
 [[nodiscard]] Partition plan_as_it_is(const SizedModel& model, const std::vector<Resources>& ranks,
                                       const PlanChoices& choices);
+
+// In lines: how a decoder generates and why, and for how many sequences.
+[[nodiscard]] std::vector<std::string> describe_decoder_plan(const proto::Plan& plan);
+
+// The fewest ranks that `plan_model` finds a plan for, where `ranks_for` gives that many. Throws
+// `does_not_fit`.
+[[nodiscard]] std::uint32_t fewest_ranks(
+    SizedModel& model, const std::function<std::vector<Resources>(std::uint32_t)>& ranks_for,
+    const PlanChoices& choices);
 
 }  // namespace stagepipe

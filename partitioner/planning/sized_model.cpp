@@ -1,10 +1,11 @@
 #include "partitioner/planning/sized_model.h"
 
-#include "partitioner/planning/decoder_sizes.h"
-#include "partitioner/state_costs.h"
 #include "base/error.h"
 #include "graph/kinds/decoder.h"
+#include "graph/passes/split_weights.h"
 #include "graph/row_mixing.h"
+#include "partitioner/planning/decoder_sizes.h"
+#include "partitioner/state_costs.h"
 
 namespace stagepipe {
 namespace {
@@ -27,48 +28,60 @@ void size_sequences(SizedModel& model, const PlanChoices& choices) {
   if (choices.max_batch > 0)
     fail(ErrorKind::invalid,
          "--max-batch does not merge the requests of --state sequences; leave it out");
-  Workload& workload = model.workload = {
-      .kind = Workload::Kind::sequences,
-      .max_context = choices.state.max_context.value_or(StateChoices::default_context)};
+  Workload& workload = model.workload;
+  Capacity& capacity = workload.capacity;
+  capacity.max_context = choices.state.max_context.value_or(StateChoices::default_context);
   model.state = paired_state(model.graph, choices.state.pairs, choices.sizes);
   workload.request_shapes = model.timed_shapes =
-      paired_shapes(model.graph, model.state, choices.sizes, workload.max_context);
+      paired_shapes(model.graph, model.state, choices.sizes, capacity.max_context);
   model.sizes = size_values(model.graph, model.timed_shapes);
   std::uint64_t bytes = 1;
   for (const StatePair& pair : model.state.pairs) bytes += model.sizes.bytes[pair.input];
-  workload.max_sequences =
+  capacity.max_sequences =
       choices.state.max_sequences.value_or(std::clamp<std::uint64_t>(64_MiB / bytes, 16, 1024));
-  if (workload.max_sequences == 0)
+  if (capacity.max_sequences == 0)
     fail(ErrorKind::invalid, "--state needs --max-sequences of 1 or more");
-  model.costs = measure_stateful_costs(model.graph, model.sizes, model.state, 1,
-                                       workload.max_sequences, choices.cuts.needs_axis_counts);
+  model.costs = measure_stateful_costs(model.graph, model.sizes, model.state,
+                                       capacity.max_sequences, choices.cuts.needs_axis_counts);
 }
 
 }  // namespace
 
-bool generates(const Model& model, const PlanChoices& choices) {
-  const auto flag = choices.fixed_inputs.find(decoder_flag);
-  return choices.state.may_generate && choices.state.pairs.empty() &&
-         choices.state.max_sequences != 0 &&
-         (flag == choices.fixed_inputs.end() || flag->second != 0) &&
-         !find_decoder_caches(model.proto.graph()).empty();
+SizedModel::SizedModel(PreparedModel prepared, const PlanChoices& choices)
+    : graph(std::move(prepared.model)),
+      passes(std::move(prepared.passes)),
+      split_weight_bytes(prepared.split_weight_bytes),
+      source(std::move(prepared.source)),
+      workload{.kind = prepared.kind, .decoding = std::move(prepared.decoding)},
+      sizes{.types = PerValue<ValueType>(graph), .bytes = PerValue<std::uint64_t>(graph)} {
+  switch (workload.kind) {
+    case ModelKind::stateless:
+      size_stateless(*this, choices);
+      break;
+    case ModelKind::stateful:
+      size_sequences(*this, choices);
+      break;
+    case ModelKind::decoder:
+      size_decoder(*this, choices);
+      break;
+  }
 }
 
-SizedModel::SizedModel(Model model, const PlanChoices& choices)
-    : graph(std::move(model)),
-      sizes{.types = PerValue<ValueType>(graph), .bytes = PerValue<std::uint64_t>(graph)} {
-  if (generates(graph.model(), choices)) {
-    size_decoder(*this, choices);
-  } else if (!choices.state.pairs.empty()) {
-    size_sequences(*this, choices);
-  } else {
-    size_stateless(*this, choices);
-  }
+std::unique_ptr<SizedModel> SizedModel::with_split_weights(std::uint64_t min_bytes,
+                                                           const PlanChoices& choices) const {
+  PreparedModel copy{graph.model(), workload.kind, workload.decoding, passes, min_bytes, source};
+  if (!split_weights(copy.model, min_bytes)) return nullptr;
+  copy.passes.emplace_back(Pass::split_quantised);
+  return std::make_unique<SizedModel>(std::move(copy), choices);
+}
+
+std::unique_ptr<SizedModel> open_model(PlanChoices& choices) {
+  return std::make_unique<SizedModel>(prepare_for(choices), choices);
 }
 
 Signature SizedModel::signature() const {
   Signature signature = Signature::of(graph, sizes);
-  if (state.is_decoder) return signature;
+  if (workload.kind == ModelKind::decoder) return signature;
   for (const StatePair& pair : state.pairs) {
     std::erase_if(signature.inputs,
                   [&](const Signature::Port& port) { return port.id == pair.input; });

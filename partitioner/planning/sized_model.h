@@ -1,48 +1,42 @@
 #pragma once
 
-#include <memory>
-
-#include "partitioner/planning/plan_choices.h"
-#include "partitioner/costs.h"
 #include "graph/signature.h"
+#include "partitioner/costs.h"
+#include "partitioner/planning/prepared_model.h"
 
 namespace stagepipe {
 
-// What the coordinator must know of a model to take requests for it.
-struct Workload {
-  enum class Kind : std::uint8_t { stateless, sequences, decoder };
-
-  Kind kind = Kind::stateless;
-  InputShapes request_shapes;  // Of a typical request.
-  std::uint32_t max_batch = 0;
-  std::uint32_t max_sequences = 0;
-  std::uint32_t max_context = 0;
-
-  // For a decoder.
-  std::uint32_t max_rows = 1;
-  std::uint32_t chunk_tokens = 1;
-  bool whole_prompts = false;
-  std::int64_t vocabulary = 0;
+// What a node takes in a decoder's microbatch of some number of tokens.
+struct TokenTime {
+  double first_nanoseconds = 0;
+  double further_nanoseconds = 0;  // For each token after the first.
+  bool is_for_sampled = false;     // Only those tokens count.
 };
 
 // A model that is ready to be cut, sized for its largest microbatch.
 struct SizedModel {
   // Throws `invalid` if the choices do not suit it.
-  SizedModel(Model model, const PlanChoices& choices);
+  SizedModel(PreparedModel prepared, const PlanChoices& choices);
 
   // Without the state that clients do not see.
   [[nodiscard]] Signature signature() const;
+  // A copy whose matrices and tables of `min_bytes` or more are split. Null if it has none.
+  [[nodiscard]] std::unique_ptr<SizedModel> with_split_weights(std::uint64_t min_bytes,
+                                                               const PlanChoices& choices) const;
 
   Graph graph;
+  std::vector<std::string> passes;
+  std::uint64_t split_weight_bytes = 0;
+  std::shared_ptr<const Model> source;  // See PreparedModel.
   Workload workload;
   State state;
   InputShapes timed_shapes;  // What `costs` takes its times for.
   Sizes sizes;
   Costs costs;
-  std::uint64_t split_weight_bytes = 0;
+  std::vector<TokenTime> token_times;  // A decoder's, for each node.
 };
 
-// Whether the stored or prepared model will be served as a decoder.
-[[nodiscard]] bool generates(const Model& model, const PlanChoices& choices);
+// Reads, prepares and sizes it: see `prepare_for`.
+[[nodiscard]] std::unique_ptr<SizedModel> open_model(PlanChoices& choices);
 
 }  // namespace stagepipe

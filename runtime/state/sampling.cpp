@@ -1,7 +1,9 @@
 #include "runtime/state/sampling.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <cstring>
 #include <random>
 
 #include "base/error.h"
@@ -18,15 +20,28 @@ bool is_likelier(const Candidate& one, const Candidate& other) {
   return one.weight != other.weight ? one.weight > other.weight : one.token < other.token;
 }
 
-// Several times faster than max_element, which loads the best so far again for each score.
-std::span<const float>::iterator find_largest(std::span<const float> scores) {
-  auto best = scores.begin();
-  float largest = *best;
-  for (auto score = best; score != scores.end(); ++score) {
-    if (*score > largest) [[unlikely]]
-      largest = *(best = score);
+// NaN if any is. Eight lanes at a time, where a plain loop would wait for each comparison.
+float find_largest(std::span<const float> scores) {
+  using Lanes [[gnu::vector_size(16)]] = float;
+  constexpr float lowest = -std::numeric_limits<float>::infinity();
+  std::array<Lanes, 2> tops{lowest - Lanes{}, lowest - Lanes{}};
+  decltype(tops[0] < tops[1]) unordered{};
+  for (; scores.size() >= 8; scores = scores.subspan(8)) {
+    std::array<Lanes, 2> next{};
+    std::memcpy(next.data(), scores.data(), sizeof next);
+    for (std::size_t i = 0; i < next.size(); ++i) {
+      unordered |= ~(next[i] >= lowest);
+      tops[i] = next[i] > tops[i] ? next[i] : tops[i];
+    }
   }
-  return best;
+  float largest = lowest;
+  const auto take = [&](float score) {
+    if (score > largest || std::isnan(score)) largest = score;
+  };
+  std::ranges::for_each(scores, take);
+  for (int lane = 0; lane < 4; ++lane)
+    take(unordered[lane] != 0 ? NAN : std::max<float>(tops[0][lane], tops[1][lane]));
+  return largest;
 }
 
 double total_weight(const std::vector<Candidate>& candidates) {
@@ -45,19 +60,22 @@ std::size_t index_past(const std::vector<Candidate>& candidates, double weight) 
 // The token that follows one row's `scores`. It depends on nothing but these arguments, so a
 // generation that is rebuilt goes on as it would have.
 std::int64_t pick_token(std::span<const float> scores, const proto::Sampling& sampling) {
-  const auto best = find_largest(scores);
-  if (sampling.temperature() == 0 || !std::isfinite(*best)) return best - scores.begin();
-
+  const float best = find_largest(scores);
+  if (!std::isfinite(best)) return -1;
+  if (sampling.temperature() == 0) return std::ranges::find(scores, best) - scores.begin();
   std::vector<Candidate> candidates;
-  for (std::int32_t token = 0; token < std::ssize(scores); ++token) {
-    const auto weight =
-        static_cast<float>(std::exp((scores[token] - *best) / sampling.temperature()));
-    if (weight > 0) candidates.push_back({weight, token});
-  }
+  candidates.reserve(scores.size());
+  for (std::int32_t token = 0; token < std::ssize(scores); ++token)
+    candidates.push_back({scores[token], token});
   if (sampling.top_k() > 0 && sampling.top_k() < candidates.size()) {
     std::ranges::partial_sort(candidates, candidates.begin() + sampling.top_k(), is_likelier);
     candidates.resize(sampling.top_k());
   }
+  for (Candidate& candidate : candidates) {
+    candidate.weight = std::exp(
+        static_cast<float>(std::max((candidate.weight - best) / sampling.temperature(), -200.0)));
+  }
+  std::erase_if(candidates, [](const Candidate& candidate) { return candidate.weight == 0; });
   if (sampling.top_p() < 1) {
     // Those below this could not add up to what is left out, so they need no sorting.
     const double total = total_weight(candidates);
@@ -75,28 +93,22 @@ std::int64_t pick_token(std::span<const float> scores, const proto::Sampling& sa
 }  // namespace
 
 Value pick_tokens(const Value& logits, const proto::Itinerary& itinerary, Pool& pool) {
-  const int rows = itinerary.steps_size();
-  if (logits.shape.size() < 2 || logits.shape.front() != rows || logits.bytes.size() == 0) {
+  const std::size_t rows = itinerary.samplings_size();
+  const std::size_t row_bytes =
+      logits.shape.size() < 2 ? 0 : tensor_bytes(logits.type, logits.shape.back());
+  if (row_bytes == 0 || logits.bytes.size() < rows * row_bytes) {
     fail(ErrorKind::node_failed, "logits has shape {}, and not [batch, tokens, vocabulary]",
          format_shape(logits.shape));
   }
-  const std::size_t row_bytes = logits.bytes.size() / rows;
-  const std::size_t last_bytes = tensor_bytes(logits.type, logits.shape.back());
-  Value tokens{DataType::int64, {rows}, pool.allocate(rows * sizeof(std::int64_t))};
-  for (int row = 0; row < rows; ++row) {
-    const proto::SequenceStep& step = itinerary.steps(row);
-    const Buffer last = logits.bytes.slice((row + 1) * row_bytes - last_bytes, last_bytes);
-    std::vector<float> widened;
-    if (logits.type != DataType::fp32) {
-      visit_element(logits.type, [&]<class Element>() {
-        for (const Element score : last.as<const Element>())
-          widened.push_back(static_cast<float>(static_cast<double>(score)));
-      });
-    }
+  Value tokens{
+      DataType::int64, {itinerary.samplings_size()}, pool.allocate(rows * sizeof(std::int64_t))};
+  for (std::size_t row = 0; row < rows; ++row) {
+    const Buffer scores =
+        logits.bytes.slice(logits.bytes.size() - (rows - row) * row_bytes, row_bytes);
+    const proto::Sampling& sampling = itinerary.samplings(static_cast<int>(row));
     tokens.bytes.as<std::int64_t>()[row] =
-        step.has_sampling()
-            ? pick_token(widened.empty() ? last.as<float>() : widened, step.sampling())
-            : -1;
+        logits.type == DataType::fp32 ? pick_token(scores.as<float>(), sampling)
+                                      : pick_token(to_floats(logits.type, scores), sampling);
   }
   return tokens;
 }

@@ -6,8 +6,8 @@
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
 
-#include "base/sha256.h"
 #include "base/printable.h"
+#include "base/sha256.h"
 #include "base/words.h"
 
 namespace stagepipe {
@@ -41,6 +41,18 @@ bool is_our_name(std::string_view header, const AccessOptions& options) {
          });
 }
 
+// In a time that tells nothing of the key.
+bool are_equal(std::string_view one, std::string_view other) {
+  const auto digest = [](std::string_view text) {
+    Sha256 hash;
+    hash.add(text);
+    return hash.finish();
+  };
+  return CRYPTO_memcmp(digest(one).data(), digest(other).data(), 64) == 0;
+}
+
+}  // namespace
+
 std::string offered_key(const HttpRequest& request) {
   const std::string_view header = trim(request.header("authorization"));
   const std::string scheme = lowercase(header.substr(0, header.find(' ')));
@@ -55,25 +67,13 @@ std::string offered_key(const HttpRequest& request) {
   return pair.substr(pair.find(':') + 1);
 }
 
-// In a time that tells nothing of the key.
-bool are_equal(std::string_view one, std::string_view other) {
-  const auto digest = [](std::string_view text) {
-    Sha256 hash;
-    hash.add(text);
-    return hash.finish();
-  };
-  return CRYPTO_memcmp(digest(one).data(), digest(other).data(), 64) == 0;
-}
-
-}  // namespace
-
 std::optional<HttpReply> check_access(const HttpRequest& request, const AccessOptions& options,
                                       bool is_health) {
   if (is_from_another_site(request))
     return error_reply({ErrorKind::invalid, "a web page from another site may not use this server"},
                        403);
   if (is_health) return std::nullopt;
-  if (options.api_key.empty()) {
+  if (options.api_keys.empty()) {
     if (is_our_name(request.header("host"), options)) return std::nullopt;
     return error_reply(
         {ErrorKind::invalid, fmt::format("this server does not go by the name {}; start it with "
@@ -81,7 +81,10 @@ std::optional<HttpReply> check_access(const HttpRequest& request, const AccessOp
                                          quote(request.header("host")))},
         403);
   }
-  if (are_equal(offered_key(request), options.api_key)) return std::nullopt;
+  const std::string offered = offered_key(request);
+  if (std::ranges::any_of(options.api_keys,
+                          [&](const std::string& key) { return are_equal(offered, key); }))
+    return std::nullopt;
   HttpReply reply = error_reply(
       {ErrorKind::invalid, "the API key is missing or wrong; send it as Authorization: Bearer KEY"},
       401);

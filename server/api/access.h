@@ -7,9 +7,12 @@
 namespace stagepipe {
 
 struct AccessOptions {
-  std::string api_key;                     // Empty: none is asked for.
+  std::vector<std::string> api_keys;       // Empty: none is asked for.
   std::vector<std::string> allowed_hosts;  // More names that the server goes by. "*" is any.
 };
+
+// Empty if it has none.
+[[nodiscard]] std::string offered_key(const HttpRequest& request);
 
 // The refusal, if the request lacks the key, or a page of another site made a browser send it.
 [[nodiscard]] std::optional<HttpReply> check_access(const HttpRequest& request,

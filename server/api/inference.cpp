@@ -2,13 +2,15 @@
 
 #include <future>
 
-#include "server/http/server.h"
-#include "server/kserve/generate_request.h"
-#include "server/kserve/infer_reply.h"
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/printable.h"
+#include "base/sha256.h"
 #include "base/words.h"
+#include "server/api/access.h"
+#include "server/http/server.h"
+#include "server/kserve/generate_request.h"
+#include "server/kserve/infer_reply.h"
 
 namespace stagepipe {
 namespace {
@@ -45,6 +47,23 @@ bool is_quick_to_encode(const Answer& answer, const ReplyForm& form) {
          std::ranges::all_of(form.outputs, is_sent_as_it_is);
 }
 
+// 0 for a timeout of 0.
+std::int64_t deadline_after(std::int64_t arrived_ns, std::uint64_t microseconds) {
+  constexpr std::uint64_t max_microseconds = 1'000'000'000'000;
+  return microseconds == 0
+             ? 0
+             : arrived_ns +
+                   1000 * static_cast<std::int64_t>(std::min(microseconds, max_microseconds));
+}
+
+// A hit shows in the timing, so only those who share a key and a salt share prefixes.
+std::string private_salt(const HttpRequest& request, std::string_view salt) {
+  const std::string key = offered_key(request);
+  Sha256 hash;
+  hash.add(fmt::format("{} {}{}", key.size(), key, salt));
+  return hash.finish();
+}
+
 }  // namespace
 
 void Inference::convert(bool is_quick, TaskThread::Task task) {
@@ -78,7 +97,7 @@ void Inference::infer(HttpRequest request, Respond respond) {
   const bool is_quick = is_quick_to_decode(request);
   Call call{std::move(respond), request.client_left, steady_nanoseconds()};
   // A sequence's requests keep the order in which they came.
-  convert(is_quick && pipeline_.workload().kind != Workload::Kind::sequences,
+  convert(is_quick && pipeline_.workload().kind != ModelKind::stateful,
           [this, request = std::move(request), call = std::move(call)]() mutable {
             try {
               submit(std::move(request), call);
@@ -89,8 +108,8 @@ void Inference::infer(HttpRequest request, Respond respond) {
 }
 
 void Inference::submit(HttpRequest request, Call& call) {
-  constexpr std::uint64_t max_timeout_microseconds = 1'000'000'000'000;
   constexpr std::size_t max_label_bytes = 128;
+  pipeline_.check_takes_tensors();
   Pool& pool = pipeline_.request_pool();
   Buffer body = plain_body(request);
   InferRequest asked;
@@ -107,10 +126,7 @@ void Inference::submit(HttpRequest request, Call& call) {
                .label = asked.form.id.substr(0, max_label_bytes),
                .priority = asked.priority,
                .client_left = call.client_left};
-  if (asked.timeout_microseconds > 0)
-    work.deadline_ns =
-        call.arrived_ns + 1000 * static_cast<std::int64_t>(std::min(asked.timeout_microseconds,
-                                                                    max_timeout_microseconds));
+  work.deadline_ns = deadline_after(call.arrived_ns, asked.timeout_microseconds);
   call.input_ns = steady_nanoseconds() - call.arrived_ns;
 
   const Coding coding = preferred_coding(request.header("accept-encoding"));
@@ -147,7 +163,10 @@ void Inference::generate(HttpRequest request, Respond respond, bool streams) {
                      call = std::move(call)]() mutable {
     Prompt prompt;
     try {
-      prompt = decode_generate_request(plain_body(request));
+      GenerateRequest asked = decode_generate_request(plain_body(request));
+      prompt = std::move(asked.prompt);
+      prompt.deadline_ns = deadline_after(call.arrived_ns, asked.timeout_microseconds);
+      prompt.cache_salt = private_salt(request, asked.cache_salt);
       pipeline_.check_prompt(prompt);
     } catch (const std::exception& exception) {
       return refuse(to_error(exception), call);
@@ -155,7 +174,7 @@ void Inference::generate(HttpRequest request, Respond respond, bool streams) {
     const std::stop_token client_left = call.client_left;
     pipeline_.generate(
         std::move(prompt), client_left,
-        [this, streams, call = std::move(call), tokens = Tokens(),
+        [this, streams, call = std::move(call), tokens = Tokens(), has_begun = false,
          feed = std::shared_ptr<Feed>()](const auto& event) mutable {
           const std::int64_t took_ns = steady_nanoseconds() - call.arrived_ns;
           if (!event && !feed) return refuse(event.error(), call);
@@ -164,9 +183,14 @@ void Inference::generate(HttpRequest request, Respond respond, bool streams) {
             return feed->push(
                 fmt::format("data: {{\"error\":{}}}\n\n", json_string(event.error().what())), true);
           }
-          const bool is_last = event->finish != GenerationScheduler::Finish::not_yet;
+          const bool is_last = event->finish != Finish::not_yet;
           statistics_.add_token();
-          if (is_last) statistics_.add_success(1, {.compute_ns = took_ns, .total_ns = took_ns});
+          if (!std::exchange(has_begun, true)) statistics_.add_first_token(took_ns);
+          if (is_last) {
+            statistics_.add_success(1, {.queue_ns = event->queue_ns,
+                                        .compute_ns = took_ns - event->queue_ns,
+                                        .total_ns = took_ns});
+          }
           tokens.push_back(event->token);
           if (!streams)
             return is_last ? call.respond(json_reply(encode_tokens(tokens, event->finish)))

@@ -1,10 +1,10 @@
 #pragma once
 
+#include "base/task_thread.h"
+#include "coordinator/pipeline/pipeline.h"
 #include "coordinator/pipeline/statistics.h"
 #include "server/http/compression.h"
 #include "server/kserve/infer_request.h"
-#include "coordinator/pipeline/pipeline.h"
-#include "base/task_thread.h"
 
 namespace stagepipe {
 

@@ -53,6 +53,26 @@ class MetricWriter {
   std::string name_;
 };
 
+void add_generations(MetricWriter& out, const GenerationCounts& counts,
+                     const Statistics::Histogram& first_token) {
+  out.add("stagepipe_first_token_seconds", "From a generation's arrival to its first token",
+          first_token);
+  out.add("stagepipe_generations_running", "gauge", "Generations that have a place",
+          counts.running);
+  out.add("stagepipe_generations_waiting", "gauge", "Generations that wait for one",
+          counts.waiting);
+  out.add("stagepipe_generations_paused_total", "counter",
+          "Times that one gave way for lack of cache", counts.pauses);
+  out.add("stagepipe_cache_tokens", "gauge", "Tokens that the caches have room for",
+          counts.cache_tokens);
+  out.add("stagepipe_cache_used_tokens", "gauge", "Of those, what running generations hold",
+          counts.used_cache_tokens);
+  out.add("stagepipe_prompt_tokens_total", "counter", "Tokens of the prompts that have been read",
+          counts.prompt_tokens);
+  out.add("stagepipe_prefix_hit_tokens_total", "counter", "Of those, what the prefix cache had",
+          counts.prefix_hit_tokens);
+}
+
 void add_ranks(MetricWriter& out, const proto::Report& report) {
   using Rank = proto::RankReport;
   const auto add = [&](const std::string& name, std::string_view help, const auto& figure) {
@@ -99,6 +119,8 @@ std::string metrics_text(const std::string& model, const Statistics::Counts& cou
           counts.queue);
   out.add("stagepipe_generated_tokens_total", "counter", "Tokens generated",
           counts.generated_tokens);
+  if (const std::optional<GenerationCounts> generations = pipeline.generation_counts())
+    add_generations(out, *generations, counts.first_token);
   out.add("stagepipe_ready", "gauge", "1 if the server is ready", pipeline.why_not_ready() ? 0 : 1);
   out.add("stagepipe_restarts_total", "counter", "Times that the ranks were started again",
           pipeline.status().restarts());

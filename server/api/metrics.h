@@ -1,7 +1,7 @@
 #pragma once
 
-#include "coordinator/pipeline/statistics.h"
 #include "coordinator/pipeline/pipeline.h"
+#include "coordinator/pipeline/statistics.h"
 
 namespace stagepipe {
 

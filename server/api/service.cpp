@@ -1,15 +1,15 @@
 #include "server/api/service.h"
 
+#include "base/json.h"
+#include "base/printable.h"
+#include "base/words.h"
+#include "coordinator/dispatch/trace.h"
 #include "server/api/metrics.h"
 #include "server/api/web_files.h"
-#include "coordinator/dispatch/trace.h"
 #include "server/kserve/generate_request.h"
 #include "server/kserve/infer_reply.h"
 #include "server/kserve/json_body.h"
 #include "server/kserve/metadata.h"
-#include "base/json.h"
-#include "base/printable.h"
-#include "base/words.h"
 
 namespace stagepipe {
 namespace {
@@ -110,7 +110,7 @@ Service::Routes Service::make_routes() {
       {"M/ready", ready},
       {"M/stats", statistics},
       {"M/config", get_json([&, this] {
-         const bool has_state = pipeline_.workload().kind == Workload::Kind::sequences;
+         const bool has_state = pipeline_.workload().kind == ModelKind::stateful;
          return model_config(name, pipeline_.signature(), pipeline_.workload().max_batch,
                              has_state ? std::optional(pipeline_.options().sequence_timeout_seconds)
                                        : std::nullopt);

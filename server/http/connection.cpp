@@ -4,9 +4,9 @@
 #include <boost/beast/http/buffer_body.hpp>
 #include <boost/beast/http/parser.hpp>
 
+#include "base/words.h"
 #include "server/http/from_any_thread.h"
 #include "server/http/reply_writer.h"
-#include "base/words.h"
 
 namespace stagepipe {
 namespace {

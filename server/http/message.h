@@ -73,7 +73,6 @@ using Respond = std::move_only_function<void(HttpReply)>;
 [[nodiscard]] HttpReply error_reply(const Error& error,
                                     std::optional<unsigned> status = std::nullopt);
 
-
 // The segments of the target's path, percent-decoded, without the query.
 [[nodiscard]] std::vector<std::string> path_segments(std::string_view target);
 

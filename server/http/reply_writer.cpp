@@ -3,8 +3,8 @@
 #include <boost/beast/http/status.hpp>
 #include <fmt/chrono.h>
 
-#include "server/http/from_any_thread.h"
 #include "base/byte_size.h"
+#include "server/http/from_any_thread.h"
 
 namespace stagepipe {
 namespace {

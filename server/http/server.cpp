@@ -12,8 +12,8 @@
 #include <boost/asio/use_awaitable.hpp>
 #include <sys/resource.h>
 
-#include "server/http/connection.h"
 #include "base/descriptor.h"
+#include "server/http/connection.h"
 
 namespace stagepipe {
 namespace {

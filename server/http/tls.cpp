@@ -5,8 +5,8 @@
 #include <boost/asio/use_awaitable.hpp>
 
 #include "base/error.h"
-#include "base/watched_file.h"
 #include "base/printable.h"
+#include "base/watched_file.h"
 
 namespace stagepipe {
 namespace {

@@ -4,10 +4,10 @@
 
 #include <simdjson.h>
 
-#include "server/kserve/json_body.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/printable.h"
+#include "server/kserve/json_body.h"
 
 namespace stagepipe {
 namespace {
@@ -47,16 +47,13 @@ Tokens read_tokens(dom::element value, std::string_view key) {
   return tokens;
 }
 
-}  // namespace
-
-Prompt decode_generate_request(const Buffer& body) {
+// Triton's clients put all but the input in `parameters`.
+void read_fields(dom::object fields, bool is_outermost, GenerateRequest& request) {
   constexpr std::uint64_t largest = std::numeric_limits<std::uint32_t>::max();
-  Prompt prompt{.max_tokens = 128};
+  constexpr std::uint64_t any = std::numeric_limits<std::uint64_t>::max();
+  Prompt& prompt = request.prompt;
   proto::Sampling& sampling = prompt.sampling;
-  sampling.set_top_p(1);
-  sampling.set_seed(std::random_device()());
-  dom::parser parser;
-  for (const auto [key, value] : parse_object(parser, body)) {
+  for (const auto [key, value] : fields) {
     if (value.is_null() || key == "id") continue;
     if (key == "input_ids") {
       prompt.tokens = read_tokens(value, key);
@@ -74,19 +71,36 @@ Prompt decode_generate_request(const Buffer& body) {
     } else if (key == "top_p") {
       sampling.set_top_p(read_number(value, key, 0.0, 1.0));
     } else if (key == "seed") {
-      sampling.set_seed(
-          read_number<std::uint64_t>(value, key, 0, std::numeric_limits<std::uint64_t>::max()));
+      sampling.set_seed(read_number<std::uint64_t>(value, key, 0, any));
+    } else if (key == "priority") {
+      prompt.priority = read_number<std::uint64_t>(value, key, 0, any);
+    } else if (key == "timeout") {
+      request.timeout_microseconds = read_number<std::uint64_t>(value, key, 0, any);
+    } else if (key == "cache_salt") {
+      if (!value.is_string()) fail(ErrorKind::invalid, "cache_salt must be a string");
+      request.cache_salt = value.get_string().value();
+    } else if (key == "parameters" && is_outermost && value.is_object()) {
+      read_fields(value.get_object().value(), false, request);
     } else {
       fail(ErrorKind::invalid,
-           "{} is unknown; the fields are input_ids, max_tokens, temperature, top_k, top_p, seed "
-           "and stop_token_ids",
+           "{} is unknown; the fields are input_ids, max_tokens, temperature, top_k, top_p, seed, "
+           "stop_token_ids, priority, timeout and cache_salt",
            quote(key));
     }
   }
-  return prompt;
 }
 
-std::string encode_tokens(const Tokens& tokens, GenerationScheduler::Finish finish) {
+}  // namespace
+
+GenerateRequest decode_generate_request(const Buffer& body) {
+  GenerateRequest request;
+  request.prompt.sampling.set_seed(std::random_device()());
+  dom::parser parser;
+  read_fields(parse_object(parser, body), true, request);
+  return request;
+}
+
+std::string encode_tokens(const Tokens& tokens, Finish finish) {
   constexpr std::array reasons{"", R"(,"finish_reason":"length")", R"(,"finish_reason":"stop")"};
   return fmt::format(R"({{"output_ids":{}{}}})",
                      json_join(tokens, [](std::int64_t token) { return std::to_string(token); }),

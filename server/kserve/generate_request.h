@@ -1,14 +1,20 @@
 #pragma once
 
-#include "coordinator/generation/generation_scheduler.h"
+#include "coordinator/generation/generation.h"
 #include "tensor/buffer.h"
 
 namespace stagepipe {
 
+struct GenerateRequest {
+  Prompt prompt;
+  std::uint64_t timeout_microseconds = 0;
+  std::string cache_salt;
+};
+
 // `body` must come from a Pool, for its padding. Throws `invalid`, naming the field.
-[[nodiscard]] Prompt decode_generate_request(const Buffer& body);
+[[nodiscard]] GenerateRequest decode_generate_request(const Buffer& body);
 
 // `finish_reason` is there only once it has finished.
-[[nodiscard]] std::string encode_tokens(const Tokens& tokens, GenerationScheduler::Finish finish);
+[[nodiscard]] std::string encode_tokens(const Tokens& tokens, Finish finish);
 
 }  // namespace stagepipe

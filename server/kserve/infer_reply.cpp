@@ -5,10 +5,10 @@
 #include <charconv>
 #include <cmath>
 
-#include "server/kserve/classification.h"
 #include "base/json.h"
 #include "base/printable.h"
 #include "base/utf8.h"
+#include "server/kserve/classification.h"
 #include "tensor/parts.h"
 
 namespace stagepipe {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "server/kserve/json_tensor.h"
 #include "base/printable.h"
 #include "base/utf8.h"
 #include "base/words.h"
+#include "server/kserve/json_tensor.h"
 
 namespace stagepipe {
 namespace {

@@ -1,7 +1,7 @@
 #include "server/kserve/json_body.h"
 
-#include "base/error.h"
 #include "base/byte_size.h"
+#include "base/error.h"
 #include "base/utf8.h"
 
 namespace stagepipe {

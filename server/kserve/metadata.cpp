@@ -1,8 +1,8 @@
 #include "server/kserve/metadata.h"
 
-#include "server/kserve/infer_reply.h"
 #include "base/json.h"
 #include "base/printable.h"
+#include "server/kserve/infer_reply.h"
 
 namespace stagepipe {
 namespace {

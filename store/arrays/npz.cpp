@@ -7,8 +7,8 @@
 #include <zip.h>
 
 #include "base/atomic_file.h"
-#include "store/arrays/npy.h"
 #include "base/printable.h"
+#include "store/arrays/npy.h"
 
 namespace stagepipe {
 namespace {

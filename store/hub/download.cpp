@@ -8,11 +8,11 @@
 #include <spdlog/spdlog.h>
 #include <sys/file.h>
 
-#include "base/error.h"
-#include "base/descriptor.h"
-#include "base/sha256.h"
 #include "base/byte_size.h"
+#include "base/descriptor.h"
+#include "base/error.h"
 #include "base/printable.h"
+#include "base/sha256.h"
 
 namespace stagepipe {
 namespace {

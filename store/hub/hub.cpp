@@ -9,11 +9,12 @@
 #include <spdlog/spdlog.h>
 
 #include "base/atomic_file.h"
-#include "store/hub/download.h"
-#include "store/hub/settings.h"
-#include "model/model.h"
 #include "base/printable.h"
 #include "base/words.h"
+#include "model/model.h"
+#include "store/hub/download.h"
+#include "store/hub/settings.h"
+#include "store/model_folder.h"
 
 namespace stagepipe {
 namespace {
@@ -37,30 +38,33 @@ class Repository {
     if (settings_.is_offline) offline_ = "HF_HUB_OFFLINE is set";
   }
 
-  // The usual file, or else the only one.
-  std::string choose_model() {
-    const std::vector<std::string> models = list_models();
-    for (const char* usual : {"onnx/model.onnx", "model.onnx"}) {
-      if (std::ranges::contains(models, usual)) return usual;
+  // `place` is a file, a folder, or empty for the whole repository.
+  std::string choose_model(const std::string& place) {
+    if (lowercase(place).ends_with(".onnx")) return place;
+    const std::vector<std::string> files = list_files();
+    if (std::ranges::contains(files, place)) return place;
+    const std::string prefix = place.empty() ? "" : place + "/";
+    std::vector<std::string> models;
+    for (const std::string& file : files) {
+      if (file.starts_with(prefix) && lowercase(file).ends_with(".onnx"))
+        models.push_back(file.substr(prefix.size()));
     }
-    if (models.size() == 1) return models.front();
+    if (const std::optional<std::string> model = usual_model(models)) return prefix + *model;
+    const std::string whole = place.empty() ? id_ : id_ + "/" + place;
     if (models.empty() && offline_) fail_offline("a model");
     if (models.empty())
       fail(ErrorKind::invalid,
            "{} has no .onnx file; export the model first, for example with `optimum-cli export "
            "onnx`",
-           quote(id_));
-    fail(ErrorKind::invalid, "{} has several models; add one to the address: {}", quote(id_),
+           quote(whole));
+    fail(ErrorKind::invalid, "{} has several models; add one to the address: {}", quote(whole),
          printable(list(models, 30)));
   }
 
   fs::path fetch(const std::string& file) {
     if (!stays_inside(file))
       fail(ErrorKind::invalid, "{} is not a path inside {}", quote(file), quote(id_));
-    // Once one file has come from a commit, all do.
-    Transfer transfer =
-        request(fmt::format("{}/resolve/{}/{}", escape_url_path(id_),
-                            commit_.empty() ? revision_in_url() : commit_, escape_url_path(file)));
+    Transfer transfer = request_for(file);
     std::optional<Transfer::Answer> answer = ask(transfer, file, fs::exists(snapshot() / file));
     if (!answer) {
       if (!fs::exists(snapshot() / file)) fail_offline(quote(file));
@@ -91,6 +95,19 @@ class Repository {
     return link;
   }
 
+  // The one that `read_decoder_config` would find for the model in `folder`, if there is any.
+  void fetch_config(const fs::path& folder) {
+    for (const fs::path& place : {folder, folder.parent_path()}) {
+      for (const char* name : config_names) {
+        const std::string file = (place / name).string();
+        if (fs::exists(snapshot() / file)) return;
+        if (offline_ || request_for(file).perform(stop_).status == 404) continue;
+        fetch(file);
+        return;
+      }
+    }
+  }
+
   // Call it when all is fetched, so that offline the revision never leads to half a model.
   void remember_revision() const {
     const fs::path reference = folder_ / "refs" / revision_;
@@ -115,6 +132,13 @@ class Repository {
     return {.url = settings_.endpoint + "/" + path,
             .token = settings_.token,
             .timeout_seconds = settings_.timeout_seconds};
+  }
+
+  // Once one file has come from a commit, all do.
+  [[nodiscard]] Transfer request_for(const std::string& file) const {
+    return request(fmt::format("{}/resolve/{}/{}", escape_url_path(id_),
+                               commit_.empty() ? revision_in_url() : commit_,
+                               escape_url_path(file)));
   }
 
   // Nothing if the Hub is out of reach. What `is_cached` needs no patience, and no valid token.
@@ -144,7 +168,7 @@ class Repository {
     return std::nullopt;
   }
 
-  std::vector<std::string> list_models() {
+  std::vector<std::string> list_files() {
     std::string json;
     Transfer transfer =
         request(fmt::format("api/models/{}/revision/{}", escape_url_path(id_), revision_in_url()));
@@ -161,8 +185,6 @@ class Repository {
         files.push_back(entry.path().lexically_relative(snapshot()).string());
       }
     }
-    std::erase_if(files,
-                  [](const std::string& file) { return !lowercase(file).ends_with(".onnx"); });
     std::ranges::sort(files);
     return files;
   }
@@ -183,27 +205,31 @@ class Repository {
 
 }  // namespace
 
-fs::path fetch_from_hub(std::string_view address, const std::stop_token& stop) {
+FetchedModel fetch_from_hub(std::string_view address, const std::stop_token& stop) {
   std::string_view rest = address.substr(hub_scheme.size());
   if (rest.ends_with('/')) rest.remove_suffix(1);
   const std::vector<std::string_view> parts = split(rest, '/');
   const std::vector<std::string_view> name = split(parts.size() < 2 ? "" : parts[1], '@');
   std::string revision = name.size() > 1 ? percent_decode(name[1]) : "main";
   if (!stays_inside(rest) || name.empty() || !stays_inside(name[0]) || !stays_inside(revision)) {
-    fail(ErrorKind::invalid, "{} is not hf://OWNER/REPO[@REVISION][/FILE]", quote(address));
+    fail(ErrorKind::invalid, "{} is not hf://OWNER/REPO[@REVISION][/FILE or FOLDER]",
+         quote(address));
   }
   const bool is_long =
       revision == "refs" && parts.size() >= 4 && (parts[2] == "pr" || parts[2] == "convert");
   if (is_long) revision = fmt::format("refs/{}/{}", parts[2], parts[3]);
   Repository repository(std::string{parts[0]}, std::string{name[0]}, std::move(revision), stop);
-  std::string file = fmt::format("{}", fmt::join(parts | std::views::drop(is_long ? 4 : 2), "/"));
-  if (file.empty()) file = repository.choose_model();
+  const std::string place =
+      fmt::format("{}", fmt::join(parts | std::views::drop(is_long ? 4 : 2), "/"));
+  const std::string file = repository.choose_model(place);
   fs::path path = repository.fetch(file);
   for (const std::string& location : data_locations(path)) {
     repository.fetch((fs::path(file).parent_path() / location).lexically_normal().string());
   }
+  repository.fetch_config(fs::path(file).parent_path());
   repository.remember_revision();
-  return path;
+  if (file == place) return {path, ""};
+  return {path, place.empty() ? std::string(name[0]) : fs::path(place).filename().string()};
 }
 
 }  // namespace stagepipe

@@ -8,9 +8,13 @@ namespace stagepipe {
 
 inline constexpr std::string_view hub_scheme = "hf://";
 
-// Gets hf://OWNER/REPO[@REVISION][/FILE] and its external data into the cache that Hugging Face's
-// own tools use, and returns its path there. If the Hub is out of reach, what is cached is used.
-[[nodiscard]] std::filesystem::path fetch_from_hub(std::string_view address,
-                                                   const std::stop_token& stop);
+struct FetchedModel {
+  std::filesystem::path file;
+  std::string folder_name;  // Of the folder or repository that the address named, if not a file.
+};
+
+// Gets hf://OWNER/REPO[@REVISION][/FILE or FOLDER], its external data and its configuration into
+// the cache that Hugging Face's own tools use. If the Hub is out of reach, what is cached is used.
+[[nodiscard]] FetchedModel fetch_from_hub(std::string_view address, const std::stop_token& stop);
 
 }  // namespace stagepipe

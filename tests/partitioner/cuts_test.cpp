@@ -2,12 +2,12 @@
 
 #include <random>
 
+#include "graph/input_shapes.h"
+#include "graph/passes/prepare.h"
 #include "partitioner/estimate.h"
 #include "partitioner/roles.h"
-#include "graph/input_shapes.h"
 #include "tests/runtime/random_model.h"
 #include "tests/support.h"
-#include "graph/passes/prepare.h"
 
 namespace stagepipe {
 namespace {

@@ -5,13 +5,13 @@
 #include "graph/cut/extract.h"
 #include "graph/input_shapes.h"
 #include "graph/liveness.h"
+#include "graph/passes/prepare.h"
 #include "graph/signature.h"
 #include "graph/sizes.h"
 #include "runtime/unsplit_model.h"
 #include "tensor/compare.h"
 #include "tests/runtime/random_model.h"
 #include "tests/support.h"
-#include "graph/passes/prepare.h"
 
 namespace stagepipe {
 namespace {

@@ -7,12 +7,12 @@
 #include <gtest/gtest.h>
 #include <sys/socket.h>
 
+#include "base/queue.h"
 #include "link/envelope.h"
 #include "link/intake.h"
 #include "link/memory_link.h"
-#include "link/socket_link.h"
-#include "base/queue.h"
 #include "link/mpi/mpi_world.h"
+#include "link/socket_link.h"
 
 namespace stagepipe {
 namespace {

@@ -6,10 +6,10 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
-#include "base/error.h"
-#include "link/host.h"
 #include "base/byte_size.h"
+#include "base/error.h"
 #include "base/printable.h"
+#include "link/host.h"
 
 namespace stagepipe {
 namespace {

@@ -3,8 +3,8 @@
 #include <stop_token>
 #include <string>
 
-#include "proto/weights.pb.h"
 #include "base/watched_file.h"
+#include "proto/weights.pb.h"
 
 namespace stagepipe {
 

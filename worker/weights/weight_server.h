@@ -6,12 +6,12 @@
 #include <mutex>
 #include <stop_token>
 
-#include "proto/control.pb.h"
-#include "link/credit.h"
-#include "link/link.h"
 #include "base/task_thread.h"
 #include "base/watched_file.h"
+#include "link/credit.h"
+#include "link/link.h"
 #include "link/mpi/mpi_world.h"
+#include "proto/control.pb.h"
 
 namespace stagepipe {
 

@@ -5,11 +5,11 @@
 #include <optional>
 #include <stop_token>
 
+#include "base/queue.h"
+#include "link/link.h"
+#include "link/mpi/mpi_world.h"
 #include "proto/control.pb.h"
 #include "proto/weights.pb.h"
-#include "link/link.h"
-#include "base/queue.h"
-#include "link/mpi/mpi_world.h"
 #include "worker/weights/weight_cache.h"
 
 namespace stagepipe {

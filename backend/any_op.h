@@ -1,0 +1,66 @@
+#pragma once
+
+#include <string>
+
+#include "backend/lowering.h"
+#include "backend/ort_api.h"
+#include "backend/tensors.h"
+
+namespace stagepipe {
+
+// What all our custom operators for ONNX Runtime share.
+
+inline ValueType input_type(const OrtShapeInferContext* context, std::size_t index) {
+  OrtTensorTypeAndShapeInfo* info = nullptr;
+  Ort::ThrowOnError(Ort::GetApi().ShapeInferContext_GetInputTypeShape(context, index, &info));
+  const Ort::ConstTensorTypeAndShapeInfo tensor(info);
+  return {data_type_from_ort(tensor.GetElementType()), dimensions_from_ort(tensor)};
+}
+
+inline void set_output_type(const OrtShapeInferContext* context, std::size_t index,
+                            const ValueType& type) {
+  Shape sizes;
+  std::vector<std::string> names;
+  for (const Dimension& dimension :
+       type.dimensions.value_or(std::vector<Dimension>(unknown_rank))) {
+    sizes.push_back(dimension.size);
+    names.push_back(dimension.size < 0 ? dimension.name : "");
+  }
+  const Ort::TensorTypeAndShapeInfo info(static_cast<ONNXTensorElementDataType>(type.element),
+                                         sizes, &names);
+  Ort::ThrowOnError(Ort::GetApi().ShapeInferContext_SetOutputTypeShape(context, index, info));
+}
+
+template <class Work>
+OrtStatusPtr status_of(const Work& work) {
+  try {
+    work();
+    return nullptr;
+  } catch (const std::exception& exception) {
+    return Ort::GetApi().CreateStatus(ORT_FAIL, exception.what());
+  }
+}
+
+// One input and one output, of any type.
+struct AnyOp : OrtCustomOp {
+  explicit AnyOp(std::string type) : OrtCustomOp{}, name(std::move(type)) {
+    version = ORT_API_VERSION;
+    GetName = [](const OrtCustomOp* op) { return static_cast<const AnyOp*>(op)->name.c_str(); };
+    GetExecutionProviderType = [](const OrtCustomOp*) -> const char* { return nullptr; };
+    GetInputTypeCount = GetOutputTypeCount = [](const OrtCustomOp*) { return std::size_t{1}; };
+    GetInputType = GetOutputType = [](const OrtCustomOp*, std::size_t) {
+      return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
+    };
+    GetInputCharacteristic = GetOutputCharacteristic = [](const OrtCustomOp*, std::size_t) {
+      return INPUT_OUTPUT_REQUIRED;
+    };
+    GetInputMemoryType = [](const OrtCustomOp*, std::size_t) { return OrtMemTypeDefault; };
+    GetVariadicInputMinArity = GetVariadicOutputMinArity = [](const OrtCustomOp*) { return 0; };
+    GetVariadicInputHomogeneity =
+        GetVariadicOutputHomogeneity = [](const OrtCustomOp*) { return 0; };
+  }
+
+  std::string name;
+};
+
+}  // namespace stagepipe

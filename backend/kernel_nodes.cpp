@@ -1,0 +1,50 @@
+#include "backend/kernel_nodes.h"
+
+#include "model/graph_edits.h"
+#include "model/walk.h"
+
+namespace stagepipe {
+
+bool is_product(const onnx::NodeProto& node) {
+  return node.domain() == kernel_domain && node.op_type() == product_type;
+}
+
+bool is_paged_attention(const onnx::NodeProto& node) {
+  return node.domain() == kernel_domain && node.op_type() == attention_type;
+}
+
+kernels::MatrixForm matrix_form(const onnx::NodeProto& product) {
+  using Form = kernels::MatrixForm;
+  const auto size = [&](const char* name) {
+    return static_cast<std::size_t>(integer_attribute(product, name));
+  };
+  return {.depth = size("K"),
+          .columns = size("N"),
+          .bits = size("bits"),
+          .block = size("block_size"),
+          .scales = static_cast<Form::Scales>(size("scales")),
+          .zeros = static_cast<Form::Zeros>(size("zeros")),
+          .is_gated = product.input_size() > MatrixInput::index(1, 0)};
+}
+
+bool may_round_rows(const onnx::NodeProto& product) {
+  return integer_attribute(product, "accuracy_level") == 4;
+}
+
+kernels::CacheForm cache_form(const onnx::NodeProto& attention) {
+  return {.heads = static_cast<std::size_t>(integer_attribute(attention, "cache_heads")),
+          .size = static_cast<std::size_t>(integer_attribute(attention, "size")),
+          .is_fp16 = integer_attribute(attention, "cache_is_fp16") != 0};
+}
+
+void hide_matrices(onnx::GraphProto& graph) {
+  bool has_any = false;
+  for (onnx::NodeProto& node : *graph.mutable_node()) {
+    if (!is_product(node)) continue;
+    node.mutable_input()->DeleteSubrange(1, node.input_size() - 1);
+    has_any = true;
+  }
+  if (has_any) drop_unread_weights(graph);
+}
+
+}  // namespace stagepipe

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+
+#include <onnx/onnx_pb.h>
+
+#include "kernels/attention.h"
+#include "kernels/matrix.h"
+
+namespace stagepipe {
+
+// The nodes that our own kernels run. Only the packed path makes them, and no file holds one.
+inline constexpr const char* kernel_domain = "stagepipe.kernels";
+
+// A MatMulNBits of floats, with the same attributes, and `zeros` and `scales` as a MatrixForm has
+// them. Its inputs are the rows, and then those of one matrix, or of a gate and another.
+inline constexpr const char* product_type = "QuantisedProduct";
+struct MatrixInput {
+  static constexpr int weights = 0;
+  static constexpr int scales = 1;
+  static constexpr int zeros = 2;
+  static constexpr int bias = 3;
+  static constexpr int count = 4;
+
+  [[nodiscard]] static constexpr int index(int matrix, int part) {
+    return 1 + matrix * count + part;
+  }
+};
+
+// Causal attention over a cache that stays with its rank. Its attributes are `heads`,
+// `cache_heads`, `size`, `cache_is_fp16`, `scale`, `softcap`, `window` and `interleaved`.
+inline constexpr const char* attention_type = "PagedAttention";
+struct AttentionInput {
+  static constexpr int queries =
+      0;  // [1, tokens, width]; keys and values too, if they are omitted.
+  static constexpr int keys = 1;
+  static constexpr int values = 2;
+  static constexpr int cumulative_lengths = 3;  // These three as in PackedInput.
+  static constexpr int past_lengths = 4;
+  static constexpr int block_table = 5;
+  static constexpr int rotary_rows = 6;  // Each token's row of the next two.
+  static constexpr int cosines = 7;
+  static constexpr int sines = 8;
+  static constexpr int sinks = 9;
+  static constexpr int count = 10;
+};
+
+[[nodiscard]] bool is_product(const onnx::NodeProto& node);
+[[nodiscard]] bool is_paged_attention(const onnx::NodeProto& node);
+
+// With its scales as they are stored. Loading may find that they fit 16 bits.
+[[nodiscard]] kernels::MatrixForm matrix_form(const onnx::NodeProto& product);
+[[nodiscard]] bool may_round_rows(const onnx::NodeProto& product);
+[[nodiscard]] kernels::CacheForm cache_form(const onnx::NodeProto& attention);
+
+// ONNX Runtime never sees a product's matrices, and so never holds a copy.
+void hide_matrices(onnx::GraphProto& graph);
+
+}  // namespace stagepipe

@@ -1,0 +1,88 @@
+#include "graph/kinds/packed.h"
+
+#include <algorithm>
+#include <map>
+
+#include "kernels/attention.h"
+
+namespace stagepipe {
+
+std::size_t blocks_for(std::size_t tokens) {
+  return (tokens + kernels::CacheForm::block_tokens - 1) / kernels::CacheForm::block_tokens;
+}
+
+std::vector<ValueInfo> packed_input_types() {
+  const ValueType row{DataType::int64, {{{1}, {.name = "tokens"}}}};
+  const auto open = [](DataType type, std::size_t rank) {
+    return ValueType{type, std::vector<Dimension>(rank)};
+  };
+  return {{PackedInput::tokens, row},
+          {PackedInput::positions, row},
+          {PackedInput::mask_lengths, row},
+          {PackedInput::cumulative_lengths, open(DataType::int32, 1)},
+          {PackedInput::past_lengths, open(DataType::int32, 1)},
+          {PackedInput::block_table, open(DataType::int32, 2)},
+          {PackedInput::sampled_rows, {DataType::int64, {{{.name = "sampled"}}}}}};
+}
+
+InputShapes packed_shapes(const PackedExtent& extent) {
+  const auto tokens = static_cast<std::int64_t>(extent.tokens);
+  const auto sequences = static_cast<std::int64_t>(extent.sequences);
+  return {{PackedInput::tokens, {1, tokens}},
+          {PackedInput::positions, {1, tokens}},
+          {PackedInput::mask_lengths, {1, tokens}},
+          {PackedInput::cumulative_lengths, {sequences + 1}},
+          {PackedInput::past_lengths, {sequences}},
+          {PackedInput::block_table,
+           {sequences, static_cast<std::int64_t>(blocks_for(extent.context))}},
+          {PackedInput::sampled_rows, {sequences}}};
+}
+
+NamedValues packed_inputs(const Signature& signature, std::span<const PackedRun> runs) {
+  std::map<std::string_view, std::vector<std::int64_t>> numbers;
+  std::vector<std::int64_t>& tokens = numbers[PackedInput::tokens];
+  std::vector<std::int64_t>& table = numbers[PackedInput::block_table];
+  std::vector<std::int64_t>& sampled = numbers[PackedInput::sampled_rows];
+  std::size_t context = 0;
+  for (const PackedRun& run : runs)
+    context = std::max(context, run.past_length + run.tokens.size());
+
+  numbers[PackedInput::cumulative_lengths] = {0};
+  for (const PackedRun& run : runs) {
+    const std::size_t end = run.past_length + run.tokens.size();
+    tokens.append_range(run.tokens);
+    for (std::size_t position = run.past_length; position < end; ++position) {
+      numbers[PackedInput::positions].push_back(static_cast<std::int64_t>(position));
+      numbers[PackedInput::mask_lengths].push_back(
+          static_cast<std::int64_t>(std::max(run.prompt_length, position + 1)));
+    }
+    numbers[PackedInput::cumulative_lengths].push_back(std::ssize(tokens));
+    numbers[PackedInput::past_lengths].push_back(static_cast<std::int64_t>(run.past_length));
+    table.append_range(run.blocks.first(blocks_for(end)));
+    table.resize(table.size() + blocks_for(context) - blocks_for(end));
+    if (run.is_sampled) sampled.push_back(std::ssize(tokens) - 1);
+  }
+  if (sampled.empty()) sampled.push_back(0);
+
+  InputShapes shapes = packed_shapes({tokens.size(), runs.size(), context});
+  shapes[PackedInput::sampled_rows] = {std::ssize(sampled)};
+  NamedValues inputs;
+  inputs.reserve(signature.inputs.size());
+  for (const auto& [name, id, type] : signature.inputs)
+    inputs.push_back({name, from_integers(type.element, shapes.at(name), numbers.at(name))});
+  return inputs;
+}
+
+NamedValues sample_packed_inputs(const Signature& signature, const PackedExtent& extent) {
+  const std::vector<std::int64_t> tokens(extent.tokens);
+  const std::vector<std::int32_t> blocks(blocks_for(extent.context));
+  std::vector<PackedRun> runs;
+  for (std::size_t run = 0; run < extent.sequences; ++run) {
+    const std::size_t count =
+        std::min(extent.context, run == 0 ? extent.tokens + 1 - extent.sequences : 1);
+    runs.push_back({std::span(tokens).first(count), extent.context - count, 0, blocks, true});
+  }
+  return packed_inputs(signature, runs);
+}
+
+}  // namespace stagepipe

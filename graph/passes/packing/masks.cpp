@@ -1,0 +1,102 @@
+#include "graph/passes/packing/masks.h"
+
+#include <algorithm>
+
+#include "base/printable.h"
+#include "model/walk.h"
+
+namespace stagepipe {
+namespace {
+
+using Mask = AttentionSite::Mask;
+
+// Added to a score, or in its place, this leaves it no share.
+constexpr double hiding_score = -1e4;
+
+// Flags as [heads, tokens, keys].
+void hide_masked(const Mask& mask, const Trials::Step& step, std::int64_t heads,
+                 std::vector<bool>& visible) {
+  const Value& value = step.values.at(mask.name);
+  Shape shape = value.shape;
+  shape.insert(shape.begin(), 4 - std::min(4UZ, shape.size()), 1);
+  const Shape whole{1, heads, step.tokens, step.length()};
+  const auto spreads_to = [](std::int64_t size, std::int64_t all) {
+    return size == 1 || size == all;
+  };
+  if (!std::ranges::equal(shape, whole, spreads_to)) {
+    decline("mask {} is {} for {} tokens after {}", quote(mask.name), format_shape(value.shape),
+            step.tokens, step.past);
+  }
+  const auto hides = [](double score) { return score <= hiding_score; };
+  if (!mask.filler.empty() && !std::ranges::all_of(to_doubles(step.values.at(mask.filler)), hides))
+    decline("mask {} does not hide what it masks", quote(mask.name));
+  const std::vector<double> numbers = to_doubles(value);
+  for (std::int64_t index = 0; index < std::ssize(visible); ++index) {
+    const std::int64_t row = index / step.length();
+    const double number =
+        numbers[((row / step.tokens % shape[1]) * shape[2] + row % step.tokens % shape[2]) *
+                    shape[3] +
+                index % step.length() % shape[3]];
+    if (mask.kind == Mask::Kind::added && number != 0 && !hides(number))
+      decline("mask {} adds a bias to the scores", quote(mask.name));
+    if ((number != 0) != (mask.kind == Mask::Kind::shows)) visible[index] = false;
+  }
+}
+
+std::vector<bool> causal_flags(const Trials::Step& step, std::int64_t heads, std::int64_t window) {
+  std::vector<bool> visible(heads * step.tokens * step.length());
+  for (std::int64_t index = 0; index < std::ssize(visible); ++index) {
+    const std::int64_t back =
+        step.past + index / step.length() % step.tokens - index % step.length();
+    visible[index] = back >= 0 && (window == 0 || back < window);
+  }
+  return visible;
+}
+
+void settle_masks(const Trials& trials, AttentionSite& site) {
+  const bool differs_by_head = std::ranges::any_of(site.masks, [&](const Mask& mask) {
+    const Shape& shape = trials.steps().front().values.at(mask.name).shape;
+    return shape.size() > 2 && shape[shape.size() - 3] > 1;
+  });
+  const std::int64_t heads = differs_by_head ? site.heads : 1;
+  const auto flags_at = [&](const Trials::Step& step) {
+    std::vector<bool> visible = site.is_causal
+                                    ? causal_flags(step, heads, site.window)
+                                    : std::vector<bool>(heads * step.tokens * step.length(), true);
+    for (const Mask& mask : site.masks) hide_masked(mask, step, heads, visible);
+    return visible;
+  };
+
+  const Trials::Step& last = trials.steps().at(3);
+  const std::int64_t seen = std::ranges::count(flags_at(last), true) / heads;
+  const bool has_own_window =
+      seen < std::min(last.length(), site.window > 0 ? site.window : seen + 1);
+  const std::int64_t window = has_own_window ? seen : site.window;
+  // Only the optional step shows that a prompt has the window too.
+  const bool is_proven = !has_own_window || trials.steps().back().is_optional();
+  for (const Trials::Step& step : trials.steps()) {
+    if (!is_proven || seen == 0 || flags_at(step) != causal_flags(step, heads, window)) {
+      decline("the mask of {} is not causal for {} tokens after {}", describe_node(*site.last),
+              step.tokens, step.past);
+    }
+  }
+  site.window = window;
+}
+
+}  // namespace
+
+void settle(const Trials& trials, AttentionSite& site) {
+  for (const Factor& factor : site.factors) {
+    const std::vector<double> numbers = to_doubles(trials.constant(factor.name));
+    if (numbers.size() != 1) decline("{} scales scores unevenly", quote(factor.name));
+    site.scale =
+        static_cast<float>(factor.divides ? site.scale / numbers[0] : site.scale * numbers[0]);
+  }
+  if (!site.length.empty() &&
+      (!trials.is_length(site.length) || !trials.is_length(site.last_position, -1) ||
+       (!site.positions.empty() && trials.position_offset(site.positions) != 0)))
+    decline("{} is not given its sequence's own lengths and positions", describe_node(*site.last));
+  if (!site.is_causal || !site.masks.empty()) settle_masks(trials, site);
+}
+
+}  // namespace stagepipe

@@ -1,0 +1,135 @@
+#include "graph/passes/packing/pack_decoder.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "backend/kernel_nodes.h"
+#include "graph/passes/packing/masks.h"
+#include "graph/passes/packing/own_products.h"
+#include "graph/passes/packing/packed_writer.h"
+#include "graph/passes/packing/rotary_switch.h"
+#include "model/sort.h"
+
+namespace stagepipe {
+namespace {
+
+// The nodes by token that the logits need, once attentions are whole; and the other values that
+// those read.
+struct Needs {
+  std::set<const onnx::NodeProto*> nodes;
+  std::set<std::string> settings;
+};
+
+Needs find_needs(const Trials& trials, const std::vector<AttentionSite>& sites) {
+  Needs needs;
+  std::vector<std::string> pending{trials.decoder().config.logits};
+  const auto read_table = [&](const std::string& name) {
+    if (const std::optional<RotarySwitch> choice = find_rotary_switch(trials, name))
+      needs.settings.insert({choice->length, choice->limit});
+    else
+      pending.push_back(name);
+  };
+  while (!pending.empty()) {
+    const std::string name = std::move(pending.back());
+    pending.pop_back();
+    if (trials.is_fixed(name)) continue;
+    if (!trials.is_by_token(name)) needs.settings.insert(name);
+    const onnx::NodeProto* node = trials.producer(name);
+    if (node == nullptr || !trials.is_by_token(name)) continue;
+    const auto site = std::ranges::find(sites, node, &AttentionSite::last);
+    if (site != sites.end() && name != site->result.name)
+      decline("{} gives more than its result to other nodes", describe_node(*node));
+    if (!needs.nodes.insert(node).second) continue;
+
+    if (site != sites.end()) {
+      needs.settings.merge(site->settings());
+      pending.insert(pending.end(), {site->queries.name, site->keys.name, site->values.name});
+      std::ranges::for_each(std::array{site->cosines, site->sines}, read_table);
+      continue;
+    }
+    if (!subgraphs(*node).empty()) decline("{} has a subgraph", describe_node(*node));
+    for (int index = 0; index < node->input_size(); ++index) {
+      const std::string& input = node->input(index);
+      if (index >= first_rotary_table(*node).value_or(node->input_size()))
+        read_table(input);
+      else if (is_standard(*node, "Slice") && index > 0 && !input.empty())
+        needs.settings.insert(input);
+      else if (!takes_a_shape(*node) || index == 0)
+        pending.push_back(input);
+      else if (trials.is_by_token(input))
+        decline("{} takes its shape from the tokens themselves", describe_node(*node));
+    }
+  }
+  return needs;
+}
+
+bool has_narrow_weights(const Graph& graph, const Decoder& decoder) {
+  return decoder.caches.front().type != DataType::fp32 ||
+         std::ranges::any_of(graph.nodes(), [](const Graph::Node& node) {
+           return is_contrib(*node.proto, "MatMulNBits") || is_contrib(*node.proto, "MatMulBnb4");
+         });
+}
+
+PackedDecoder pack(const Graph& graph, const Decoder& decoder, std::int64_t context,
+                   bool cache_is_fp16) {
+  if (standard_opset(graph.model().proto) < 11) decline("its opset is older than 11");
+  Trials trials(graph, decoder, context);
+  std::vector<AttentionSite> sites = find_attention_sites(trials);
+  const Needs needs = find_needs(trials, sites);
+  std::erase_if(sites, [&](const AttentionSite& site) { return !needs.nodes.contains(site.last); });
+  trials.evaluate(needs.settings);
+  for (AttentionSite& site : sites) settle(trials, site);
+
+  PackedDecoder packed{graph.model(), Signature::of(graph, trials.steps().front().sizes)};
+  onnx::GraphProto& result = *packed.model.proto.mutable_graph();
+  PackedWriter writer(trials, result, cache_is_fp16);
+  auto site = sites.begin();
+  for (const Graph::Node& node : graph.nodes()) {
+    if (site != sites.end() && site->last == node.proto) {
+      writer.add_attention(*site, site + 1 == sites.end());
+      ++site;
+    } else if (needs.nodes.contains(node.proto)) {
+      writer.add_node(*node.proto);
+    }
+  }
+  writer.finish();
+  packed.rotary_switch = writer.rotary_switch();
+
+  onnx::OperatorSetIdProto& opset = *packed.model.proto.add_opset_import();
+  opset.set_domain(kernel_domain);
+  opset.set_version(1);
+  packed.model.overridable.clear();
+  use_own_products(result);
+  sort_nodes(result);
+  drop_unread_weights(result);
+  return packed;
+}
+
+}  // namespace
+
+std::expected<PackedDecoder, std::string> pack_decoder(const Graph& graph, const Decoder& decoder,
+                                                       std::int64_t context,
+                                                       std::optional<bool> cache_is_fp16) {
+  try {
+    return pack(graph, decoder, context,
+                cache_is_fp16.value_or(has_narrow_weights(graph, decoder)));
+  } catch (const Declined& declined) {
+    return std::unexpected(declined.what());
+  }
+}
+
+bool masks_prompts(const Graph& graph, const Decoder& decoder, std::int64_t context) {
+  try {
+    Trials trials(graph, decoder, context);
+    std::vector<AttentionSite> sites = find_attention_sites(trials);
+    std::set<std::string> settings;
+    for (const AttentionSite& site : sites) settings.merge(site.settings());
+    trials.evaluate(settings);
+    for (AttentionSite& site : sites) settle(trials, site);
+    return 2 * sites.size() >= decoder.caches.size();
+  } catch (const Declined&) {
+    return false;
+  }
+}
+
+}  // namespace stagepipe

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "graph/kinds/decoder.h"
+#include "graph/kinds/model_kind.h"
+
+namespace stagepipe {
+
+// How a decoder generates.
+struct Decoding {
+  Decoder decoder;
+  bool is_packed = false;
+  std::string why_plain;
+  Signature exported;                        // Of a packed one, as its file has it.
+  std::optional<std::size_t> rotary_switch;  // See PackedDecoder.
+  // In one microbatch: the sampled sequences, and all tokens.
+  std::uint32_t max_rows = 1;
+  std::uint32_t max_tokens = 1;
+  bool takes_one_token = false;  // Its graph is not for whole prompts.
+  double position_cost = 0;      // See GenerationScheduler::Limits.
+};
+
+// What each replica holds state for.
+struct Capacity {
+  std::uint32_t max_sequences = 0;
+  std::uint32_t max_context = 0;
+  std::uint64_t cache_tokens = 0;  // A decoder's.
+
+  bool operator==(const Capacity&) const = default;
+};
+
+// What the coordinator must know of a model to take requests for it.
+struct Workload {
+  ModelKind kind = ModelKind::stateless;
+  InputShapes request_shapes;  // Of a typical request.
+  std::uint32_t max_batch = 0;
+  Capacity capacity;
+  Decoding decoding;  // For a decoder.
+};
+
+}  // namespace stagepipe
