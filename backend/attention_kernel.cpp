@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <span>
 
+#include <sys/mman.h>
+
 #include "backend/kernel_nodes.h"
+#include "base/byte_size.h"
 #include "base/error.h"
 #include "model/walk.h"
 #include "tensor/pool.h"
@@ -18,6 +21,17 @@ std::span<const Element> elements_of(const Ort::KernelContext& context, std::siz
   const Ort::ConstValue input = context.GetInput(index);
   if (input == nullptr) return {};
   return {input.GetTensorData<Element>(), input.GetTensorSizeInBytes() / sizeof(Element)};
+}
+
+// Huge pages, which take milliseconds to fault in. All layers' caches grow in step, so each starts
+// at another place in its first page: otherwise one microbatch would pay for all of theirs.
+Buffer reserve_cache(std::size_t bytes) {
+  static std::atomic<std::size_t> count = 0;
+  constexpr std::size_t page_bytes = 64_KiB;
+  const std::size_t skipped = count++ * 13 * page_bytes % 2_MiB;
+  Buffer cache = untouched_zeros(skipped + bytes).slice(skipped, bytes);
+  madvise(cache.data(), bytes, MADV_HUGEPAGE);
+  return cache;
 }
 
 // Returns how many pairs they turn.
@@ -49,7 +63,7 @@ AttentionKernel::AttentionKernel(const onnx::NodeProto& node, std::size_t cache_
                 .window = static_cast<std::size_t>(integer_attribute(node, "window")),
                 .interleaved = integer_attribute(node, "interleaved") != 0},
       cache_blocks_(cache_blocks),
-      cache_(untouched_zeros(cache_blocks * settings_.form.block_bytes())) {
+      cache_(reserve_cache(cache_blocks * settings_.form.block_bytes())) {
   settings_.cache = cache_.data();
 }
 

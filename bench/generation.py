@@ -1,198 +1,129 @@
-"""Greedy generation on 2 ranks of one thread, streamed over REST, against plain ONNX Runtime.
+"""Generation with a 4-bit SmolLM2, through HTTP, against onnxruntime-genai and llama.cpp.
 
-Every side does whole generations from the same prompts, and its time includes reading them.
-The sides take turns, so that a noisy neighbour slows each. Exits with 1 if a target is missed.
+Every side has two threads in all. They take turns, so that a noisy neighbour slows each, and each
+ratio is to the best peer of its round. Exits with 1 if a target is missed.
 """
 
 import argparse
 import contextlib
+import itertools
+import random
 import statistics
-import sys
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from pathlib import Path
-from typing import NamedTuple
 
-from huggingface_hub import hf_hub_download
-from llama_server import llama_server, llama_tokens
-from tokenizers import Tokenizer
+from language import sides
+from language.sides import Side, Times, language_model, token_times
+from server import Server
+from targets import Targets
 
-from decoding import Decoder, Tokens
-from exports import exported
-from server import ROOT, Server
-from streams import streamed_tokens
-
-STREAMS = 16
-NEW_TOKENS = 64
-GPT2 = ("openai-community/gpt2", 768)
-MODELS = {  # The repository, and the floats in a token's hidden state.
-    "gpt2-past": GPT2,
-    "gpt2-past-no-positions": GPT2,
-    "gpt2-merged": GPT2,
-    "smollm2": ("HuggingFaceTB/SmolLM2-135M-Instruct", 576),
+MODELS = {
+    "smollm2_360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "smollm2_1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
 }
-
-# A side answers the first prompts, or all of them.
-Side = Callable[[], list[list[int]]]
-
-
-class Ratio(NamedTuple):
-    """Of two sides' tokens a second."""
-
-    side: str
-    to: str
-    at_least: float | None = None
-    at_most: float | None = None
+PROMPT, NEW, LONG, STREAMS = 128, 48, 2048, 16
+RANDOM = random.Random(0)
 
 
-RATIOS = [
-    Ratio("ranks x16", "2 threads x1", at_least=3),
-    Ratio("ranks x16", "2 copies x8", at_least=0.85),
-    Ratio("ranks x16", "2 threads x16"),
-    Ratio("1 thread x1", "ranks x1", at_most=1.1),
-    Ratio("ranks x16", "llama.cpp x16"),
-    Ratio("ranks x1", "llama.cpp x1"),
-]
+def prompt(length: int) -> list[int]:
+    """A new one each time, so that no side has seen it."""
+    return RANDOM.choices(range(100, 40_000), k=length)
 
 
-def make_prompts(repository: str) -> list[Tokens]:
-    """Each half has one of every length from 8 to 15."""
-    tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json")).compile()
-    text = (ROOT / "examples" / "sentences.txt").read_text().replace("\n", " ")
-    ids = tokenizer.encode(text).ids
-    return [ids[2 * i :][: 8 + i % 8] for i in range(STREAMS)]
+def take_turns(
+    all_sides: dict[str, Side], rounds: int, streams: int, length: int, new: int
+) -> dict[str, list[Times]]:
+    """A peer that takes 1.5 times as long as the best in the first round sits out the others."""
+    times: dict[str, list[Times]] = {name: [] for name in all_sides}
+    names = list(all_sides)
+    for number in range(rounds):
+        for name in names[:: 1 if number % 2 else -1]:
+            times[name].append(all_sides[name]([prompt(length) for _ in range(streams)], new))
+        best = min(times[name][0].last for name in names if name != "stagepipe")
+        names = [name for name in names if name == "stagepipe" or times[name][0].last < 1.5 * best]
+    return times
 
 
-def plain_sides(one: Decoder, model: Path, prompts: list[Tokens]) -> dict[str, Side]:
-    other, wide = Decoder(model, threads=1), Decoder(model, threads=2)
-
-    def copies() -> list[list[int]]:
-        with ThreadPoolExecutor(1) as pool:
-            first = pool.submit(one.generate_batch, prompts[: STREAMS // 2], NEW_TOKENS)
-            second = other.generate_batch(prompts[STREAMS // 2 :], NEW_TOKENS)
-            return first.result() + second
-
-    return {
-        "2 threads x16": partial(wide.generate_batch, prompts, NEW_TOKENS),
-        "2 threads x1": partial(wide.generate_batch, prompts[:1], NEW_TOKENS),
-        "2 copies x8": copies,
-    }
+def compare(
+    targets: Targets, title: str, tokens: int, seconds: dict[str, list[float]], target: float
+) -> None:
+    for name, figures in seconds.items():
+        targets.show(f"{title}: {name}", [round(tokens / each, 1) for each in figures], "tokens/s")
+    peers = [figures for name, figures in seconds.items() if name != "stagepipe"]
+    ratios = [
+        min(figures[number] for figures in peers if number < len(figures)) / ours
+        for number, ours in enumerate(seconds["stagepipe"])
+    ]
+    targets.at_least(f"{title}: over the best peer", ratios, target)
 
 
-def served_sides(
-    name: str, generate: Callable[[Tokens, int], list[int]], prompts: list[Tokens]
-) -> dict[str, Side]:
-    def streams(count: int) -> list[list[int]]:
-        with ThreadPoolExecutor(count) as pool:
-            return list(pool.map(generate, prompts[:count], [NEW_TOKENS] * count))
-
-    return {f"{name} x{count}": partial(streams, count) for count in (STREAMS, 1)}
-
-
-def check(name: str, answers: list[list[int]], oracle: Decoder, prompts: list[Tokens]) -> None:
-    """A side that computes something else is no measure of anything."""
-    # llama.cpp looks its activation function up in a float16 table.
-    tolerance = 0.1 if name.startswith("llama.cpp") else 0.01
-    if any(len(answer) != NEW_TOKENS for answer in answers):
-        sys.exit(f"error: {name} gave {list(map(len, answers))} tokens, not {NEW_TOKENS} each")
-    worst = max(oracle.shortfalls(prompts[len(answers) - 1], answers[-1]))
-    if worst > tolerance:
-        sys.exit(f"error: {name} chose a token whose logit is {worst:.3f} below the best")
+def second_turn(address: str) -> float:
+    """The time to its first token, over the first turn's."""
+    first = prompt(700)
+    waits = []
+    for turn in (first, first + prompt(20)):
+        start = time.perf_counter()
+        waits.append(token_times(address, turn, 1)[0] - start)
+    return waits[1] / waits[0]
 
 
-def tokens_per_second(side: Side, seconds: float) -> float:
-    """Over the number of whole runs that comes closest to `seconds`."""
-    start = time.perf_counter()
-    tokens = runs = 0
-    while True:
-        tokens += sum(map(len, side()))
-        runs += 1
-        elapsed = time.perf_counter() - start
-        if elapsed + elapsed / runs / 2 >= seconds:
-            return tokens / elapsed
-
-
-def measure(sides: dict[str, Side], rounds: int, seconds: float) -> list[dict[str, float]]:
-    print("Tokens a second; xN is N streams at once.")
-    print("round", *sides, sep="  ")
-    results = []
-    for number in range(1, rounds + 1):
-        order = list(sides)[:: 1 if number % 2 else -1]
-        rates = {name: tokens_per_second(sides[name], seconds) for name in order}
-        cells = (f"{rates[name]:{len(name)}.1f}" for name in sides)
-        print(f"{number:5}", *cells, sep="  ", flush=True)
-        results.append(rates)
-    return results
-
-
-def report_ratio(ratio: Ratio, rounds: list[dict[str, float]]) -> bool:
-    """Whether its target, if it has one, is met."""
-    values = [rates[ratio.side] / rates[ratio.to] for rates in rounds]
-    median = statistics.median(values)
-    line = f"{ratio.side} to {ratio.to}: median {median:.2f}x"
-    line += f", from {min(values):.2f} to {max(values):.2f}"
-    met = True
-    if ratio.at_least is not None:
-        met, line = median >= ratio.at_least, f"{line} (target: at least {ratio.at_least}x)"
-    if ratio.at_most is not None:
-        met, line = median <= ratio.at_most, f"{line} (target: at most {ratio.at_most}x)"
-    print(line if met else f"{line} MISSED")
-    return met
-
-
-def report_traffic(server: Server, side: Side, prompts: list[Tokens], width: int) -> bool:
-    """Whether the bytes that all ranks send, for each token that the model reads, are few enough.
-
-    The model reads the prompt and every new token but the last.
-    """
-
-    def sent() -> int:
-        return sum(rank["sent_bytes"] for rank in server.ranks())
-
-    before = sent()
-    lengths = [len(prompt) + len(new) - 1 for prompt, new in zip(prompts, side(), strict=False)]
-    each = (sent() - before) / sum(lengths)
-    mask = 8 * sum(length * (length + 1) / 2 for length in lengths) / sum(lengths)
-    limit = 2 * 4 * width + mask
-    line = f"bytes between ranks a token, x{len(lengths)}: {each:.0f}"
-    line += f" (target: under {limit:.0f}, two hidden states and a mean row of the mask)"
-    print(line if each < limit else f"{line} MISSED")
-    return each < limit
+def longest_gap(address: str, token_seconds: float) -> float:
+    """Among 16 streams: while a long prompt comes in, over the usual gap before it did."""
+    with ThreadPoolExecutor(STREAMS) as pool:
+        streams = [pool.submit(token_times, address, prompt(8), 260) for _ in range(STREAMS)]
+        time.sleep(50 * token_seconds)
+        start = time.perf_counter()
+        end = token_times(address, prompt(LONG), 1)[0]
+        gaps = [pair for stream in streams for pair in itertools.pairwise(stream.result())]
+    assert max(after for _, after in gaps) > end, "the streams ended before the prompt was read"
+    usual = statistics.median(after - before for before, after in gaps if after < start)
+    return max(after - before for before, after in gaps if after > start and before < end) / usual
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", choices=list(MODELS), default="gpt2-past")
-    parser.add_argument("--rounds", type=int, default=11)
-    parser.add_argument("--seconds", type=float, default=1.5, help="for each side of a round")
-    parser.add_argument(
-        "--llama-cpp", action="store_true", help="add llama-server, as one process on 2 threads"
-    )
+    parser.add_argument("--model", choices=list(MODELS), default="smollm2_360m")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--no-rpc", action="store_true", help="leave out llama.cpp's RPC back end")
     arguments = parser.parse_args()
+    rounds = arguments.rounds
+    model = language_model(f"{arguments.model}-int4")
+    llama_cpp = sides.LlamaCpp(MODELS[arguments.model])
+    targets = Targets()
 
-    model = exported(arguments.model)
-    repository, width = MODELS[arguments.model]
-    prompts = make_prompts(repository)
-    oracle = Decoder(model, threads=1)
-    sides = plain_sides(oracle, model, prompts)
     with contextlib.ExitStack() as stack:
-        options = ("--threads", 1, "--max-sequences", STREAMS)
-        server = stack.enter_context(Server(model, *options, ranks=2))
-        sides |= served_sides("ranks", partial(streamed_tokens, server.address), prompts)
-        # Sides that are compared come next to each other, and so meet the same noise.
-        sides["1 thread x1"] = partial(oracle.generate_batch, prompts[:1], NEW_TOKENS)
-        if arguments.llama_cpp:
-            address = stack.enter_context(llama_server(repository, 2, STREAMS, context=256))
-            sides |= served_sides("llama.cpp", partial(llama_tokens, address), prompts)
-        for name, side in sides.items():  # Also warms each up.
-            check(name, side(), oracle, prompts)
-        rounds = measure(sides, arguments.rounds, arguments.seconds)
-        met = [report_ratio(ratio, rounds) for ratio in RATIOS if ratio.to in sides]
-        for name in ("ranks x16", "ranks x1"):
-            met.append(report_traffic(server, sides[name], prompts, width))
-    sys.exit(not all(met))
+        genai = stack.enter_context(sides.genai(language_model(f"{arguments.model}-int4_pruned")))
+        genai(0)([prompt(8)], 2)
+        peers = {"onnxruntime-genai": genai(0), "llama.cpp": llama_cpp.side()}
+        if not arguments.no_rpc:
+            peers["llama.cpp RPC"] = stack.enter_context(llama_cpp.over_rpc())
+        room = ("--max-sequences", STREAMS + 1, "--max-context", 4096, "--cache-tokens", 16384)
+
+        with Server(model, *room, "--threads", 2, ranks=1) as server:
+            ours = {"stagepipe": sides.stagepipe(server.address)}
+            times = take_turns(ours | peers, 2 * rounds, 1, PROMPT, NEW)
+        reading = {name: [each.first for each in all_] for name, all_ in times.items()}
+        writing = {name: [each.last - each.first for each in all_] for name, all_ in times.items()}
+        compare(targets, "1 stream, 1 rank, prompt", PROMPT, reading, 1.0)
+        compare(targets, "1 stream, 1 rank, new tokens", NEW - 1, writing, 1.0)
+
+        server = stack.enter_context(Server(model, *room, "--threads", 1, ranks=2))
+        ours = {"stagepipe": sides.stagepipe(server.address)}
+        times = take_turns(ours | peers, rounds, STREAMS, PROMPT, NEW)
+        jobs = {name: [each.last for each in all_] for name, all_ in times.items()}
+        compare(targets, "16 streams, 2 ranks", STREAMS * NEW, jobs, 1.4)
+        token_seconds = statistics.median(jobs["stagepipe"]) / NEW / 3
+
+        peers["onnxruntime-genai, in chunks"] = genai(256)
+        times = take_turns(ours | peers, rounds, 1, LONG, 2)
+        reading = {name: [each.first for each in all_] for name, all_ in times.items()}
+        compare(targets, "2,048 tokens, 2 ranks", LONG, reading, 1.3)
+
+        turns = [second_turn(server.address) for _ in range(rounds)]
+        targets.at_most("first token of a second turn, over the first's", turns, 0.1)
+        gaps = [longest_gap(server.address, token_seconds) for _ in range(rounds)]
+        targets.at_most("longest gap beside a long prompt, over the usual one", gaps, 5)
+    targets.finish()
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ set -euo pipefail
 # shellcheck source=deploy/toolchain.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../deploy/toolchain.sh"
 
-"$root/deploy/build.sh" test_ops session_bench bare_server
+"$root/deploy/build.sh" test_ops session_bench kernels_bench only_avx2 bare_server
 use_toolchain
 cd "$root"
 status=0
@@ -16,7 +16,10 @@ measure() {
 
 measure python bench/compare.py
 measure python bench/emulated.py --svg docs/scaling.svg
-measure python bench/generation.py --llama-cpp
+measure python bench/generation.py
+measure python bench/generation.py --model smollm2_1.7b --rounds 1 --no-rpc
+measure python bench/kernels.py
+if [[ $(uname -m) == x86_64 ]]; then measure python bench/kernels.py --avx2; fi
 for name in throughput overhead overload cluster memory balance planning; do measure python "bench/$name.py"; done
 for model in bert-base resnet-50; do measure build/tests/session_bench "$(bench/export_models.sh "$model")"; done
 exit "$status"

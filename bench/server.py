@@ -12,6 +12,8 @@ from typing import Any, Self
 
 import psutil
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # For the oracle and the peers.
+
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("STAGEPIPE_BUILD", ROOT / "build"))
 STAGEPIPE = str(BUILD / "bin" / "stagepipe")

@@ -17,6 +17,7 @@ GenerationCheck::GenerationCheck(const PlanChoices& choices, const proto::Plan& 
   keep_whole_caches(model);
   if (plan.cache_type() == "fp16") allowed_ = 0.1;
   for_each_graph(*model.proto.mutable_graph(), [&](onnx::GraphProto& graph) {
+    graph.clear_value_info();  // Some of the builder's are wrong, and ONNX Runtime then fails.
     for (onnx::NodeProto& node : *graph.mutable_node()) {
       if (!is_contrib(node, "MatMulNBits")) continue;
       if (integer_attribute(node, "accuracy_level") > 1) allowed_ = 1;

@@ -2,13 +2,13 @@
 
 #include <mutex>
 
+#include "base/host.h"
 #include "graph/cut/extract.h"
 #include "graph/drawing.h"
 #include "graph/input_shapes.h"
 #include "graph/passes/prepare.h"
 #include "graph/signature.h"
 #include "graph/steps.h"
-#include "link/host.h"
 #include "model/facts.h"
 #include "proto/program.pb.h"
 #include "runtime/program_runner.h"

@@ -219,7 +219,6 @@ Buffer untouched_zeros(std::size_t bytes) {
   void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (start == MAP_FAILED) throw std::bad_alloc();
-  madvise(start, bytes, MADV_HUGEPAGE);
   return {std::shared_ptr<void>(start, [bytes](void* mapped) { munmap(mapped, bytes); }),
           {static_cast<std::byte*>(start), bytes}};
 }

@@ -34,9 +34,13 @@ target_link_libraries(linted PRIVATE stagepipe_runtime)
 add_executable(session_bench EXCLUDE_FROM_ALL ../bench/session.cpp)
 target_link_libraries(session_bench PRIVATE stagepipe_runtime imported::onnxruntime
                       ${onnxruntime_library})
+add_executable(kernels_bench EXCLUDE_FROM_ALL ../bench/kernels.cpp)
+target_link_libraries(kernels_bench PRIVATE stagepipe_runtime)
+add_library(only_avx2 MODULE EXCLUDE_FROM_ALL ../bench/only_avx2.cpp)
+target_link_options(only_avx2 PRIVATE LINKER:-z,initfirst)
 add_executable(bare_server EXCLUDE_FROM_ALL ../bench/bare_server.cpp)
 target_link_libraries(bare_server PRIVATE Boost::headers Threads::Threads)
 
 # CMake puts programs in bin/, which is for what users run.
-set_target_properties(unit_tests link_tests session_bench bare_server PROPERTIES
+set_target_properties(unit_tests link_tests session_bench kernels_bench bare_server PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

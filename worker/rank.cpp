@@ -6,10 +6,10 @@
 
 #include "base/build_id.h"
 #include "base/clock.h"
+#include "base/host.h"
 #include "base/process_memory.h"
 #include "link/control.h"
 #include "link/frame.h"
-#include "link/host.h"
 #include "worker/heartbeats.h"
 #include "worker/link_probe.h"
 #include "worker/piece_timer.h"

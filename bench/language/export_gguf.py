@@ -1,7 +1,4 @@
-"""Writes GPT-2 or SmolLM2 as float32 GGUF. Run it through llama_cpp.sh.
-
-conda-forge's llama.cpp comes without the project's own converter.
-"""
+"""Writes SmolLM2 as float32 GGUF. Run it through llama_cpp.sh."""
 
 import argparse
 import json
@@ -16,21 +13,6 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
 Weights = dict[str, NDArray[Any]]
-
-
-def add_gpt2(writer: Any, config: Any, weights: Weights) -> None:
-    writer.add_context_length(config["n_positions"])
-    writer.add_embedding_length(config["n_embd"])
-    writer.add_feed_forward_length(4 * config["n_embd"])
-    writer.add_head_count(config["n_head"])
-    writer.add_layer_norm_eps(config["layer_norm_epsilon"])
-    writer.add_tokenizer_pre("gpt-2")
-    weights = {
-        name: array.T if ".c_" in name else array  # GPT-2 stores its matrices transposed.
-        for name, array in weights.items()
-        if not name.endswith(".attn.bias")  # The causal mask.
-    }
-    add_weights(writer, gguf.MODEL_ARCH.GPT2, config["n_layer"], weights)
 
 
 def add_llama(writer: Any, config: Any, weights: Weights) -> None:
@@ -83,8 +65,7 @@ def main() -> None:
     config = json.loads(fetch("config.json").read_bytes())
     partial = arguments.path.with_suffix(".partial")
     writer = gguf.GGUFWriter(partial, config["model_type"])
-    add_model = {"gpt2": add_gpt2, "llama": add_llama}[config["model_type"]]
-    add_model(writer, config, load_file(fetch("model.safetensors")))
+    add_llama(writer, config, load_file(fetch("model.safetensors")))
     add_vocabulary(writer, config, json.loads(fetch("tokenizer.json").read_bytes()))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

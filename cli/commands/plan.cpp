@@ -1,12 +1,12 @@
 #include <spdlog/spdlog.h>
 
 #include "base/atomic_file.h"
+#include "base/host.h"
 #include "base/json.h"
 #include "cli/commands/commands.h"
 #include "cli/dot.h"
 #include "cli/interrupts.h"
 #include "cli/tables.h"
-#include "link/host.h"
 #include "link/mpi/mpi_world.h"
 #include "store/bundle_writer.h"
 

@@ -5,9 +5,9 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "base/host.h"
 #include "cli/commands/commands.h"
 #include "cli/launch.h"
-#include "link/host.h"
 #include "link/local_socket.h"
 #include "link/socket_link.h"
 

@@ -1,11 +1,11 @@
 #include <spdlog/spdlog.h>
 
+#include "base/host.h"
 #include "base/printable.h"
 #include "cli/api_key.h"
 #include "cli/commands/commands.h"
 #include "cli/launch.h"
 #include "engine/trace_file.h"
-#include "link/host.h"
 
 namespace stagepipe {
 namespace {

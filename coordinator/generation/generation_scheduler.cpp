@@ -263,11 +263,11 @@ GenerationScheduler::Work GenerationScheduler::find_work(const Replica& replica)
 
 std::vector<GenerationScheduler::Row> GenerationScheduler::next_packed(Replica& replica) {
   const Work work = find_work(replica);
-  // One microbatch a stage holds all the new tokens. Prompts can fill one more, which waits at the
-  // first stage while another is on its way back.
+  // One microbatch a stage holds all the new tokens. One more would lengthen their gaps; without
+  // them, it waits at the first stage while another is on its way back.
   const std::size_t groups =
       std::clamp(divide_up(work.decoding, limits_.max_rows), replica.depth, 2 * replica.depth + 1);
-  if (replica.in_flight >= groups + (work.prompts.empty() ? 0 : 1)) return {};
+  if (replica.in_flight >= groups + (work.decoding == 0 ? 1 : 0)) return {};
 
   std::vector<Row> rows;
   double cost = 0;

@@ -7,12 +7,12 @@
 #include <unistd.h>
 
 #include "base/build_id.h"
+#include "base/host.h"
 #include "base/sha256.h"
 #include "base/words.h"
 #include "graph/cut/extract.h"
 #include "graph/random_inputs.h"
 #include "link/frame.h"
-#include "link/host.h"
 #include "partitioner/estimate.h"
 #include "partitioner/planning/decoder_sizes.h"
 

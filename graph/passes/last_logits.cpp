@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "graph/sizes.h"
+#include "model/external_data.h"
 #include "model/node_writer.h"
 #include "model/value_type.h"
 
@@ -29,6 +30,22 @@ const Graph::Node* find_output_product(const Graph& graph, ValueId logits) {
       return nullptr;
   }
   return nullptr;
+}
+
+const Graph::Node* producer_of_type(const Graph& graph, const std::string& name, const char* type) {
+  const Graph::ValueFacts& value = graph[graph.id_of(name)];
+  if (value.origin != Graph::Origin::computed) return nullptr;
+  const Graph::Node& node = graph.nodes()[value.producer];
+  return is_standard(*node.proto, type) ? &node : nullptr;
+}
+
+bool has_number(const Graph& graph, const Graph::Node& node, int index, const Shape& shape,
+                double number) {
+  const std::string name = input_of(*node.proto, index);
+  const onnx::TensorProto* tensor = name.empty() ? nullptr : graph[graph.id_of(name)].dense;
+  if (tensor == nullptr || external_range(*tensor) || !std::ranges::equal(tensor->dims(), shape))
+    return false;
+  return to_doubles(value_of(*tensor, *std::make_shared<Pool>())) == std::vector{number};
 }
 
 }  // namespace
@@ -64,6 +81,22 @@ std::optional<std::string> allow_last_logits(Model& model, const Decoder& decode
   }
   graph.mutable_node()->Swap(&nodes);
   return slice;
+}
+
+std::optional<Model> with_all_logits(const Graph& graph, const Decoder& decoder) {
+  const Graph::Node* product = find_output_product(graph, graph.id_of(decoder.config.logits));
+  const Graph::Node* row =
+      product != nullptr ? producer_of_type(graph, product->proto->input(0), "Unsqueeze") : nullptr;
+  const Graph::Node* pick =
+      row != nullptr ? producer_of_type(graph, row->proto->input(0), "Gather") : nullptr;
+  if (pick == nullptr || !has_number(graph, *row, 1, {1}, 1) ||
+      !has_number(graph, *pick, 1, {}, -1) || integer_attribute(*pick->proto, "axis") != 1)
+    return std::nullopt;
+  Model model = graph.model();
+  std::ranges::find(*model.proto.mutable_graph()->mutable_node(), product->proto->name(),
+                    &onnx::NodeProto::name)
+      ->set_input(0, pick->proto->input(0));
+  return model;
 }
 
 void keep_whole_caches(Model& model) {

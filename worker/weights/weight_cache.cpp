@@ -8,8 +8,8 @@
 
 #include "base/byte_size.h"
 #include "base/error.h"
+#include "base/host.h"
 #include "base/printable.h"
-#include "link/host.h"
 
 namespace stagepipe {
 namespace {

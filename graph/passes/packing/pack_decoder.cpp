@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "backend/kernel_nodes.h"
+#include "graph/passes/last_logits.h"
 #include "graph/passes/packing/masks.h"
 #include "graph/passes/packing/own_products.h"
 #include "graph/passes/packing/packed_writer.h"
@@ -110,6 +111,8 @@ PackedDecoder pack(const Graph& graph, const Decoder& decoder, std::int64_t cont
 std::expected<PackedDecoder, std::string> pack_decoder(const Graph& graph, const Decoder& decoder,
                                                        std::int64_t context,
                                                        std::optional<bool> cache_is_fp16) {
+  if (std::optional<Model> whole = with_all_logits(graph, decoder))
+    return pack_decoder(Graph(*std::move(whole)), decoder, context, cache_is_fp16);
   try {
     return pack(graph, decoder, context,
                 cache_is_fp16.value_or(has_narrow_weights(graph, decoder)));

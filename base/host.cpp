@@ -1,4 +1,4 @@
-#include "link/host.h"
+#include "base/host.h"
 
 #include <algorithm>
 #include <array>

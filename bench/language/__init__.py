@@ -1,0 +1,1 @@
+"""Language models as their exporters leave them, and the peers that run them."""

@@ -1,0 +1,90 @@
+"""export.py FOLDER NAME: makes FOLDER/NAME as its exporter leaves it.
+
+A name is MODEL-FORM. The model is one of PRETRAINED, or of FAMILIES, which get small random
+weights. The form is `optimum`, or a precision of Microsoft's builder: int4, int8, fp16 or fp32.
+With `_pruned` after that, the builder makes only the last token's logits.
+"""
+
+import runpy
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub import snapshot_download
+
+PRETRAINED = {
+    "smollm2_135m": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "smollm2_360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "smollm2_1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+    "gpt2": "openai-community/gpt2",
+}
+SMALL = {
+    "vocab_size": 512,
+    "hidden_size": 128,
+    "intermediate_size": 256,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 512,
+    "initializer_range": 0.1,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+    "pad_token_id": 0,
+}
+LONG_ROPE = {"type": "longrope", "short_factor": [1.0] * 16, "long_factor": [4.0] * 16}
+FAMILIES: dict[str, dict[str, Any]] = {
+    "llama": {},
+    "qwen2": {},
+    "qwen3": {"head_dim": 64},
+    "mistral": {"sliding_window": 24},
+    "gemma": {"head_dim": 32},
+    "gemma2": {"head_dim": 32, "sliding_window": 24},
+    "granite": {"attention_multiplier": 0.1, "logits_scaling": 2.0, "residual_multiplier": 0.5},
+    "phi": {"num_key_value_heads": 4},
+    "phi3": {"original_max_position_embeddings": 128, "rope_scaling": LONG_ROPE},
+}
+
+
+def save_random(family: str, folder: Path) -> None:
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(family, **SMALL | FAMILIES[family])
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    for parameter in model.parameters():
+        if parameter.dim() == 1:  # Biases and norms start as constants, which would hide faults.
+            parameter.data += 0.1 * torch.randn_like(parameter)
+    model.save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(PRETRAINED["smollm2_135m"]).save_pretrained(folder)
+
+
+def export(name: str, output: Path, scratch: Path) -> None:
+    model, form = name.rsplit("-", 1)
+    if model in PRETRAINED:
+        wanted = ["*.json", "*.txt", "*.safetensors"]
+        source = snapshot_download(PRETRAINED[model], allow_patterns=wanted, ignore_patterns="*/*")
+    else:
+        source = str(scratch / "source")
+        save_random(model, Path(source))
+    if form == "optimum":
+        from optimum.exporters.onnx import main_export
+
+        main_export(source, output, task="text-generation-with-past", do_validation=False)
+        return
+    sys.argv = ["builder", "-i", source, "-o", str(output), "-p", form[:4], "-e", "cpu"]
+    sys.argv += ["-c", str(scratch / "cache")]
+    sys.argv += ["--extra_options", "prune_lm_head=true"] if form.endswith("_pruned") else []
+    runpy.run_module("onnxruntime_genai.models.builder", run_name="__main__")
+
+
+def main() -> None:
+    folder, name = Path(sys.argv[1]), sys.argv[2]
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        export(name, Path(scratch) / name, Path(scratch))
+        shutil.move(Path(scratch) / name, folder / name)
+
+
+if __name__ == "__main__":
+    main()
