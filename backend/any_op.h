@@ -26,8 +26,7 @@ inline void set_output_type(const OrtShapeInferContext* context, std::size_t ind
     sizes.push_back(dimension.size);
     names.push_back(dimension.size < 0 ? dimension.name : "");
   }
-  const Ort::TensorTypeAndShapeInfo info(static_cast<ONNXTensorElementDataType>(type.element),
-                                         sizes, &names);
+  const Ort::TensorTypeAndShapeInfo info(data_type_to_ort(type.element), sizes, &names);
   Ort::ThrowOnError(Ort::GetApi().ShapeInferContext_SetOutputTypeShape(context, index, info));
 }
 

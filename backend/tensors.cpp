@@ -1,6 +1,7 @@
 #include "backend/tensors.h"
 
 #include <algorithm>
+#include <array>
 #include <string>
 #include <utility>
 
@@ -8,6 +9,9 @@
 
 namespace stagepipe {
 namespace {
+
+constexpr auto renumbered_types =
+    std::to_array<std::pair<std::string_view, int>>({{"UINT2", 24}, {"INT2", 25}, {"FP8E8M0", 26}});
 
 Buffer pack_ort_strings(Ort::ConstValue tensor, std::size_t count, Pool& pool) {
   std::string content(tensor.GetStringTensorDataLength(), '\0');
@@ -24,8 +28,7 @@ Buffer pack_ort_strings(Ort::ConstValue tensor, std::size_t count, Pool& pool) {
 
 Ort::Value copy_to_ort(const Value& value) {
   Ort::Value copy = Ort::Value::CreateTensor(Ort::AllocatorWithDefaultOptions(), value.shape.data(),
-                                             value.shape.size(),
-                                             static_cast<ONNXTensorElementDataType>(value.type));
+                                             value.shape.size(), data_type_to_ort(value.type));
   copy_to_tensor(value, copy.GetUnowned());
   return copy;
 }
@@ -64,8 +67,17 @@ void add_parts(Ort::Value value, const std::string& name, NamedValues& parts, Po
 }  // namespace
 
 DataType data_type_from_ort(ONNXTensorElementDataType type) {
-  if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT2) return DataType{25};
-  return type == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT2 ? DataType{26} : data_type_from_onnx(type);
+  for (const auto& [name, number] : renumbered_types) {
+    if (number == type) return data_type_named(name).value_or(DataType::undefined);
+  }
+  return data_type_from_onnx(type);
+}
+
+ONNXTensorElementDataType data_type_to_ort(DataType type) {
+  for (const auto& [name, number] : renumbered_types) {
+    if (name == name_of(type)) return static_cast<ONNXTensorElementDataType>(number);
+  }
+  return static_cast<ONNXTensorElementDataType>(type);
 }
 
 Ort::Value to_ort(const Value& value) {
@@ -74,8 +86,7 @@ Ort::Value to_ort(const Value& value) {
   static const Ort::MemoryInfo cpu =
       Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
   return Ort::Value::CreateTensor(cpu, value.bytes.data(), value.bytes.size(), value.shape.data(),
-                                  value.shape.size(),
-                                  static_cast<ONNXTensorElementDataType>(value.type));
+                                  value.shape.size(), data_type_to_ort(value.type));
 }
 
 std::vector<Dimension> dimensions_from_ort(Ort::ConstTensorTypeAndShapeInfo info) {

@@ -7,7 +7,8 @@
 
 namespace stagepipe {
 
-// ONNX Runtime takes types by ONNX's numbers, but reports the 2-bit ones by numbers of its own.
+// From 24 on, ONNX Runtime numbers types otherwise than ONNX does.
+[[nodiscard]] ONNXTensorElementDataType data_type_to_ort(DataType type);
 [[nodiscard]] DataType data_type_from_ort(ONNXTensorElementDataType type);
 
 [[nodiscard]] std::vector<Dimension> dimensions_from_ort(Ort::ConstTensorTypeAndShapeInfo info);

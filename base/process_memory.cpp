@@ -3,8 +3,12 @@
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
+#include <span>
 
+#include <link.h>
 #include <malloc.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/byte_size.h"
 
@@ -49,6 +53,24 @@ std::uint64_t untouched_bytes(const std::vector<std::string>& files) {
 void reset_peak_resident_bytes() { std::ofstream("/proc/self/clear_refs") << 5; }
 
 void trim_heap() { malloc_trim(0); }
+
+void release_code_of(std::string_view name) {
+  const auto release = [](dl_phdr_info* library, std::size_t /*size*/, void* wanted) {
+    if (!std::string_view(library->dlpi_name).contains(*static_cast<std::string_view*>(wanted)))
+      return 0;
+    const auto page = static_cast<std::uintptr_t>(getpagesize());
+    for (const ElfW(Phdr) & segment : std::span(library->dlpi_phdr, library->dlpi_phnum)) {
+      const std::uintptr_t start = library->dlpi_addr + segment.p_vaddr;
+      const std::uintptr_t begin = (start + page - 1) / page * page;
+      const std::uintptr_t end = (start + segment.p_filesz) / page * page;
+      if (segment.p_type != PT_LOAD || (segment.p_flags & PF_W) != 0 || end <= begin) continue;
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as numbers.
+      madvise(reinterpret_cast<void*>(begin), end - begin, MADV_DONTNEED);
+    }
+    return 0;
+  };
+  dl_iterate_phdr(release, &name);
+}
 
 void map_large_allocations() { mallopt(M_MMAP_THRESHOLD, static_cast<int>(128_KiB)); }
 

@@ -20,6 +20,10 @@ void reset_peak_resident_bytes();
 // Hands the C library's free memory back to the system.
 void trim_heap();
 
+// Lets go of the code and constants of each library whose path holds `name`. What is used again
+// comes back from its file.
+void release_code_of(std::string_view name);
+
 // Makes the C library map large allocations on their own from now on, so that freeing one shrinks
 // the process. Without this, loading a convolutional model leaves holes as large as its weights.
 void map_large_allocations();

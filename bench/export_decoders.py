@@ -144,8 +144,6 @@ def decoder(
 
 
 DECODERS = {
-    "gpt2-past": decoder("openai-community/gpt2"),
     "gpt2-past-no-positions": decoder("openai-community/gpt2", positions=False),
     "gpt2-merged": decoder("openai-community/gpt2", merged=True),
-    "smollm2": decoder("HuggingFaceTB/SmolLM2-135M-Instruct"),
 }

@@ -18,6 +18,7 @@ measure python bench/compare.py
 measure python bench/emulated.py --svg docs/scaling.svg
 measure python bench/generation.py
 measure python bench/generation.py --model smollm2_1.7b --rounds 1 --no-rpc
+measure python bench/emulated_generation.py
 measure python bench/kernels.py
 if [[ $(uname -m) == x86_64 ]]; then measure python bench/kernels.py --avx2; fi
 for name in throughput overhead overload cluster memory balance planning; do measure python "bench/$name.py"; done

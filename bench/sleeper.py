@@ -36,6 +36,36 @@ def without_weights(path: Path, layers: int, seconds: float, shape: str) -> Path
     return save(path, shape, body, {})
 
 
+def decoder(path: Path, layers: int, step_seconds: float, token_seconds: float) -> Path:
+    """Each layer takes `step_seconds`, and `token_seconds` for each token. It can be packed."""
+    caches = [f"{i}.{part}" for i in range(layers) for part in ("key", "value")]
+    pasts = (f'float[1, 1, past, 16] "past_key_values.{name}"' for name in caches)
+    presents = (f'float[1, 1, total, 16] "present.{name}"' for name in caches)
+    body = (
+        f"""s{i} = Selu <alpha = {step_seconds:f}, gamma = {token_seconds:f}> (h{i})
+        q{i} = MatMul(s{i}, narrow)
+        a{i}, "present.{i}.key", "present.{i}.value" = com.microsoft.MultiHeadAttention
+            <num_heads = 1, unidirectional = 1>
+            (q{i}, q{i}, q{i}, "", "", "", "past_key_values.{i}.key", "past_key_values.{i}.value")
+        w{i} = MatMul(a{i}, wide)
+        h{i + 1} = Add(s{i}, w{i})"""
+        for i in range(layers)
+    )
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 9, opset_import: ["" : 17, "com.microsoft" : 1]>
+        g (int64[1, new] input_ids, {", ".join(pasts)})
+            => (float[1, new, 16] logits, {", ".join(presents)}) {{
+            h0 = Gather(wide, input_ids) {" ".join(body)} logits = MatMul(h{layers}, narrow) }}"""
+    )
+    for node in model.graph.node:
+        node.name = node.output[0]
+    for name, shape in {"narrow": (2048, 16), "wide": (16, 2048)}.items():
+        weight = np.full(shape, 1e-3, np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
+    onnx.save(model, path)
+    return path
+
+
 def with_weights(path: Path) -> list[tuple[Floats, Floats]]:
     """Saves 8 layers of 1 MiB and 5 ms. Returns inputs, each with its answer from NumPy."""
     layers, width = 8, 512

@@ -11,6 +11,11 @@ ensure_environment "$tools" "$root/deploy/package/environment.yml"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
+# The packages carry ONNX Runtime's library and licence, from its makers' wheel.
+"$tools/bin/python" -m pip install --quiet --root-user-action=ignore --no-deps --target "$scratch/wheel" \
+  "$(grep -o '^onnxruntime==[0-9.]*' "$root/deploy/requirements.txt")" >&2
+export STAGEPIPE_ONNXRUNTIME=$scratch/wheel/onnxruntime
+
 "$tools/bin/rattler-build" build --recipe "$root/deploy/package/recipe.yaml" \
   --channel conda-forge --output-dir "$scratch/channel" --package-format conda:10 >&2
 rm -rf "$dist/channel" && mkdir -p "$dist/channel"

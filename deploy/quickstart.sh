@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Sets up, builds, and serves a real sentence model on 3 MPI ranks, from download to memory report.
+# Sets up, builds, and serves two real models over MPI ranks: a sentence model, and a language model.
 set -euo pipefail
 # shellcheck source=deploy/toolchain.sh
 source "$(dirname "${BASH_SOURCE[0]}")/toolchain.sh"
@@ -14,6 +14,20 @@ clean_up() {
   rm -rf "$scratch"
 }
 trap clean_up EXIT
+
+wait_until_ready() {
+  exec 3<"$scratch/ready"
+  if ! read -r _ url <&3; then
+    echo "error: the server did not start; its reason is above" >&2
+    exit 1
+  fi
+}
+
+stop_server() {
+  "$stagepipe" stop --url "$url"
+  wait "$server"
+  server=
+}
 
 heading "Building stagepipe (a few minutes the first time)"
 "$root/deploy/build.sh"
@@ -35,11 +49,7 @@ OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 PRTE_MCA_plm_ssh_agent
   "$stagepipe" serve "$model" --name sentences --memory 512MiB --listen 127.0.0.1:0 \
   >"$scratch/ready" &
 server=$!
-exec 3<"$scratch/ready"
-if ! read -r _ url <&3; then
-  echo "error: the server did not start; its reason is above" >&2
-  exit 1
-fi
+wait_until_ready
 
 heading "Which sentences are closest?"
 python "$root/examples/sentences.py" --url "$url" --name sentences \
@@ -47,9 +57,27 @@ python "$root/examples/sentences.py" --url "$url" --name sentences \
 
 heading "Each rank's memory"
 "$stagepipe" report --url "$url"
-"$stagepipe" stop --url "$url"
-wait "$server"
-server=
+stop_server
+
+heading "Exporting SmolLM2-135M-Instruct in 4 bits, with Microsoft's builder"
+if [[ $model == "$scratch"/* ]] ||
+  ! chat=$("$root/tools/language/export.sh" smollm2_135m-int4 2>"$scratch/export.log"); then
+  [[ ! -f $scratch/export.log ]] || tail -n 3 "$scratch/export.log" >&2
+  echo "It cannot be had here. Using a generated model instead, which writes nonsense." >&2
+  chat=$scratch/generated-chat
+  python "$root/deploy/quickstart_decoder.py" "$chat" "$tokenizer"
+fi
+
+heading "Serving it on 2 ranks"
+"$stagepipe" serve "$chat" --name chat --ranks 2 --max-context 1024 --listen 127.0.0.1:0 \
+  >"$scratch/ready" &
+server=$!
+wait_until_ready
+question="What is the capital of France, and what is it known for?"
+printf '\n> %s\n' "$question"
+python "$root/examples/chat.py" --url "$url" --name chat --tokenizer "$chat" --max-tokens 80 \
+  <<<"$question" 2>&1
+stop_server
 
 heading "Now serve your own model"
 cat <<NEXT

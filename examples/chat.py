@@ -10,6 +10,7 @@ import http.client
 import json
 import os
 import sys
+import time
 import urllib.error
 import urllib.parse
 import urllib.request
@@ -148,8 +149,10 @@ def answer(language: Language, messages: Messages, arguments: argparse.Namespace
             request[option] = value
     stream = language.tokenizer.decode_stream(prompt, skip_special_tokens=True)
     text = ""
+    times = [time.perf_counter()]
     try:
         for token in generate(arguments.url, arguments.name, request):
+            times.append(time.perf_counter())
             if token not in language.stop_ids and (piece := stream.step(token)):
                 print(piece, end="", flush=True)
                 text += piece
@@ -158,6 +161,10 @@ def answer(language: Language, messages: Messages, arguments: argparse.Namespace
             raise
     finally:
         print(flush=True)
+    if len(times) > 2:
+        speed = (len(times) - 2) / (times[-1] - times[1])
+        wait = f"{len(prompt)} tokens read in {times[1] - times[0]:.2f} s"
+        print(f"[{wait}, then {speed:.0f} tokens a second]", file=sys.stderr)
     return text
 
 

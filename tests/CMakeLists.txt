@@ -12,6 +12,10 @@ target_compile_options(unit_tests PRIVATE -O0)  # Optimising them takes longer t
 include(GoogleTest)
 gtest_discover_tests(unit_tests PROPERTIES TIMEOUT 1200)
 
+add_executable(kernel_checks kernels/checks.cpp)
+target_link_libraries(kernel_checks PRIVATE stagepipe_kernels)
+add_test(NAME kernels COMMAND kernel_checks)
+
 add_executable(link_tests worker/link_test.cpp)
 target_link_libraries(link_tests PRIVATE stagepipe_worker GTest::gtest)
 add_test(NAME links COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 2 $<TARGET_FILE:link_tests>)
@@ -42,5 +46,5 @@ add_executable(bare_server EXCLUDE_FROM_ALL ../bench/bare_server.cpp)
 target_link_libraries(bare_server PRIVATE Boost::headers Threads::Threads)
 
 # CMake puts programs in bin/, which is for what users run.
-set_target_properties(unit_tests link_tests session_bench kernels_bench bare_server PROPERTIES
+set_target_properties(unit_tests kernel_checks link_tests session_bench kernels_bench bare_server PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -49,6 +49,7 @@ void Stage::load_runner(proto::Load load, WeightSupply& weights, const std::stop
                              .profiling = load.profiling()});
   load.mutable_program()->mutable_steps()->DeleteSubrange(0, load.program().steps_size());
   trim_heap();
+  release_code_of("/libonnxruntime.so");  // Most of what loading has touched is never run again.
   pool_->configure(pool_options_for_running(load, *pool_));
 }
 

@@ -11,7 +11,7 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/stagepipe
 prefix=$cache/language-env
 work=$cache/llama-cpp-$version-$(grep -m1 -E '^(flags|Features)' /proc/cpuinfo | cksum | cut -d' ' -f1)
 model=${STAGEPIPE_MODELS:-$cache/models}/${repository##*/}-q4_0.gguf
-ensure_environment "$prefix" "$root"/bench/language/{environment.yml,requirements.txt}
+ensure_environment "$prefix" "$root"/tools/language/{environment.yml,requirements.txt}
 use_toolchain
 
 if [[ ! -f $work/built ]]; then

@@ -30,7 +30,8 @@ Side = Callable[[list[list[int]], int], Times]
 
 def language_model(name: str) -> Path:
     """By its name in export.py. Exports it unless it is cached already."""
-    return Path(subprocess.check_output([FOLDER / "export.sh", name], text=True).strip())
+    script = ROOT / "tools" / "language" / "export.sh"
+    return Path(subprocess.check_output([script, name], text=True).strip())
 
 
 def token_times(address: str, prompt: list[int], count: int) -> list[float]:

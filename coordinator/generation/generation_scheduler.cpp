@@ -6,9 +6,8 @@
 namespace stagepipe {
 namespace {
 
-// In tokens at position 0. Past the first, a product is no faster for each row; a stream's gaps
-// grow with it.
-constexpr double least_budget = 32;
+// In tokens at position 0. Products are at full speed by then, and a stream's gaps grow with it.
+constexpr double least_budget = 24;
 constexpr int max_fruitless_starts = 8;
 
 std::size_t divide_up(std::size_t count, std::size_t parts) { return (count + parts - 1) / parts; }
@@ -284,7 +283,7 @@ std::vector<GenerationScheduler::Row> GenerationScheduler::next_packed(Replica& 
   const auto most = static_cast<double>(limits_.max_tokens);
   double budget =
       replica.depth == 1 ? most : work.prompt_cost / static_cast<double>(4 * replica.depth);
-  if (work.decoding > 0) budget = 3 * cost;
+  if (work.decoding > 0) budget = 2.5 * cost;
   budget = std::max(std::min(budget, most), least_budget);
   std::size_t tokens = rows.size();
   for (Generation* generation : work.prompts) {

@@ -6,3 +6,5 @@ channels:
 dependencies:
   - micromamba
   - rattler-build
+  - python=3.12
+  - pip

@@ -11,6 +11,7 @@ build:
     - >-
       CXXFLAGS="$CXXFLAGS -DNDEBUG" cmake $CMAKE_ARGS -G Ninja -B build -DSTAGEPIPE_TESTS=OFF
       -DCMAKE_BUILD_TYPE=None -DCMAKE_INSTALL_PREFIX="$PREFIX"
+      -DSTAGEPIPE_ONNXRUNTIME="${{ env.get('STAGEPIPE_ONNXRUNTIME') }}"
     - cmake --build build --parallel "$CPU_COUNT"
     - cmake --install build --strip
 
@@ -36,11 +37,12 @@ requirements:
     - tomlplusplus 3.*
     - zlib
   run:
-    - onnxruntime-cpp 1.24.2.* *cpu*
     - libonnx 1.22.*
   ignore_run_exports:
     from_package:
-      - libboost-devel  # Only its headers are used.
+      # Only their headers are used.
+      - libboost-devel
+      - onnxruntime-cpp
 
 tests:
   - script:

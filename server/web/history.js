@@ -21,12 +21,20 @@ function readCounters(text) {
   const samples = parseMetrics(text);
   const total = (name) => (samples.get(name) ?? []).reduce((sum, { value }) => sum + value, 0);
   const buckets = samples.get("stagepipe_request_duration_seconds_bucket") ?? [];
+  const firsts = samples.get("stagepipe_first_token_seconds_count");
   return {
     answered: total("nv_inference_request_success"),
     failed: total("nv_inference_request_failure"),
     waiting: total("nv_inference_pending_request_count"),
     seconds: total("stagepipe_request_duration_seconds_sum"),
     tokens: total("stagepipe_generated_tokens_total"),
+    generation: firsts && {
+      firsts: firsts[0].value,
+      firstSeconds: total("stagepipe_first_token_seconds_sum"),
+      running: total("stagepipe_generations_running"),
+      cacheShare: total("stagepipe_cache_used_tokens") / total("stagepipe_cache_tokens"),
+      hitShare: total("stagepipe_prefix_hit_tokens_total") / total("stagepipe_prompt_tokens_total"),
+    },
     bounds: buckets.map(({ labels }) => Number(labels.le.replace("Inf", "Infinity"))),
     counts: buckets.map(({ value }) => value),
   };
@@ -40,6 +48,13 @@ function quantile(share, bounds, counts) {
   const [low, below] = [bounds[index - 1] ?? 0, counts[index - 1] ?? 0];
   if (bounds[index] === Infinity) return low;
   return low + ((bounds[index] - low) * (wanted - below)) / (counts[index] - below);
+}
+
+// Of those that came between the two, or else of all so far.
+function meanFirstToken(now, then) {
+  if (!now) return NaN;
+  const since = now.firsts > then?.firsts ? then : { firsts: 0, firstSeconds: 0 };
+  return (now.firstSeconds - since.firstSeconds) / (now.firsts - since.firsts);
 }
 
 // Adds `sample` to `window`, and returns the one to compare it with: itself, if it is the first.
@@ -74,6 +89,7 @@ export class History {
       failed: (now.failed - then.failed) / (time - then.time),
       tokens: (now.tokens - then.tokens) / (time - then.time),
       mean: (now.seconds - then.seconds) / counts.at(-1),
+      firstToken: meanFirstToken(now.generation, then.generation),
       tail: quantile(0.99, now.bounds, counts),
     });
   }

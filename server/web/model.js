@@ -13,12 +13,6 @@ export async function getModel(name) {
   return { metadata, config, hasKey };
 }
 
-// The usual export's form, which the server goes by too.
-const isDecoder = ({ metadata: { inputs, outputs } }) =>
-  inputs.some(({ name }) => name === "input_ids") &&
-  inputs.some(({ name }) => name.startsWith("past_key_values.")) &&
-  outputs.some(({ name }) => name === "logits");
-
 export function showModel(model, plan) {
   if (!model || !plan) return show(byId("tensors"), empty("Not known yet."));
   const { name, inputs, outputs } = model.metadata;
@@ -34,7 +28,7 @@ export function showModel(model, plan) {
     table(columns, [...inputs.map(row("input")), ...outputs.map(row("output"))]),
   );
 
-  const write = isDecoder(model) ? generateCommand : inferCommand;
+  const write = plan.decoding ? generateCommand : inferCommand;
   const command = write(address(modelPath(name)), model, plan);
   show(
     byId("request"),

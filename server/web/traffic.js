@@ -1,7 +1,7 @@
 // Throughput and latency: the latest figures, and charts of them over time.
 
 import { byId, html, show, svg } from "./dom.js";
-import { duration, number, roundUp } from "./format.js";
+import { duration, number, percent, roundUp } from "./format.js";
 import { KEPT_SECONDS } from "./history.js";
 
 const [HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [162, 56, 14, 8, 30];
@@ -69,7 +69,13 @@ export function showTraffic(points) {
   show(
     byId("figures"),
     figure("Requests a second", number(latest.answered)),
-    counters.tokens > 0 && figure("Tokens a second", number(latest.tokens)),
+    counters.generation && [
+      figure("Tokens a second", number(latest.tokens)),
+      figure("First token", duration(latest.firstToken)),
+      figure("Cache in use", percent(counters.generation.cacheShare)),
+      figure("Prefix hits", percent(counters.generation.hitShare)),
+      figure("Generating", number(counters.generation.running)),
+    ],
     figure("Mean latency", duration(latest.mean)),
     figure("99th percentile", duration(latest.tail)),
     figure("Waiting", number(counters.waiting)),

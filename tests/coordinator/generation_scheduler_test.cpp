@@ -1,185 +1,311 @@
 #include "coordinator/generation/generation_scheduler.h"
 
 #include <deque>
-#include <numeric>
 #include <random>
+#include <ranges>
 
 #include "tests/support.h"
 
 namespace stagepipe {
 namespace {
 
-using Step = GenerationScheduler::Microbatch;
+using Generations = GenerationScheduler;
+constexpr std::size_t block_tokens = BlockAllocator::block_tokens;
 
-// A ring that keeps each sequence's tokens, and answers with a hash of them all.
+// A model whose cache entries depend on all tokens so far, and on the side of a rotary switch.
+struct ToyModel {
+  static constexpr std::size_t rotary_switch = 40;
+  static constexpr std::int64_t poison = 999;  // It fails its microbatch.
+  static constexpr std::int64_t nan = 998;     // Its own logits are NaN.
+
+  static std::uint64_t entry(std::uint64_t before, std::int64_t token, std::size_t position,
+                             std::size_t prompt_length) {
+    const bool is_long = std::max(prompt_length, position + 1) > rotary_switch;
+    return (before ^ static_cast<std::uint64_t>(2 * token + (is_long ? 1 : 0))) *
+               0x9E37'79B9'7F4A'7C15 +
+           1;
+  }
+
+  static std::int64_t next_token(std::span<const std::uint64_t> entries) {
+    std::uint64_t sum = 0;
+    for (const std::uint64_t each : entries) sum = sum * 31 + (each >> 20U);
+    return static_cast<std::int64_t>(sum % 50);
+  }
+
+  static Tokens generate(Tokens tokens, std::size_t count) {
+    const std::size_t prompt_length = tokens.size();
+    std::vector<std::uint64_t> entries;
+    while (tokens.size() < prompt_length + count) {
+      entries.push_back(entry(entries.empty() ? 0 : entries.back(), tokens[entries.size()],
+                              entries.size(), prompt_length));
+      if (entries.size() == tokens.size()) tokens.push_back(next_token(entries));
+    }
+    return {tokens.begin() + static_cast<std::ptrdiff_t>(prompt_length), tokens.end()};
+  }
+};
+
+// Replicas that hold nothing but blocks, or plain caches, and run their microbatches in order.
 class GenerationSimulation {
  public:
+  static constexpr std::size_t max_context = 96;
+
   explicit GenerationSimulation(unsigned seed)
       : random_(seed),
-        can_pad_(seed % 2 == 0),
-        scheduler_({3, 100, 40, 2, 12, can_pad_, false, can_pad_}) {
-    handle(GenerationScheduler::Reshaped{{2}});
+        limits_{.is_packed = seed % 4 != 0,
+                .max_waiting = 20,
+                .max_context = max_context,
+                .max_rows = seed % 4 != 0 ? 1 + seed % 5 : 1,
+                .max_tokens = seed % 4 != 0 ? 8 + seed % 40 : max_context,
+                .position_cost = 0.01,
+                .rotary_switch = ToyModel::rotary_switch},
+        scheduler_(limits_) {
+    restart();
   }
 
   void step() {
-    const auto draw = random_() % 100;
-    if (draw < 8) return begin();
-    if (draw < 9)
-      return handle(GenerationScheduler::Left{GenerationId{random_() % (clients_.size() + 1)}});
-    if (draw < 10) caches_.clear();  // The ranks were started again.
-    run_one();
+    const auto draw = random_() % 1000;
+    if (draw < 70) return begin();
+    if (draw < 80 && !clients_.empty()) return leave(random_() % clients_.size());
+    if (draw < 83) return restart();
+    if (draw < 90) return handle(Generations::Tick{});
+    run_one(random_() % replicas_.size());
   }
 
-  void expect_all_ended() {
-    while (!ring_.empty()) run_one();
+  GenerationCounts finish() {
+    while (std::ranges::any_of(replicas_, [](const Replica& each) { return !each.ring.empty(); }))
+      run_one(random_() % replicas_.size());
     for (const Client& client : clients_) EXPECT_TRUE(client.has_ended);
-    EXPECT_THAT(caches_, testing::IsEmpty());
+    const GenerationCounts counts = scheduler_.counts();
+    EXPECT_EQ(counts.running + counts.waiting + counts.used_cache_tokens, 0);
+    for (const Replica& replica : replicas_) EXPECT_THAT(replica.caches, testing::IsEmpty());
+    return counts;
   }
 
  private:
   struct Client {
+    Prompt prompt;
     Tokens tokens;
-    std::size_t final_size = 0;
+    bool may_fail = false;
     bool has_ended = false;
   };
-
-  static std::int64_t next_after(const Tokens& tokens) {
-    return std::accumulate(
-        tokens.begin(), tokens.end(), std::int64_t{0},
-        [](std::int64_t hash, std::int64_t token) { return (hash * 31 + token + 1) % 1009; });
-  }
+  struct Slot {
+    std::uint64_t entry = 0;
+    std::optional<std::string> salt;
+  };
+  struct Replica {
+    std::vector<Slot> slots;
+    std::map<std::uint64_t, std::vector<std::uint64_t>> caches;  // Plain, by incarnation.
+    std::deque<std::variant<Generations::Microbatch, Generations::Release>> ring;
+  };
 
   void begin() {
-    Prompt prompt{Tokens(1 + random_() % 30, std::ssize(clients_)), 1 + random_() % 20};
-    clients_.push_back({prompt.tokens, std::min(prompt.tokens.size() + prompt.max_tokens, 40UZ)});
-    handle(GenerationScheduler::Began{GenerationId{clients_.size() - 1}, prompt});
+    Prompt prompt{.max_tokens = 1 + random_() % 40, .priority = random_() % 3};
+    const auto family = static_cast<std::int64_t>(random_() % 3);
+    const std::size_t common = random_() % 70;
+    for (std::size_t i = 0, length = 1 + random_() % 70; i < length; ++i)
+      prompt.tokens.push_back(i < common ? family + static_cast<std::int64_t>(i / 32)
+                                         : static_cast<std::int64_t>(random_() % 50));
+    if (random_() % 5 != 0) prompt.cache_salt = std::to_string(random_() % 2);
+    const auto fault = random_() % 30;
+    if (fault == 0) prompt.tokens[random_() % prompt.tokens.size()] = ToyModel::poison;
+    if (fault == 1) prompt.tokens.back() = ToyModel::nan;
+    if (fault == 2) prompt.deadline_ns = now_ns_ + static_cast<std::int64_t>(1 + random_() % 100);
+    const bool is_full = scheduler_.counts().waiting >= limits_.max_waiting;
+    clients_.push_back({prompt, {}, fault <= 2 || is_full});
+    handle(Generations::Began{GenerationId{clients_.size() - 1}, prompt});
   }
 
-  void run_one() {
-    if (ring_.empty()) return;
-    const GenerationScheduler::Action next = ring_.front();
-    ring_.pop_front();
-    if (const auto* release = std::get_if<GenerationScheduler::Release>(&next))
-      return void(caches_.erase(release->id));
-    const Step& step = std::get<Step>(next);
-    Tokens picked;
-    for (const GenerationScheduler::Row& row : step.rows) {
-      Tokens& cache = caches_[row.id];
-      if (row.past_length == 0) cache.clear();
-      if (cache.size() != row.past_length)
-        return handle(GenerationScheduler::Stepped{
-            step.number, std::unexpected(Error(ErrorKind::no_sequence, "lost"))});
-      EXPECT_TRUE(can_pad_ || row.past_length == step.rows.front().past_length);
-      EXPECT_TRUE(step.rows.size() == 1 || step.width() == 1 || (can_pad_ && row.past_length == 0));
-      EXPECT_EQ(row.past_length == 0, step.rows.front().past_length == 0);
-      cache.append_range(row.tokens);
-      picked.push_back(next_after(cache));
+  void leave(std::size_t index) {
+    clients_[index].may_fail = true;
+    handle(Generations::Left{GenerationId{index}});
+    EXPECT_TRUE(clients_[index].has_ended);
+  }
+
+  // Perhaps with fewer replicas, and smaller ones. The dispatcher's errors come before or after.
+  void restart() {
+    std::vector<std::uint64_t> lost;
+    for (const Replica& replica : replicas_) {
+      for (const auto& frame : replica.ring) {
+        if (const auto* microbatch = std::get_if<Generations::Microbatch>(&frame))
+          lost.push_back(microbatch->number);
+      }
     }
-    EXPECT_LE(caches_.size(), 3);
-    EXPECT_LE(step.rows.size(), 2);
-    EXPECT_LE(step.rows.size() * step.width(), 12);
-    handle(GenerationScheduler::Stepped{step.number, picked});
+    rings_ = {rings_.epoch + 1, std::vector<std::size_t>(1 + random_() % 3, 1 + random_() % 4),
+              1 + random_() % 8, max_context + block_tokens * (random_() % 16)};
+    replicas_.assign(rings_.depths.size(), {std::vector<Slot>(rings_.cache_tokens)});
+    const auto report = [&] {
+      for (const std::uint64_t number : std::exchange(lost, {}))
+        handle(
+            Generations::Stepped{number, std::unexpected(Error(ErrorKind::no_sequence, "lost"))});
+    };
+    if (random_() % 2 == 0) report();
+    handle(Generations::Restarted{rings_});
+    report();
   }
 
-  void handle(GenerationScheduler::Event event) {
-    for (const GenerationScheduler::Action& action : scheduler_.handle(std::move(event))) {
-      if (const auto* emit = std::get_if<GenerationScheduler::Emit>(&action)) {
-        Client& client = clients_.at(std::to_underlying(emit->id));
-        EXPECT_FALSE(client.has_ended);
-        EXPECT_EQ(emit->token, next_after(client.tokens));
-        client.tokens.push_back(emit->token);
-        client.has_ended = emit->finish != GenerationScheduler::Finish::not_yet;
-        EXPECT_EQ(client.has_ended, client.tokens.size() == client.final_size);
-      } else if (const auto* failure = std::get_if<GenerationScheduler::Fail>(&action)) {
-        EXPECT_STREQ(failure->error.what(), "the client has left");
-        EXPECT_FALSE(std::exchange(clients_.at(std::to_underlying(failure->id)).has_ended, true));
+  std::vector<std::uint64_t> run_row(Replica& replica, const Generations::Row& row) {
+    const Client& client = clients_[std::to_underlying(row.id)];
+    const auto slot = [&](std::size_t position) -> Slot& {
+      return replica.slots.at(row.blocks.at(position / block_tokens) * block_tokens +
+                              position % block_tokens);
+    };
+    std::vector<std::uint64_t> entries;
+    if (!limits_.is_packed) entries = replica.caches[row.incarnation];
+    for (std::size_t position = 0; limits_.is_packed && position < row.past_length; ++position) {
+      entries.push_back(slot(position).entry);
+      EXPECT_EQ(slot(position).salt, client.prompt.cache_salt);
+    }
+    EXPECT_EQ(entries.size(), row.past_length);
+    for (const std::int64_t token : row.tokens) {
+      entries.push_back(ToyModel::entry(entries.empty() ? 0 : entries.back(), token, entries.size(),
+                                        row.prompt_length));
+      if (limits_.is_packed) slot(entries.size() - 1) = {entries.back(), client.prompt.cache_salt};
+    }
+    if (!limits_.is_packed) replica.caches[row.incarnation] = entries;
+    return entries;
+  }
+
+  void run_one(std::size_t index) {
+    Replica& replica = replicas_[index];
+    if (replica.ring.empty()) return;
+    const auto frame = replica.ring.front();
+    replica.ring.pop_front();
+    if (const auto* release = std::get_if<Generations::Release>(&frame))
+      return void(replica.caches.erase(release->incarnation));
+    const auto& microbatch = std::get<Generations::Microbatch>(frame);
+    Generations::Stepped stepped{microbatch.number, Tokens()};
+    for (const Generations::Row& row : microbatch.rows) {
+      const std::vector<std::uint64_t> entries = run_row(replica, row);
+      if (row.sampling)
+        stepped.tokens->push_back(
+            row.tokens.back() == ToyModel::nan ? -1 : ToyModel::next_token(entries));
+    }
+    for (const Generations::Row& row : microbatch.rows) {
+      if (!std::ranges::contains(row.tokens, ToyModel::poison)) continue;
+      stepped.tokens = std::unexpected(Error(ErrorKind::node_failed, "poison"));
+      spoil(replica, microbatch);
+    }
+    handle(stepped);
+  }
+
+  // A failed microbatch has written only some layers.
+  void spoil(Replica& replica, const Generations::Microbatch& microbatch) const {
+    for (const Generations::Row& row : microbatch.rows) {
+      for (std::size_t i = row.past_length;
+           limits_.is_packed && i < row.past_length + row.tokens.size(); ++i)
+        replica.slots[row.blocks[i / block_tokens] * block_tokens + i % block_tokens].entry = 0;
+    }
+  }
+
+  void check(const Generations::Microbatch& microbatch) const {
+    std::size_t tokens = 0;
+    std::size_t sampled = 0;
+    for (const Generations::Row& row : microbatch.rows) {
+      tokens += row.tokens.size();
+      sampled += row.sampling ? 1 : 0;
+      EXPECT_FALSE(row.tokens.empty());
+      if (!limits_.is_packed) {
+        EXPECT_EQ(row.tokens.size(), row.past_length == 0 ? row.prompt_length : 1);
+      }
+    }
+    EXPECT_LE(tokens, limits_.max_tokens);
+    EXPECT_LE(sampled, limits_.max_rows);
+    EXPECT_LE(scheduler_.counts().running, rings_.max_sequences * replicas_.size());
+  }
+
+  void take(const NewToken& token) {
+    Client& client = clients_[std::to_underlying(token.id)];
+    EXPECT_FALSE(std::exchange(client.has_ended, token.finish != Finish::not_yet));
+    client.tokens.push_back(token.token);
+    if (!client.has_ended) return;
+    const std::size_t count =
+        std::min(client.prompt.max_tokens, max_context - client.prompt.tokens.size());
+    EXPECT_EQ(client.tokens, ToyModel::generate(client.prompt.tokens, count));
+    EXPECT_FALSE(std::ranges::contains(client.prompt.tokens, ToyModel::poison));
+  }
+
+  void handle(Generations::Event event) {
+    for (const Generations::Action& action : scheduler_.handle(std::move(event), ++now_ns_)) {
+      if (const auto* microbatch = std::get_if<Generations::Microbatch>(&action)) {
+        check(*microbatch);
+        EXPECT_EQ(microbatch->epoch, rings_.epoch);
+        replicas_.at(microbatch->replica).ring.emplace_back(*microbatch);
+      } else if (const auto* release = std::get_if<Generations::Release>(&action)) {
+        replicas_.at(release->replica).ring.emplace_back(*release);
+      } else if (const auto* token = std::get_if<NewToken>(&action)) {
+        take(*token);
       } else {
-        ring_.push_back(action);
+        const auto& failure = std::get<Generations::Fail>(action);
+        Client& client = clients_[std::to_underlying(failure.id)];
+        EXPECT_FALSE(std::exchange(client.has_ended, true));
+        EXPECT_TRUE(client.may_fail) << failure.error.what();
       }
     }
   }
 
   std::mt19937 random_;
-  bool can_pad_;
-  GenerationScheduler scheduler_;
-  std::deque<GenerationScheduler::Action> ring_;
-  std::map<GenerationId, Tokens> caches_;
+  Generations::Limits limits_;
+  Generations scheduler_;
+  Rings rings_;
+  std::vector<Replica> replicas_;
   std::vector<Client> clients_;
+  std::int64_t now_ns_ = 0;
 };
 
-TEST(GenerationScheduler, EachGenerationGetsItsOwnTokensInAnyOrderOfEvents) {
-  for (unsigned seed = 0; seed < 200 && !HasFailure(); ++seed) {
+TEST(GenerationScheduler, EveryGenerationGetsItsOwnTokensOrOneError) {
+  GenerationCounts total;
+  for (unsigned seed = 0; seed < 100 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     GenerationSimulation simulation(seed);
-    for (int event = 0; event < 400; ++event) simulation.step();
-    simulation.expect_all_ended();
+    for (int i = 0; i < 2000; ++i) simulation.step();
+    const GenerationCounts counts = simulation.finish();
+    total.pauses += counts.pauses;
+    total.prefix_hit_tokens += counts.prefix_hit_tokens;
+  }
+  EXPECT_GT(total.pauses, 100);
+  EXPECT_GT(total.prefix_hit_tokens, 1000);
+}
+
+TEST(GenerationScheduler, TheMostUrgentTakesTheNextPlace) {
+  Generations scheduler({.max_waiting = 9, .max_context = 16, .max_tokens = 16});
+  for (const std::uint64_t id : {0, 3, 1, 2}) {
+    const Prompt prompt{.tokens = {1}, .max_tokens = 1, .priority = id};
+    std::ignore = scheduler.handle(Generations::Began{GenerationId{id}, prompt}, 0);
+  }
+  auto actions = scheduler.handle(Generations::Restarted{{1, {1}, 1, 16}}, 0);
+  for (const std::uint64_t id : {1, 2, 3, 0}) {
+    const auto microbatch = std::get<Generations::Microbatch>(actions.back());
+    EXPECT_EQ(microbatch.rows.at(0).id, GenerationId{id});
+    actions = scheduler.handle(Generations::Stepped{microbatch.number, Tokens{5}}, 0);
   }
 }
 
-TEST(GenerationScheduler, ShortPromptsGoSeveralAtOnceAndLongOnesAChunkAStage) {
-  for (const auto& [length, expected] : {std::pair(10, 8), std::pair(32, 4), std::pair(500, 2)}) {
-    GenerationScheduler scheduler(
-        {.max_sequences = 16, .max_waiting = 16, .max_context = 1024, .chunk_tokens = 64});
-    std::size_t sent = scheduler.handle(GenerationScheduler::Reshaped{{2}}).size();
-    for (std::uint64_t id = 0; id < 16; ++id)
-      sent +=
-          scheduler.handle(GenerationScheduler::Began{GenerationId{id}, {Tokens(length)}}).size();
-    EXPECT_EQ(sent, expected);
-  }
-}
-
-class SharedPrompts : public testing::Test {
- protected:
-  SharedPrompts() { std::ignore = scheduler_.handle(GenerationScheduler::Reshaped{{2}}); }
-
-  // How many rows each of the steps that follow has.
-  std::vector<std::size_t> handle(GenerationScheduler::Event event) {
-    std::vector<std::size_t> row_counts;
-    for (const GenerationScheduler::Action& action : scheduler_.handle(std::move(event))) {
-      row_counts.push_back(std::get<Step>(action).rows.size());
-      last_step_ = std::get<Step>(action).number;
+TEST(BlockAllocator, ComparesTokensAndWhatCameBefore) {
+  BlockAllocator allocator(8);
+  const auto blocks_of = [](std::initializer_list<std::array<std::int64_t, 2>> starts) {
+    Tokens tokens;
+    for (const auto& start : starts) {
+      tokens.append_range(start);
+      tokens.resize(tokens.size() + block_tokens - 2);
     }
-    return row_counts;
-  }
+    return tokens;
+  };
+  const Tokens tokens = blocks_of({{100, 50}, {7, 7}});
+  BlockAllocator::Table table{"salt"};
+  ASSERT_TRUE(allocator.grow(table, tokens.size()));
+  EXPECT_EQ(allocator.cached_blocks("salt", tokens), 0);
+  allocator.share(table, tokens);
+  allocator.release(table);
 
-  std::vector<std::size_t> begin(const std::vector<std::size_t>& lengths) {
-    std::vector<std::size_t> row_counts;
-    for (const std::size_t length : lengths)
-      row_counts.append_range(
-          handle(GenerationScheduler::Began{GenerationId{begun_++}, {Tokens(length)}}));
-    return row_counts;
-  }
-
-  std::vector<std::size_t> fail_last_step() {
-    return handle(GenerationScheduler::Stepped{
-        last_step_, std::unexpected(Error(ErrorKind::node_failed, "bad"))});
-  }
-
- private:
-  GenerationScheduler scheduler_{{.max_sequences = 16,
-                                  .max_waiting = 16,
-                                  .max_context = 1024,
-                                  .max_rows = 8,
-                                  .chunk_tokens = 64,
-                                  .can_pad_prompts = true}};
-  std::uint64_t begun_ = 0;
-  std::uint64_t last_step_ = 0;
-};
-
-TEST_F(SharedPrompts, WaitToFillAChunkOnceEveryStageHasWork) {
-  EXPECT_THAT(begin({9, 12, 9, 12, 9, 12}), testing::ElementsAre(1, 1));
-  EXPECT_THAT(begin({9}), testing::ElementsAre(5));
-}
-
-TEST_F(SharedPrompts, GoAsSoonAsTheyHaveTheMostRows) {
-  EXPECT_THAT(begin(std::vector<std::size_t>(10, 2)), testing::ElementsAre(1, 1, 8));
-}
-
-TEST_F(SharedPrompts, RunAloneAfterTheyFailedTogether) {
-  EXPECT_THAT(begin({9, 9, 30, 30}), testing::ElementsAre(1, 1, 2));
-  EXPECT_THAT(fail_last_step(), testing::ElementsAre(1, 1));
+  EXPECT_EQ(allocator.cached_blocks("salt", tokens), 2);
+  EXPECT_EQ(allocator.cached_blocks("other", tokens), 0);
+  EXPECT_EQ(allocator.cached_blocks("salt", blocks_of({{101, 19}, {7, 7}})), 0);
+  EXPECT_EQ(allocator.cached_blocks("salt", blocks_of({{131, 49}, {7, 7}})), 0);
+  EXPECT_EQ(allocator.cached_blocks("salt", blocks_of({{7, 7}})), 0);
+  ASSERT_TRUE(allocator.grow(table, 7 * block_tokens));
+  EXPECT_EQ(allocator.cached_blocks("salt", tokens), 1);
+  EXPECT_FALSE(allocator.grow(table, 9 * block_tokens));
 }
 
 }  // namespace
-
 }  // namespace stagepipe

@@ -262,4 +262,22 @@ TEST_F(OneRing, OnlyARequestThatCrashesARankTwiceAloneFails) {
 
 }  // namespace
 
+TEST(Scheduler, WhatNeedsOneJobsCachesNeverEntersAnother) {
+  Scheduler scheduler(4);
+  const auto submit = [&](std::uint64_t id) {
+    return scheduler.handle(Scheduler::Submitted{RequestId{id}, {.replica = 0, .epoch = 1}}, 0);
+  };
+  const auto is_lost = testing::Truly([](const Scheduler::Action& action) {
+    const auto* reply = std::get_if<Scheduler::Reply>(&action);
+    return reply != nullptr && reply->error && reply->error->kind() == ErrorKind::no_sequence;
+  });
+  const Scheduler::Attached attached{{Scheduler::Ring()}};
+  std::ignore = scheduler.handle(attached, 0);
+  EXPECT_TRUE(std::holds_alternative<Scheduler::Dispatch>(submit(1).at(0)));
+  std::ignore = scheduler.handle(Scheduler::Detached{true}, 0);
+  EXPECT_TRUE(submit(2).empty());
+  EXPECT_THAT(scheduler.handle(attached, 0), ElementsAre(is_lost, is_lost));
+  EXPECT_THAT(submit(3), ElementsAre(is_lost));
+}
+
 }  // namespace stagepipe

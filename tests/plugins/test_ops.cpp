@@ -27,6 +27,15 @@ void sleep_for_seconds(const Node& node, std::span<const Value> inputs, Results&
   std::this_thread::sleep_until(end);
 }
 
+// Stands for a decoder's layer, which takes `alpha` seconds, and `gamma` for each token. It has the
+// name of a standard operator, so that the decoder can be packed.
+void sleep_by_token(const Node& node, std::span<const Value> inputs, Results& results) {
+  const float seconds = node.attribute("alpha", 0.0F) +
+                        node.attribute("gamma", 0.0F) * static_cast<float>(inputs[0].shape.at(1));
+  results.set(0, inputs[0]);
+  std::this_thread::sleep_for(std::chrono::duration<float>(seconds));
+}
+
 void crash_if_negative(const Node& /*node*/, std::span<const Value> inputs, Results& results) {
   if (inputs[0].bytes.as<const float>()[0] < 0) std::raise(SIGKILL);
   results.set(0, inputs[0]);
@@ -47,6 +56,7 @@ void stagepipe_operators_v1(std::vector<stagepipe::Operator>& operators) {
                        .type = "CrashIfNegative",
                        .infer = like_first,
                        .compute = crash_if_negative});
+  operators.push_back({.type = "Selu", .infer = like_first, .compute = sleep_by_token});
   operators.push_back(
       {.type = "Softsign", .infer = like_first, .compute = copy});  // Wrong, on purpose.
 }

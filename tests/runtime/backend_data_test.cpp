@@ -40,7 +40,8 @@ class BackendData : public testing::Test {
     } catch (const Error&) {
       return "plain ONNX Runtime does not run";
     }
-    const std::unique_ptr<SizedModel> model = open_model({.model = folder / "model.onnx"});
+    PlanChoices choices{.model = folder / "model.onnx"};
+    const std::unique_ptr<SizedModel> model = open_model(choices);
     const Signature signature = Signature::of(model->graph, model->sizes);
     const NamedValues inputs = read_input_file({folder / "test_data_set_0"}, signature, *pool_);
     if (folder.filename() == "test_loop13_seq") return "needs an empty sequence";

@@ -31,24 +31,7 @@ TEST(Pool, AGrowingValueLeavesNoTrailOfIdleBlocks) {
   EXPECT_LT(pool->stats().idle_bytes, 5_MiB);
 }
 
-TEST(Pool, LendsALargerBlockWhoseTailStaysIdle) {
-  const auto pool = make_pool({.lends = true});
-  std::ranges::fill(pool->allocate(32_MiB).span(), std::byte{1});
-  std::ignore = pool->allocate(1_MiB);
-  std::ignore = pool->allocate(32_MiB);
-  const Buffer small = pool->allocate(1_MiB);
-  EXPECT_EQ(pool->stats().misses, 1);
-  EXPECT_EQ(pool->stats().in_use_bytes, 1_MiB);
-  EXPECT_EQ(pool->stats().idle_bytes, 31_MiB);
-
-  const std::uint64_t whole = resident_bytes();
-  pool->configure({.max_idle_bytes = 0});
-  EXPECT_EQ(pool->stats().idle_bytes, 0);
-  EXPECT_LT(resident_bytes(), whole - 28_MiB);
-  EXPECT_EQ(std::ranges::count(small.span(), std::byte{1}), 1_MiB);
-}
-
-TEST(Pool, KeepsALargeBlockForALargeValueUnlessToldToLend) {
+TEST(Pool, KeepsALargeBlockForALargeValue) {
   const auto pool = make_pool({});
   const std::byte* large = pool->allocate(8_MiB).data();
   const Buffer small = pool->allocate(1_MiB);
@@ -103,8 +86,7 @@ TEST(Pool, PoisonsReleasedBlocksAndOutlivesItsOwner) {
 }
 
 TEST(Pool, RandomUseFromSeveralThreadsKeepsEveryBound) {
-  const Pool::Options options{
-      .limit_bytes = 3_MiB, .max_idle_bytes = 512_KiB, .lends = true, .poison = true};
+  const Pool::Options options{.limit_bytes = 3_MiB, .max_idle_bytes = 512_KiB, .poison = true};
   const auto pool = make_pool(options);
   const auto use = [&](unsigned seed) {
     std::mt19937 random(seed);

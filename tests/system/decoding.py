@@ -1,88 +1,85 @@
-"""The oracle for generation: a plain greedy loop around a decoder in ONNX Runtime."""
+"""The oracle for generation: an export's own loop, in plain ONNX Runtime."""
 
-from collections.abc import Collection, Iterator, Sequence
+import json
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
-Tokens = Sequence[int]
+
+def _session(model, exact):
+    """`exact` leaves quantised products' activations unrounded."""
+    proto = onnx.load(model, load_external_data=False)
+    del proto.graph.value_info[:]  # Some of the builder's are wrong.
+    for node in proto.graph.node:
+        dropped = {"sliding_window_cache", "accuracy_level" if exact else ""}
+        for attribute in [each for each in node.attribute if each.name in dropped]:
+            node.attribute.remove(attribute)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    folder = "session.model_external_initializers_file_folder_path"
+    options.add_session_config_entry(folder, str(Path(model).parent))
+    return onnxruntime.InferenceSession(proto.SerializeToString(), options)
 
 
 class Decoder:
-    """`threads` of 0 means ONNX Runtime's default."""
+    def __init__(self, model, head_size=None, exact=True):
+        if model.is_dir():
+            if (model / "genai_config.json").exists():
+                config = json.loads((model / "genai_config.json").read_text())
+                head_size = config["model"]["decoder"]["head_size"]
+            model /= "model.onnx"
+        self.session = _session(model, exact)
+        self._inputs = {value.name for value in self.session.get_inputs()}
+        self._empty = {
+            value.name: np.zeros(
+                (1, value.shape[1], 0, head_size or value.shape[3]),
+                np.float16 if "16" in value.type else np.float32,
+            )
+            for value in self.session.get_inputs()
+            if value.name.startswith("past_key_values.")
+        }
 
-    def __init__(self, model: Path, threads: int = 1) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 3
-        self.session = onnxruntime.InferenceSession(model, options)
-        self._inputs = {value.name: value.shape for value in self.session.get_inputs()}
-        self._pasts = [name for name in self._inputs if name.startswith("past_key_values.")]
-        self._presents = [name.replace("past_key_values", "present") for name in self._pasts]
+    def inputs(self, tokens, past):
+        start = next(iter(past.values())).shape[2]
+        end = start + len(tokens)
+        feeds = {
+            "input_ids": np.array([tokens]),
+            "attention_mask": np.ones((1, end), np.int64),
+            "position_ids": np.arange(start, end)[None],
+            "use_cache_branch": np.array([start > 0]),
+            "num_logits_to_keep": np.array(0),
+        }
+        return {name: feeds[name] for name in feeds if name in self._inputs} | past
 
-    def empty_past(self, rows: int) -> list[Array]:
-        shapes = (self._inputs[name] for name in self._pasts)
-        return [np.zeros((rows, heads, 0, size), np.float32) for _, heads, _, size in shapes]
+    def run(self, tokens, past=None):
+        """The tokens' logits, and the next past."""
+        names = ["logits", *(name.replace("past_key_values", "present") for name in self._empty)]
+        logits, *present = self.session.run(names, self.inputs(tokens, past or self._empty))
+        return logits[0].astype(np.float32), dict(zip(self._empty, present, strict=True))
 
-    def run(self, ids: Array, mask: Array, past: list[Array]) -> tuple[Array, list[Array]]:
-        """The logits of `ids`, and the next past. `mask` covers the past and `ids`."""
-        feeds = {"input_ids": ids, "attention_mask": mask}
-        feeds |= zip(self._pasts, past, strict=True)
-        if "position_ids" in self._inputs:
-            feeds["position_ids"] = np.maximum(mask.cumsum(1) - 1, 0)[:, -ids.shape[1] :]
-        if "use_cache_branch" in self._inputs:
-            feeds["use_cache_branch"] = np.array([past[0].shape[2] > 0])
-        logits, *present = self.session.run(["logits", *self._presents], feeds)
-        return logits, present
-
-    def steps(self, prompts: Sequence[Tokens]) -> Iterator[Array]:
-        """Each step's logits[prompt, token], without end.
-
-        Shorter prompts are padded on the left, which gives wrong answers in a model that takes
-        its positions from the length of its past.
-        """
-        longest = max(map(len, prompts))
-        ids = np.zeros((len(prompts), longest), np.int64)
-        mask = np.zeros_like(ids)
-        for row, prompt in enumerate(prompts):
-            ids[row, -len(prompt) :] = prompt
-            mask[row, -len(prompt) :] = 1
-        past = self.empty_past(len(prompts))
-        while True:
-            logits, past = self.run(ids, mask, past)
-            yield logits[:, -1]
-            ids = logits[:, -1:].argmax(-1)
-            mask = np.hstack([mask, np.ones_like(ids)])
-
-    def generate(self, prompt: Tokens, count: int, stop: Collection[int] = ()) -> list[int]:
-        """`count` new tokens, or fewer if the last is in `stop`."""
-        tokens: list[int] = []
-        for _, logits in zip(range(count), self.steps([prompt]), strict=False):
-            tokens.append(int(logits.argmax()))
-            if tokens[-1] in stop:
-                break
+    def generate(self, prompt, count):
+        tokens, past = [], None
+        while len(tokens) < count:
+            logits, past = self.run(tokens[-1:] or prompt, past)
+            tokens.append(int(logits[-1].argmax()))
         return tokens
 
-    def generate_batch(self, prompts: Sequence[Tokens], count: int) -> list[list[int]]:
-        steps = self.steps(prompts)
-        columns = [next(steps).argmax(-1) for _ in range(count)]
-        return [[int(column[row]) for column in columns] for row in range(len(prompts))]
-
-    def margins(self, prompt: Tokens, count: int) -> list[float]:
-        """At each step, how far the best logit is above the second best."""
-        steps = self.steps([prompt])
-        return [float(np.ptp(np.partition(next(steps)[0], -2)[-2:])) for _ in range(count)]
-
-    def shortfalls(self, prompt: Tokens, tokens: Tokens) -> list[float]:
-        """How far each of `tokens` is below the best logit, given those before it.
+    def regrets(self, prompt, tokens):
+        """How far each of `tokens` is below the best logit, when the loop is fed them.
 
         All are within rounding of 0 just if `tokens` is a greedy answer, however ties fell.
         """
-        ids = np.array([[*prompt, *tokens[:-1]]], np.int64)
-        logits, _ = self.run(ids, np.ones_like(ids), self.empty_past(1))
-        rows = logits[0, len(prompt) - 1 :]
+        regrets, past, step = [], None, prompt
+        for token in tokens:
+            logits, past = self.run(step, past)
+            regrets.append(float(logits[-1].max() - logits[-1][token]))
+            step = [token]
+        return regrets
+
+    def regrets_at_once(self, prompt, tokens):
+        """The same, for a model whose answers do not depend on how tokens are grouped."""
+        rows = self.run([*prompt, *tokens[:-1]])[0][len(prompt) - 1 :]
         return [float(row.max() - row[token]) for row, token in zip(rows, tokens, strict=True)]

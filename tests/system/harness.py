@@ -1,7 +1,10 @@
 """What the system tests share: running commands, calling servers, and the oracle."""
 
+import contextlib
 import http.client
 import json
+import os
+import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -138,6 +141,15 @@ def eventually(condition, seconds=30):
     while not condition():
         assert time.monotonic() < deadline, "it never came true"
         time.sleep(0.01)
+
+
+@contextlib.contextmanager
+def stopped(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
 
 
 def assert_all_ended(processes):

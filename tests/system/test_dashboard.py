@@ -16,6 +16,7 @@ import pytest
 import decoders
 import graphs
 from browser import Browser, Page, find_chromium
+from generating import tokens_of
 from harness import call, cuts, infer, json_request
 from ports import listening_address
 from server import MPICH, Server, command
@@ -163,6 +164,11 @@ def test_the_request_for_a_decoder_generates(page, path, tmp_path):
     with Server(decoders.decoder(path)) as server:
         page.open(server.url)
         assert len(run_copied_request(page, tmp_path)[1]["output_ids"]) == 8
+        for _ in range(2):
+            tokens_of(server, [5] * 40, 1)
+        page.wait_for_text("#figures dd", "39%")  # 32 of 83 tokens were prefix hits.
+        for name in ("Tokens a second", "First token", "Cache in use", "Generating", "Waiting"):
+            assert name in page.texts("#figures dt")
 
 
 def test_the_request_for_a_model_with_state_is_a_whole_sequence(page, path, tmp_path):

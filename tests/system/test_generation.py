@@ -1,11 +1,8 @@
 """Decoders: `generate` and `generate_stream`."""
 
 import collections
-import json
 import os
 import signal
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -14,118 +11,129 @@ import pytest
 
 from decoders import decoder, prompts
 from decoding import Decoder
+from fused_decoders import FusedDecoder
+from generating import GENERATE, assert_all_greedy, assert_greedy, generate, metric, tokens_of
 from harness import (
+    TEST_OPS,
     assert_same,
     call,
     concurrently,
     eventually,
     infer,
+    infer_or_error,
     receive,
     send,
     stagepipe,
-    the_error,
     unsplit,
 )
-from server import ROOT, Server
+from server import Server, bench
 from streams import events, streamed_tokens
-from zoo import exported
 
-GENERATE = "/v2/models/m/generate"
-
-
-def generate(server, prompt, count, **options):
-    status, reply = call(
-        server, "POST", GENERATE, {"input_ids": prompt, "max_tokens": count} | options
-    )
-    assert status == 200, reply
-    return reply
-
-
-def assert_greedy(oracle, prompt, tokens, count):
-    """Where they part from the plain loop's, they must be a tie within rounding."""
-    assert len(tokens) == count
-    if tokens != oracle.generate(prompt, count):
-        assert max(oracle.shortfalls(prompt, tokens)) < 1e-4
-
-
-def batch_counts(server):
-    entries = server.get("/v2/models/m/stats")["model_stats"][0]["batch_stats"]
-    return collections.Counter(
-        {entry["batch_size"]: entry["compute_infer"]["count"] for entry in entries}
-    )
+PLAIN = ["--decoding", "plain"]
+QUANTISED = FusedDecoder(bits=4, accuracy_level=4, tied=True)
 
 
 def largest_batch(server):
-    return max(batch_counts(server))
+    entries = server.get("/v2/models/m/stats")["model_stats"][0]["batch_stats"]
+    return max(entry["batch_size"] for entry in entries)
 
 
 def assert_no_state(server):
-    eventually(
-        lambda: all(rank["state_bytes"] == rank["sequences"] == 0 for rank in server.ranks())
-    )
+    assert metric(server, "stagepipe_cache_used_tokens") == 0
+    eventually(lambda: all(rank["sequences"] == 0 for rank in server.ranks()))
 
 
 @pytest.mark.parametrize(
     ("variant", "ranks", "options"),
     [
         ({}, None, []),
-        ({}, 2, ["--max-sequences", 5]),
+        ({}, 2, ["--max-sequences", 5, "--calibrate"]),
         ({}, 4, ["--replicas", 2]),
-        ({"length_from_last": True}, 4, []),
-        ({"merged": True}, 3, []),
-        ({"position_ids": False}, 2, []),
+        ({"merged": True, "lowest": -np.inf}, 3, []),
+        ({"position_ids": False, "length_from_last": True}, 2, []),
+        ({"position_ids": False, "length_from_last": True}, 4, PLAIN),
+        ({"merged": True}, 4, [*PLAIN, "--replicas", 2]),
     ],
 )
 def test_concurrent_prompts_get_the_plain_loops_tokens(path, variant, ranks, options):
     oracle = Decoder(decoder(path, **variant))
-    batch = prompts(16, longest=200)
-    with Server(path, *options, ranks=ranks) as server:
-        assert all(stage["node_count"] > 0 for stage in server.get("/api/v1/plan")["stages"])
-        answers = concurrently(
-            lambda prompt: streamed_tokens(server.address, prompt, 20 + len(prompt) % 50), batch, 16
-        )
+    is_packed = "plain" not in options
+    with Server(
+        path, *options, ranks=ranks, environment={"XDG_CACHE_HOME": str(path.parent)}
+    ) as server:
+        plan = server.get("/api/v1/plan")
+        assert plan["decoding"] == ("packed" if is_packed else "plain"), plan["decoding_reason"]
+        assert all(stage["node_count"] > 0 for stage in plan["stages"])
+        assert_all_greedy(server, oracle, prompts(16, longest=200), 40)
         assert_no_state(server)
-        assert ("padding changes" in server.log()) == ("position_ids" in variant)
-        assert largest_batch(server) > 1 or "position_ids" in variant
-    for prompt, tokens in zip(batch, answers, strict=True):
-        assert_greedy(oracle, prompt, tokens, 20 + len(prompt) % 50)
+        assert (largest_batch(server) > 1) == is_packed
 
 
-@pytest.mark.parametrize(("lowest", "shares"), [(-3e38, True), (-np.inf, False)])
-def test_short_prompts_share_a_microbatch_unless_padding_gives_nan(path, lowest, shares):
-    oracle = Decoder(decoder(path, lowest=lowest))
-    batch = prompts(16, longest=12)
-    with Server(path, ranks=2) as server:
-        before = batch_counts(server)
+def test_a_quantised_model_gives_the_same_tokens_whatever_the_company(path):
+    QUANTISED.save(path)
+    jobs = [
+        (prompt, {"temperature": 1.5, "top_p": 0.9, "seed": i} if i % 2 else {})
+        for i, prompt in enumerate(prompts(16, longest=150))
+    ]
+
+    def answers(server, clients):
+        return concurrently(lambda job: tokens_of(server, job[0], 60, **job[1]), jobs, clients)
+
+    with Server(path, "--threads", 1, "--no-prefix-cache") as server:
+        alone = answers(server, 1)
+    for ranks, threads in [(1, 2), (2, 1), (3, 2), (4, 1)]:
+        with Server(path, "--threads", threads, ranks=ranks) as server:
+            assert answers(server, 16) == alone
+            assert answers(server, 16) == alone
+            assert metric(server, "stagepipe_prefix_hit_tokens_total") > 1000
+    with Server(path, "--cache-tokens", 256, ranks=2) as server:
+        assert answers(server, 16) == alone
+        assert metric(server, "stagepipe_generations_paused_total") > 0
+
+
+@pytest.mark.parametrize("options", [[], PLAIN], ids=["packed", "plain"])
+def test_streams_go_on_unchanged_after_a_rank_is_killed(path, options):
+    QUANTISED.save(path)
+    bodies = [
+        {"input_ids": prompt, "max_tokens": 500, "temperature": i % 2, "seed": i}
+        for i, prompt in enumerate(prompts(6))
+    ]
+    with Server(path, *options, ranks=3) as server:
+        expected = concurrently(lambda body: call(server, "POST", GENERATE, body)[1], bodies, 6)
+        victim = server.ranks()[1]["pid"]
+        before = metric(server, "stagepipe_generated_tokens_total")
+        with ThreadPoolExecutor(6) as pool:
+            streams = [events(server.address, GENERATE + "_stream", body) for body in bodies]
+            firsts = list(pool.map(next, streams))
+            os.kill(victim, signal.SIGSTOP)
+            assert metric(server, "stagepipe_generated_tokens_total") < before + 6 * 500
+            os.kill(victim, signal.SIGKILL)
+            rests = list(pool.map(list, streams))
+        for first, rest, reply in zip(firsts, rests, expected, strict=True):
+            assert [event["output_ids"][0] for event in [first, *rest]] == reply["output_ids"]
+        assert server.get("/api/v1/status")["restarts"] == 1
+
+
+def test_waiting_generations_are_counted_and_keep_their_deadlines(path):
+    with Server(decoder(path), ranks=2) as server:
         last = server.ranks()[1]["pid"]
         os.kill(last, signal.SIGSTOP)
-        bodies = [{"input_ids": prompt, "max_tokens": 1} for prompt in batch]
-        waiting = [send(server, "POST", GENERATE, body) for body in bodies]
-        server.get("/v2")
+        body = {"input_ids": [1], "max_tokens": 5}
+        waiting = [send(server, "POST", GENERATE, body) for _ in range(40)]
+        eventually(lambda: metric(server, "nv_inference_pending_request_count") == 24)
+        assert metric(server, "stagepipe_generations_waiting") == 24
+        assert metric(server, "stagepipe_generations_running") == 16
+        for hurry in ({"timeout": 1000}, {"parameters": {"timeout": 1000, "priority": 1}}):
+            status, reply = call(server, "POST", GENERATE, body | hurry)
+            assert (status, "timeout passed" in reply["error"]) == (503, True)
+        urgent = send(
+            server, "POST", GENERATE, {"input_ids": [2] * 7, "max_tokens": 1, "priority": 1}
+        )
+        eventually(lambda: metric(server, "stagepipe_generations_waiting") == 25)
         os.kill(last, signal.SIGCONT)
-        firsts = [receive(each)[1]["output_ids"] for each in waiting]
-        assert (max(batch_counts(server) - before) > 1) == shares
-        answers = concurrently(lambda prompt: generate(server, prompt, 9)["output_ids"], batch, 16)
-    for prompt, first, tokens in zip(batch, firsts, answers, strict=True):
-        assert_greedy(oracle, prompt, first, 1)
-        assert_greedy(oracle, prompt, tokens, 9)
-
-
-def test_streams_go_on_after_a_rank_is_killed(path):
-    oracle = Decoder(decoder(path))
-    batch = prompts(6)
-    with Server(path, ranks=3) as server, ThreadPoolExecutor(7) as pool:
-        sampled = {"temperature": 1.5, "seed": 3}
-        expected = generate(server, [1], 600, **sampled)
-        assert_no_state(server)
-        streams = [pool.submit(streamed_tokens, server.address, prompt, 600) for prompt in batch]
-        again = pool.submit(generate, server, [1], 600, **sampled)
-        eventually(lambda: server.ranks()[1]["sequences"] > 1)
-        os.kill(server.ranks()[1]["pid"], signal.SIGKILL)
-        for prompt, stream in zip(batch, streams, strict=True):
-            assert_greedy(oracle, prompt, stream.result(), 600)
-        assert again.result()["output_ids"][:50] == expected["output_ids"][:50]
-        assert server.get("/api/v1/status")["restarts"] == 1
+        assert [receive(each)[0] for each in [urgent, *waiting]] == [200] * 41
+        assert metric(server, "stagepipe_first_token_seconds_count") == 41
+        assert metric(server, "nv_inference_queue_duration_us") > 0
 
 
 def test_sampling_stopping_and_refusals(path, plain):
@@ -146,7 +154,7 @@ def test_sampling_stopping_and_refusals(path, plain):
         )
         assert one == same != other
 
-        logits = next(oracle.steps([[5]]))[0]
+        logits = oracle.run([5])[0][-1]
         best = np.argsort(-logits)[:3]
         draws = [
             generate(server, [5], 1, temperature=2, top_k=3, seed=seed)["output_ids"][0]
@@ -189,197 +197,95 @@ def test_a_client_that_leaves_frees_its_place(path):
         )
 
 
-def test_neither_caches_nor_logits_travel_and_infer_still_takes_a_past(path):
+def test_neither_caches_nor_logits_travel(path):
     decoder(path, vocabulary=5000)
     with Server(path, ranks=2) as server:
-        assert server.get("/api/v1/plan")["stages"][-1]["send_bytes"] == 8 * 8  # A token a row.
+        assert server.get("/api/v1/plan")["stages"][-1]["send_bytes"] == 16 * 8  # A token a row.
         before = sum(rank["sent_bytes"] for rank in server.ranks())
         generate(server, [1], 100)
         sent = sum(rank["sent_bytes"] for rank in server.ranks()) - before
-        assert sent / 100 < 2 * 32 * 4 + 50 * 8 + 300  # The hidden state, the mask and the headers.
-        inputs = {
-            "input_ids": np.array([[3]]),
-            "attention_mask": np.ones((1, 3), np.int64),
-            "position_ids": np.array([[2]]),
-        }
-        for each in server.get("/v2/models/m")["inputs"][3:]:
-            inputs[each["name"]] = np.ones((1, each["shape"][1], 2, each["shape"][3]), np.float32)
-        assert_same(infer(server, inputs), unsplit(path)(inputs))
+        assert sent / 100 < 2 * 32 * 4 + 400  # The hidden state, the block table and the headers.
 
 
-def test_the_plan_counts_the_caches_and_a_bundle_generates(path, tmp_path):
-    oracle = Decoder(decoder(path, merged=True))
-    result = stagepipe(
-        "plan", path, "--memory", "100MiB", "--max-sequences", 500, ranks=2, status=3
-    )
-    assert "--max-sequences and --max-context lower that" in the_error(result)
-    assert "only 1024 positions" in the_error(
-        stagepipe("plan", path, "--max-context", 2000, status=2)
-    )
-    stagepipe("split", path, "-o", tmp_path / "bundle", ranks=2)
-    with Server(tmp_path / "bundle") as server:
-        assert_greedy(oracle, [4, 2], generate(server, [4, 2], 9)["output_ids"], 9)
-
-
-def test_the_plan_predicts_tokens(path):
-    decoder(path)
-    assert "tokens a second" in stagepipe("plan", path).stdout
-    plan = json.loads(stagepipe("plan", path, "--max-batch", 4, "--json").stdout)
-    seconds = max(plan["stages"][0][key] for key in ("estimated_seconds", "send_seconds"))
-    assert plan["requests_per_second"] == pytest.approx(4 / seconds)
-    plan = json.loads(stagepipe("plan", path, "--max-sequences", 8, "--json", ranks=4).stdout)
-    assert plan["requests_per_second"] == pytest.approx(8 / plan["latency_seconds"])
-
-
-def test_a_bundle_remembers_its_limits_on_sequences(path, tmp_path):
-    decoder(path)
-    limits = ("--max-sequences", 2, "--max-context", 40, "--max-batch", 2)
-    stagepipe("split", path, *limits, "-o", tmp_path / "bundle", ranks=2)
-    with Server(tmp_path / "bundle") as server:
-        plan = server.get("/api/v1/plan")
-        assert (plan["max_sequences"], plan["max_context"]) == (2, 40)
-        assert len(generate(server, [4, 2], 99)["output_ids"]) == 38
-    result = stagepipe("plan", tmp_path / "bundle", "--max-sequences", 0, "--json")
-    assert json.loads(result.stdout)["max_batch"] == 0
-
-
-def edited(path, change):
-    model = onnx.load(decoder(path))
-    change(model.graph)
-    onnx.save(model, path)
-    return path
-
-
-def test_a_decoder_whose_rows_interact_runs_one_whole_prompt_at_a_time(path):
-    def shift_by_the_last_position(graph):
-        for node in graph.node:
-            node.input[:] = ["shifted" if name == "position_ids" else name for name in node.input]
-        graph.node.insert(0, onnx.helper.make_node("ReduceMax", ["position_ids"], ["last"]))
-        graph.node.insert(1, onnx.helper.make_node("Add", ["position_ids", "last"], ["shifted"]))
-
-    oracle = Decoder(edited(path, shift_by_the_last_position))
-    batch = prompts(4, longest=150)
-    with Server(path, ranks=2) as server:
-        answers = concurrently(lambda prompt: streamed_tokens(server.address, prompt, 9), batch, 4)
-    assert answers == [oracle.generate(prompt, 9) for prompt in batch]
-
-
-def test_an_export_without_a_causal_mask_gets_its_prompt_token_by_token(path):
-    def see_all_new_tokens(graph):
-        next(node for node in graph.node if node.name == "causal").input[1] = "end"
-
+def test_whole_caches_go_in_and_out_only_of_a_plain_decoder(path):
     oracle = Decoder(decoder(path))
-    batch = prompts(4)
-    with Server(edited(path, see_all_new_tokens), ranks=2) as server:
-        answers = concurrently(lambda prompt: streamed_tokens(server.address, prompt, 9), batch, 4)
-        assert "one token at a time" in server.log()
-    for prompt, tokens in zip(batch, answers, strict=True):
-        assert_greedy(oracle, prompt, tokens, 9)
+    inputs = oracle.inputs([3, 4, 5], oracle.run([1, 2])[1])
+    with Server(path, *PLAIN, ranks=2) as server:
+        assert_same(infer(server, inputs), unsplit(path)(inputs))
+    with Server(path) as server:
+        assert [each["name"] for each in server.get("/v2/models/m")["inputs"]] == list(inputs)
+        assert "--decoding plain" in str(infer_or_error(server, inputs))
 
 
-def test_a_decoder_that_fails_from_an_empty_cache_says_so(path):
-    def divide_by_the_position(graph):
-        next(node for node in graph.node if node.name == "words").input[1] = "divided"
-        graph.node.insert(
-            0, onnx.helper.make_node("Div", ["input_ids", "position_ids"], ["divided"])
-        )
-
-    with Server(edited(path, divide_by_the_position)) as server:
-        status, reply = call(server, "POST", GENERATE, {"input_ids": [1]})
-    assert (status, "fails from an empty cache" in reply["error"]) == (400, True)
-
-
-def test_half_precision_logits(path):
-    def narrow(graph):
-        graph.node[-1].output[0] = "wide"
-        half = onnx.TensorProto.FLOAT16
-        graph.node.append(onnx.helper.make_node("Cast", ["wide"], ["logits"], to=half))
-        graph.output[0].type.tensor_type.elem_type = half
-
-    oracle = Decoder(edited(path, narrow))
-    with Server(path, ranks=2) as server:
-        assert_greedy(oracle, [4, 2], generate(server, [4, 2], 9)["output_ids"], 9)
+@pytest.mark.parametrize("options", [[], PLAIN], ids=["packed", "plain"])
+def test_logits_of_nan_fail_their_own_generation(path, options):
+    oracle = Decoder(decoder(path))
+    model = onnx.load(path)
+    model.graph.node[-1].output[0] = "clean"
+    table = np.zeros((97, 97), np.float32)
+    table[7, 50] = np.nan
+    model.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
+    model.graph.node.append(onnx.helper.make_node("Gather", ["table", "input_ids"], ["spoilt"]))
+    model.graph.node.append(onnx.helper.make_node("Add", ["clean", "spoilt"], ["logits"]))
+    onnx.save(model, path)
+    with Server(path, *options, ranks=2) as server:
+        bodies = [{"input_ids": [7, token], "max_tokens": 1} for token in range(4, 12)]
+        replies = concurrently(lambda body: call(server, "POST", GENERATE, body), bodies, 8)
+    for body, (status, reply) in zip(bodies, replies, strict=True):
+        if body["input_ids"] == [7, 7]:
+            assert (status, "NaN" in reply["error"]) == (400, True)
+        else:
+            assert_greedy(oracle, body["input_ids"], reply["output_ids"], 1)
 
 
-def test_a_cache_that_drops_tokens_is_an_error(path):
-    def keep_a_window(graph):
-        for node in graph.node:
-            for names in (node.input, node.output):
-                names[:] = ["whole" if name == "present.0.key" else name for name in names]
-        for name, number in {"from": -30, "to": 10**6, "along": 2}.items():
-            graph.initializer.append(onnx.numpy_helper.from_array(np.array([number]), name))
-        graph.node.append(
-            onnx.helper.make_node("Slice", ["whole", "from", "to", "along"], ["present.0.key"])
-        )
+def test_a_value_past_a_16_bit_cache_names_the_option_and_spares_the_others(path):
+    model = onnx.load(decoder(path))
+    weights = {weight.name: weight for weight in model.graph.initializer}
+    loud = onnx.numpy_helper.to_array(weights["word_table"]).copy()
+    loud[7] *= 1e6
+    weights["word_table"].CopyFrom(onnx.numpy_helper.from_array(loud, "word_table"))
+    next(node for node in model.graph.node if node.name == "flat_value0").input[0] = "embedded"
+    onnx.save(model, path)
+    oracle = Decoder(path)
+    bodies = [{"input_ids": [token] * 20, "max_tokens": 1} for token in range(16)]
+    with Server(path, "--cache-type", "fp16", ranks=2) as server:
+        replies = concurrently(lambda body: call(server, "POST", GENERATE, body), bodies, 16)
+    assert [status for status, _ in replies] == [400 if token == 7 else 200 for token in range(16)]
+    assert "--cache-type fp32" in replies[7][1]["error"]
+    with Server(path) as server:
+        assert_greedy(oracle, [7] * 20, streamed_tokens(server.address, [7] * 20, 5), 5)
 
-    with Server(edited(path, keep_a_window)) as server:
-        status, reply = call(server, "POST", GENERATE, {"input_ids": [1] * 29, "max_tokens": 9})
-    assert (status, "keeps 30 of 31 tokens" in reply["error"]) == (400, True)
+
+@pytest.mark.parametrize("options", [[], PLAIN], ids=["packed", "plain"])
+def test_run_checks_generation(path, tmp_path, options):
+    oracle = Decoder(FusedDecoder().save(path), head_size=16)
+    arguments = ["--random", 2, "--verify", "-o", tmp_path / "out", *options]
+    assert "2 of 2 match" in stagepipe("run", path, *arguments, ranks=2).stdout
+    saved = np.load(tmp_path / "out" / "random_1.npz")
+    assert_greedy(oracle, saved["input_ids"].tolist(), saved["output_ids"].tolist(), 16)
+
+
+def test_run_finds_wrong_tokens(path):
+    model = onnx.load(decoder(path))
+    next(node for node in model.graph.node if node.name == "bent1").op_type = "Softsign"
+    onnx.save(model, path)
+    result = stagepipe("run", path, "--random", 2, "--verify", "--op-library", TEST_OPS, status=1)
+    assert "and the unsplit model's is" in result.stderr
+
+
+def test_bench_generates(path):
+    options = ["--prompt-tokens", 20, "--new-tokens", 5, "--seconds", 0.05, "--streams", "1,4"]
+    runs = bench(QUANTISED.save(path), "1,2", *options)
+    assert [(run["streams"], run["ranks"]) for run in runs] == [(1, 1), (1, 2), (4, 1), (4, 2)]
+    for run in runs:
+        assert 0 < run["first_token_p50_seconds"] <= run["first_token_p99_seconds"]
+        rates = (run[f"{kind}_tokens_per_second"] for kind in ("prompt", "new"))
+        assert min(*rates, run["token_gap_p99_seconds"]) > 0
+    too_long = stagepipe("bench", path, "--prompt-tokens", 1024, "--ranks", 1, status=2)
+    assert "past a context of 1024" in too_long.stderr
 
 
 def test_a_model_that_is_no_decoder_says_so(perceptron):
     with Server(perceptron) as server:
         status, reply = call(server, "POST", GENERATE, {"input_ids": [1]})
     assert (status, "not a decoder" in reply["error"]) == (400, True)
-
-
-@pytest.mark.full
-@pytest.mark.timeout(900)
-@pytest.mark.parametrize(
-    ("name", "rank_counts"),
-    [
-        ("gpt2-past", [1, 2, 4]),
-        ("smollm2", [1, 2, 4]),
-        ("gpt2-merged", [2]),
-        ("gpt2-past-no-positions", [2]),
-    ],
-)
-def test_pretrained_decoders(name, rank_counts):
-    model = exported(name)
-    batch = prompts(16, longest=90, vocabulary=20_000)
-    oracle = Decoder(model, threads=2)
-    expected = [oracle.generate(prompt, 10) for prompt in batch]
-    for ranks in rank_counts:
-        with (
-            Server(model, "--max-context", 128, ranks=ranks) as server,
-            ThreadPoolExecutor(16) as pool,
-        ):
-            streams = [pool.submit(streamed_tokens, server.address, prompt, 10) for prompt in batch]
-            if ranks == 2:
-                eventually(lambda server=server: server.ranks()[1]["sequences"] > 5)
-                os.kill(server.ranks()[1]["pid"], signal.SIGKILL)
-            for prompt, stream, tokens in zip(batch, streams, expected, strict=True):
-                assert len(stream.result()) == 10
-                assert (
-                    stream.result() == tokens
-                    or max(oracle.shortfalls(prompt, stream.result())) < 1e-3
-                )
-            for rank in server.ranks():
-                assert rank["peak_rss_bytes"] <= rank["estimated_bytes"], rank
-
-
-@pytest.mark.full
-@pytest.mark.timeout(900)
-def test_the_chat_example():
-    with Server(exported("smollm2"), ranks=2) as server:
-        chat = [
-            sys.executable,
-            ROOT / "examples" / "chat.py",
-            "--url",
-            server.url,
-            "--name",
-            "m",
-            "--temperature",
-            "0",
-            "--max-tokens",
-            "30",
-        ]
-        chat += ["--tokenizer", "HuggingFaceTB/SmolLM2-135M-Instruct"]
-        said = subprocess.run(
-            chat,
-            input="What is the capital of France?\n",
-            capture_output=True,
-            text=True,
-            check=True,
-        )
-    assert "Paris" in said.stdout

@@ -10,6 +10,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 import graphs
+from decoders import decoder
 from harness import stagepipe, the_error
 from zoo import download
 
@@ -154,6 +155,15 @@ def test_a_damaged_download_is_not_kept(hub):
     assert "arrived damaged" in the_error(run(hub, status=1))
     hub.damage = bytes
     run(hub)
+
+
+def test_a_folder_comes_with_its_configuration_and_names_the_model(hub, tmp_path):
+    hub.files["x/chat/model.onnx"] = decoder(tmp_path / "decoder.onnx").read_bytes()
+    hub.files["x/config.json"] = b'{"max_position_embeddings": 300}'
+    for offline in ("0", "1"):
+        environment = hub.environment | {"HF_HUB_OFFLINE": offline}
+        plan = json.loads(stagepipe("plan", "hf://me/net/x/chat", "--json", env=environment).stdout)
+        assert (plan["name"], plan["max_context"]) == ("chat", 300)
 
 
 def test_wrong_addresses_say_what_to_do(hub):

@@ -87,4 +87,6 @@ def test_the_quickstart_in_a_clone_of_a_git_url(home):
     download("Xenova/all-MiniLM-L6-v2", "config.json")
     check("git", "clone", "--quiet", f"file://{ROOT}", home / "clone")
     check("chown", "-R", f"{NOBODY}:{NOBODY}", home)
-    assert "All 6 answers match" in check(*as_stranger(home), "clone/deploy/quickstart.sh")
+    said = check(*as_stranger(home), "clone/deploy/quickstart.sh")
+    assert "All 6 answers match" in said
+    assert re.search(r"Paris.*tokens a second", said, re.S)

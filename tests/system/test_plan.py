@@ -38,7 +38,9 @@ def test_the_table_and_the_saved_file_tell_the_same_plan(perceptron, tmp_path):
 
 
 def test_the_plan_file_keeps_the_keys_of_its_checked_in_sample(perceptron):
-    sample = json.loads((Path(__file__).parent.parent / "samples" / "plan-v1.json").read_text())
+    sample = json.loads(
+        (Path(__file__).parent.parent / "samples" / "decoder-plan-v2.json").read_text()
+    )
     planned = plan(perceptron, 2)
     assert planned["format_version"] == sample["format_version"]
     assert set(planned) >= set(sample)

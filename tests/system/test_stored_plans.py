@@ -66,7 +66,7 @@ def test_a_plan_that_does_not_suit_is_refused(perceptron, tmp_path):
         stagepipe("plan", perceptron, "--plan", saved, "--memory", "9m", status=3)
     )
     for change, words in [
-        ({"format_version": 2}, "upgrade"),
+        ({"format_version": 3}, "upgrade"),
         ({"stages": good["stages"][1:]}, "do not match"),
         ({"stages": 3}, "not a plan"),
     ]:

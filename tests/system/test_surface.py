@@ -11,7 +11,8 @@ from server import ROOT, STAGEPIPE, Server
 
 MODEL = "dim shape op-library"
 PLAN = f"{MODEL} memory balance cut-after plan cluster fix-input threads max-batch ranks"
-STATE = "state max-sequences max-context"
+LENGTHS = "max-sequences max-context cache-tokens cache-type decoding"
+STATE = f"state {LENGTHS}"
 PIPELINE = f"""{PLAN} replicas hostfile calibrate recalibrate step-timeout heartbeat-timeout
     start-timeout max-queued-bytes weight-cache-dir weight-cache-size log-format"""
 CLIENT = "url api-key-file tls-ca"
@@ -19,11 +20,12 @@ FLAGS = {
     "inspect": f"{MODEL} json dot",
     "plan": f"{PLAN} {STATE} replicas json dot output",
     "split": f"{PLAN} {STATE} output",
-    "run": f"{PIPELINE} state max-context trace input random output resume verify report profile",
+    "run": f"{PIPELINE} {STATE} trace input random output resume verify report profile",
     "serve": f"""{PIPELINE} {STATE} trace name listen sequence-timeout api-key-file allow-host
         allow-unauthenticated tls-cert tls-key max-body-bytes max-connections client-timeout
-        max-queued-requests""",
-    "bench": f"{PIPELINE} seconds repeats clients json svg",
+        max-queued-requests no-prefix-cache""",
+    "bench": f"""{PIPELINE} {LENGTHS} seconds repeats clients json svg input streams prompt-tokens
+        new-tokens""",
     "doctor": "hostfile ranks weight-cache-dir",
     "report": f"{CLIENT} json",
     "stop": CLIENT,
@@ -34,7 +36,9 @@ KEYS = {
         node_count weight_bytes activation_bytes estimated_bytes budget_bytes send_bytes
         estimated_seconds load_bytes frame_bytes process_bytes threads first_node last_node
         send_seconds replica state_bytes unsized_values requests_per_second latency_seconds
-        split_weight_bytes fixed_inputs calibrated state max_batch max_sequences max_context""",
+        split_weight_bytes fixed_inputs calibrated state max_batch max_sequences max_context
+        kind name passes decoding decoding_reason cache_tokens cache_type total_sequences
+        prompt_tokens_per_second""",
     "/api/v1/memory": """ranks rank host pid budget_bytes estimated_bytes weight_bytes state_bytes
         rss_bytes peak_rss_bytes value_map current_bytes peak_bytes pool in_use_bytes idle_bytes
         hits misses fragmentation busy_seconds microbatches sent_bytes fetched_bytes sequences""",

@@ -33,7 +33,7 @@ Needs find_needs(const Trials& trials, const std::vector<AttentionSite>& sites) 
   while (!pending.empty()) {
     const std::string name = std::move(pending.back());
     pending.pop_back();
-    if (trials.is_fixed(name)) continue;
+    if (trials.is_fixed(name) || trials.counts_positions(name)) continue;
     if (!trials.is_by_token(name)) needs.settings.insert(name);
     const onnx::NodeProto* node = trials.producer(name);
     if (node == nullptr || !trials.is_by_token(name)) continue;

@@ -46,14 +46,14 @@ std::string PackedWriter::stand_in(const std::string& name) {
   if (name == config.positions) return typed(PackedInput::positions);
   if (trials_.is_by_token(name) && trials_.producer(name) == nullptr)
     decline("cache {} is read outside an attention", quote(name));
-  if (trials_.is_fixed(name) || trials_.is_by_token(name)) return name;
-  if (const auto offset = trials_.position_offset(name); offset && !trials_.is_constant(name)) {
+  if (const std::optional<std::int64_t> offset = trials_.counts_positions(name)) {
     Shape shape = trials_.shape(name);
     shape[token_axis(trials_, name).axis] = -1;
     const std::string moved =
         writer_.add("Add", {PackedInput::positions, writer_.constant(*offset)});
     return typed(writer_.add("Reshape", {moved, writer_.list(shape)}));
   }
+  if (trials_.is_fixed(name) || trials_.is_by_token(name)) return name;
   const Value& value = trials_.constant(name);
   if (value.bytes.size() > 1_MiB) decline("{} is a large computed constant", quote(name));
   return writer_.constant(value);

@@ -34,12 +34,7 @@ Trials::Trials(const Graph& graph, const Decoder& decoder, std::int64_t context)
     else if (name != decoder.config.mask && name != decoder.logit_count)
       sources_[id] = Source::content;
   }
-  for (const Graph::Node& node : graph.nodes()) {
-    Source source = Source::shapes;
-    for (const ValueId id : node.reads) source = std::max(source, sources_[id]);
-    for (const ValueId id : node.outputs)
-      sources_[id] = is_standard(*node.proto, "Shape") ? Source::shapes : source;
-  }
+  follow_sources();
 
   const std::int64_t end = std::max<std::int64_t>(context, 8);
   for (const auto& [tokens, past] :
@@ -52,6 +47,45 @@ Trials::Trials(const Graph& graph, const Decoder& decoder, std::int64_t context)
     else if (!step.is_optional())
       decline("it does not take {} tokens after {}: {}", tokens, past, step.sizes.shapes_refused);
   }
+  find_positions();
+}
+
+void Trials::follow_sources() {
+  for (const Graph::Node& node : graph_.nodes()) {
+    Source source = Source::shapes;
+    for (const ValueId id : node.reads) source = std::max(source, sources_[id]);
+    if (is_standard(*node.proto, "Shape")) continue;
+    for (const ValueId id : node.outputs) sources_[id] = std::max(sources_[id], source);
+  }
+}
+
+// An export may count positions along its mask, or from its past's length.
+void Trials::find_positions() {
+  std::set<std::string> candidates;
+  for (const Graph::Node& node : graph_.nodes()) {
+    for (const ValueId id : node.outputs) {
+      const auto has_one_a_token = [&](const Step& step) {
+        return step.is_optional() ||
+               step.sizes.types[id].fixed_shape().and_then(element_count) == step.tokens;
+      };
+      if (sources_[id] == Source::shapes && is_integer(type(graph_[id].name)) &&
+          std::ranges::all_of(steps_, has_one_a_token))
+        candidates.insert(graph_[id].name);
+    }
+  }
+  evaluate(candidates);
+  for (const std::string& name : candidates) {
+    if (const std::optional<std::int64_t> offset = position_offset(name)) {
+      counted_positions_[name] = *offset;
+      sources_[graph_.id_of(name)] = Source::positions;
+    }
+  }
+  follow_sources();
+}
+
+std::optional<std::int64_t> Trials::counts_positions(const std::string& name) const {
+  const auto found = counted_positions_.find(name);
+  return found == counted_positions_.end() ? std::nullopt : std::optional(found->second);
 }
 
 bool Trials::has_content(const std::string& name) const {

@@ -50,6 +50,8 @@ class Trials {
   [[nodiscard]] bool has_content(const std::string& name) const;
   [[nodiscard]] bool is_by_token(const std::string& name) const;
   [[nodiscard]] bool is_fixed(const std::string& name) const;
+  // For positions that the graph works out for itself, what it adds to the true ones.
+  [[nodiscard]] std::optional<std::int64_t> counts_positions(const std::string& name) const;
   // Null for an input or a weight.
   [[nodiscard]] const onnx::NodeProto* producer(const std::string& name) const;
   // The value that it is a copy of, or else itself.
@@ -72,6 +74,8 @@ class Trials {
  private:
   enum class Source : std::uint8_t { shapes, positions, content };
 
+  void follow_sources();
+  void find_positions();
   [[nodiscard]] onnx::GraphProto graph_behind(const std::set<std::string>& names,
                                               const Step& step) const;
 
@@ -79,6 +83,7 @@ class Trials {
   const Decoder& decoder_;
   PerValue<Source> sources_;
   std::vector<Step> steps_;
+  std::unordered_map<std::string, std::int64_t> counted_positions_;
 };
 
 }  // namespace stagepipe

@@ -11,13 +11,13 @@ mkdir -p "$models"
 prefix=$cache/language-env
 for name in "$@"; do
   if [[ -d $models/$name ]]; then continue; fi
-  ensure_environment "$prefix" "$root"/bench/language/{environment.yml,requirements.txt}
+  ensure_environment "$prefix" "$root"/tools/language/{environment.yml,requirements.txt}
   overlay=
   if [[ $name == *-optimum ]]; then
     overlay=$prefix/optimum
     [[ -d $overlay ]] || "$prefix/bin/python" -m pip install --quiet --root-user-action=ignore \
-      --no-deps --target "$overlay" --requirement "$root/bench/language/optimum-requirements.txt" >&2
+      --no-deps --target "$overlay" --requirement "$root/tools/language/optimum-requirements.txt" >&2
   fi
-  PYTHONPATH=$overlay "$prefix/bin/python" -W ignore "$root/bench/language/export.py" "$models" "$name" >&2
+  PYTHONPATH=$overlay "$prefix/bin/python" -W ignore "$root/tools/language/export.py" "$models" "$name" >&2
 done
 printf '%s\n' "${@/#/$models/}"

@@ -1,0 +1,48 @@
+"""What the tests of decoders share."""
+
+import json
+import re
+import urllib.request
+
+from harness import call, concurrently, stagepipe
+from streams import streamed_tokens
+
+GENERATE = "/v2/models/m/generate"
+
+
+def generate(server, prompt, count, headers=None, **options):
+    body = {"input_ids": prompt, "max_tokens": count} | options
+    status, reply = call(server, "POST", GENERATE, body, headers)
+    assert status == 200, reply
+    return reply
+
+
+def tokens_of(server, prompt, count, **options):
+    return generate(server, prompt, count, **options)["output_ids"]
+
+
+def assert_greedy(oracle, prompt, tokens, count, rounding=1e-4):
+    """Where they part from the plain loop's, they must be a tie within rounding."""
+    assert len(tokens) == count
+    assert max(oracle.regrets(prompt, tokens)) < rounding
+
+
+def assert_all_greedy(server, oracle, batch, count, rounding=1e-4):
+    answers = concurrently(lambda prompt: streamed_tokens(server.address, prompt, count), batch, 16)
+    for prompt, tokens in zip(batch, answers, strict=True):
+        assert_greedy(oracle, prompt, tokens, count, rounding)
+
+
+def assert_within_estimates(server):
+    for rank in server.ranks():
+        assert rank["peak_rss_bytes"] <= rank["estimated_bytes"], rank
+
+
+def metric(server, name, headers=None):
+    request = urllib.request.Request(server.url + "/metrics", headers=headers or {})
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
+        return float(re.search(rf"^{name}{{.*}} (\S+)$", reply.read().decode(), re.M)[1])
+
+
+def plan_of(model, *options, ranks=None):
+    return json.loads(stagepipe("plan", model, "--json", *options, ranks=ranks).stdout)
