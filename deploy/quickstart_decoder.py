@@ -1,12 +1,12 @@
 """quickstart_decoder.py FOLDER TOKENIZER: a decoder with random weights, for use offline."""
 
+import json
 import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
-from tokenizers import Tokenizer
 
 LAYERS, HEADS, SIZE = 4, 4, 32
 WIDTH = HEADS * SIZE
@@ -26,7 +26,7 @@ def layer(i: int) -> str:
 
 def main() -> None:
     folder, tokenizer = map(Path, sys.argv[1:])
-    vocabulary = Tokenizer.from_file(str(tokenizer)).get_vocab_size()
+    vocabulary = len(json.loads(tokenizer.read_bytes())["model"]["vocab"])
     caches = [f"{i}.{part}" for i in range(LAYERS) for part in ("key", "value")]
     pasts = (f'float[1, {HEADS}, past, {SIZE}] "past_key_values.{name}"' for name in caches)
     presents = (f'float[1, {HEADS}, total, {SIZE}] "present.{name}"' for name in caches)

@@ -14,7 +14,7 @@
 #include "model/bundle.h"
 #include "model/external_data.h"
 #include "model/walk.h"
-#include "store/model_folder.h"
+#include "store/folder/model_folder.h"
 
 namespace stagepipe {
 namespace {

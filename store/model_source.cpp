@@ -6,8 +6,8 @@
 #include "base/words.h"
 #include "model/bundle.h"
 #include "store/cluster_file.h"
+#include "store/folder/model_folder.h"
 #include "store/hub/hub.h"
-#include "store/model_folder.h"
 
 namespace stagepipe {
 namespace {

@@ -169,6 +169,11 @@ std::size_t Dispatcher::window() const {
   return scheduler_.window();
 }
 
+std::uint64_t Dispatcher::epoch() const {
+  const std::scoped_lock lock(mutex_);
+  return rings_.epoch;
+}
+
 std::vector<std::size_t> Dispatcher::depths() const {
   const std::scoped_lock lock(mutex_);
   return rings_.depths;

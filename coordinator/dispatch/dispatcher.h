@@ -59,6 +59,7 @@ class Dispatcher {
   [[nodiscard]] std::size_t waiting() const;
   [[nodiscard]] std::size_t window() const;
 
+  [[nodiscard]] std::uint64_t epoch() const;
   // Of each ring that was attached last.
   [[nodiscard]] std::vector<std::size_t> depths() const;
 

@@ -117,15 +117,18 @@ void Generator::handle(GenerationScheduler::Event event) {
 }
 
 void Generator::send(const GenerationScheduler::Microbatch& microbatch) {
-  dispatcher_.submit(make_decoder_request(signature_, decoding_, microbatch),
-                     [this, number = microbatch.number](const Result& result) {
-                       GenerationScheduler::Stepped stepped{
-                           number, result.transform([](const Answer& answer) {
-                             return answer.outputs.at(0).value.bytes.as<std::int64_t>() |
-                                    std::ranges::to<Tokens>();
-                           })};
-                       serial_.post([this, stepped = std::move(stepped)] { handle(stepped); });
-                     });
+  const auto on_result = [this, number = microbatch.number,
+                          epoch = microbatch.epoch](const Result& result) {
+    GenerationScheduler::Stepped stepped{
+        number, result.transform([](const Answer& answer) {
+          return answer.outputs.at(0).value.bytes.as<std::int64_t>() | std::ranges::to<Tokens>();
+        })};
+    // The scheduler takes that kind to mean that a restart's event is coming.
+    if (!result && result.error().kind() == ErrorKind::no_sequence && dispatcher_.epoch() == epoch)
+      stepped.tokens = std::unexpected(Error(ErrorKind::failed, result.error().what()));
+    serial_.post([this, stepped = std::move(stepped)] { handle(stepped); });
+  };
+  dispatcher_.submit(make_decoder_request(signature_, decoding_, microbatch), on_result);
 }
 
 }  // namespace stagepipe

@@ -12,9 +12,9 @@
 #include "base/printable.h"
 #include "base/words.h"
 #include "model/model.h"
+#include "store/folder/model_folder.h"
 #include "store/hub/download.h"
 #include "store/hub/settings.h"
-#include "store/model_folder.h"
 
 namespace stagepipe {
 namespace {
@@ -182,7 +182,8 @@ class Repository {
       std::error_code missing;
       for (const fs::directory_entry& entry :
            fs::recursive_directory_iterator(snapshot(), missing)) {
-        files.push_back(entry.path().lexically_relative(snapshot()).string());
+        if (!entry.is_directory(missing))
+          files.push_back(entry.path().lexically_relative(snapshot()).string());
       }
     }
     std::ranges::sort(files);

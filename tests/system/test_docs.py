@@ -20,7 +20,7 @@ PAGES = [
     if "```sh" in page.read_text()
 ]
 # Other tests run these, or they are the tests and benchmarks themselves.
-ELSEWHERE = r"deploy/|tests/|bench/|\.toolchain/|export PATH|model=|micromamba |tar "
+ELSEWHERE = r"deploy/|tools/|tests/|bench/|\.toolchain/|export PATH|model=|micromamba |tar "
 
 
 def commands(page):

@@ -66,7 +66,7 @@ def folder(tmp_path_factory):
     [
         ("", "A command, such as plan"),
         ("inspect bundle", "a bundle holds several models"),
-        ("plan nothing", "name the file inside it"),
+        ("plan nothing", "no .onnx file in it"),
         ("plan twice.onnx", "makes 'y', which already exists"),
         ("plan endless.onnx", "local::Again -> local::Again"),
         ("plan short.onnx", "its shape needs 16640 bytes"),

@@ -1,4 +1,4 @@
-#include "store/model_folder.h"
+#include "store/folder/model_folder.h"
 
 #include <algorithm>
 
