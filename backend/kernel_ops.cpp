@@ -11,6 +11,7 @@
 #include "base/words.h"
 #include "kernels/instruction_set.h"
 #include "model/graph_edits.h"
+#include "backend/environment.h"
 
 namespace stagepipe {
 namespace {

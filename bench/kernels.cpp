@@ -1,5 +1,5 @@
 // kernels ROWS: 10⁹ operations a second of our 4-bit product on one thread, over the matrices of
-// kernels.py, which are too many for the processor's caches.
+// products.py, which are too many for the processor's caches.
 
 #include <chrono>
 #include <cstring>

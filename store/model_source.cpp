@@ -100,7 +100,7 @@ void locate(const ModelSource& source, PlanChoices& choices, const std::stop_tok
   }
   if (choices.name.empty()) choices.name = choices.model.stem().string();
   const fs::path folder = fs::absolute(choices.model).lexically_normal().parent_path();
-  choices.config = read_decoder_config({folder, folder.parent_path()});
+  choices.config = read_decoder_config(config_folders(folder));
 }
 
 }  // namespace

@@ -270,11 +270,12 @@ std::vector<GenerationScheduler::Row> GenerationScheduler::next_packed(Replica& 
 
   std::vector<Row> rows;
   double cost = 0;
-  const std::size_t share = std::min(divide_up(work.decoding, groups), limits_.max_rows);
-  const bool suspect_is_next =
-      !work.prompts.empty() && work.prompts.front()->is_suspect && !replica.sent_prompt;
-  replica.sent_prompt = suspect_is_next;
-  for (Generation* generation : work.new_tokens | std::views::take(suspect_is_next ? 0 : share)) {
+  std::size_t share = std::min(divide_up(work.decoding, groups), limits_.max_rows);
+  // Every other microbatch at least has a place for a prompt's first token.
+  replica.sent_prompt = !work.prompts.empty() && !replica.sent_prompt;
+  if (replica.sent_prompt)
+    share = work.prompts.front()->is_suspect ? 0 : std::min(share, limits_.max_rows - 1);
+  for (Generation* generation : work.new_tokens | std::views::take(share)) {
     cost += token_cost(generation->sent);
     rows.push_back(take_row(*generation, 1));
   }

@@ -31,11 +31,12 @@ bool is_saved_pass(const PlanChoices& choices, const char* pass) {
 }
 
 // A merged export's branch with a past can be cut, which its If cannot. But it may take a prompt
-// only if it masks one rightly.
+// only if it masks one rightly. Optimum also saves that branch as a file of its own.
 void choose_branch(const Model& stored, const Graph& with_past, const PlanChoices& choices,
                    PreparedModel& result) {
   Decoding& decoding = result.decoding;
-  const bool is_fixed = choices.fixed_inputs.contains(decoder_flag);
+  const bool is_fixed = choices.fixed_inputs.contains(decoder_flag) ||
+                        stored.path.filename().string().starts_with("decoder_with_past");
   const bool was_kept = choices.cuts.saved && !is_fixed;
   if ((!is_fixed && !has_flag(stored)) ||
       (!was_kept &&

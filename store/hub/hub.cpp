@@ -97,13 +97,13 @@ class Repository {
 
   // The one that `read_decoder_config` would find for the model in `folder`, if there is any.
   void fetch_config(const fs::path& folder) {
-    for (const fs::path& place : {folder, folder.parent_path()}) {
+    for (const fs::path& place : config_folders(folder)) {
       for (const char* name : config_names) {
         const std::string file = (place / name).string();
         if (fs::exists(snapshot() / file)) return;
-        if (offline_ || request_for(file).perform(stop_).status == 404) continue;
-        fetch(file);
-        return;
+        const long status = offline_ ? 404 : request_for(file).perform(stop_).status;
+        if (status == 200) return void(fetch(file));
+        if (status != 404) spdlog::warn("going on without {}: the Hub answers {}", quote(file), status);
       }
     }
   }

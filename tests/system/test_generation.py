@@ -289,3 +289,12 @@ def test_a_model_that_is_no_decoder_says_so(perceptron):
     with Server(perceptron) as server:
         status, reply = call(server, "POST", GENERATE, {"input_ids": [1]})
     assert (status, "not a decoder" in reply["error"]) == (400, True)
+
+
+@pytest.mark.parametrize("rows", [1, 4])
+def test_a_prompt_gets_in_while_microbatches_are_full_of_new_tokens(path, rows):
+    with Server(decoder(path), "--max-batch", rows) as server:
+        long = {"input_ids": [1], "max_tokens": 1000}
+        streams = [send(server, "POST", GENERATE + "_stream", long) for _ in range(3 * rows)]
+        assert [each.getresponse().status for each in streams] == [200] * len(streams)
+        assert metric(server, "stagepipe_generations_running") == len(streams)

@@ -146,6 +146,11 @@ def scale_past_position_100(editor):
     editor.replace("up1", 0, text + " new = Add(old, extra)")
 
 
+def hide_in_long_prompts(editor):
+    text = f"near = Trilu <upper = 1> (all, {editor.number(-24)}) new = And(old, near)"
+    editor.replace("visible", 0, "hidden = Not(old) all = Or(old, hidden) " + text)
+
+
 def swap_cached_heads(editor):
     editor.replace("mixed1", 1, f"new = Gather <axis = 1> (old, {editor.number([1, 0])})")
 
@@ -161,6 +166,7 @@ def swap_cached_heads(editor):
         (quantise_dynamically, "one scale for all tokens"),
         (see_all_new_tokens, "not causal"),
         (bias_by_distance, "adds a bias"),
+        (hide_in_long_prompts, "may change past 24 tokens"),
         (scale_past_position_100, "does not give one result for each token"),
         (swap_cached_heads, "is not a cache"),
     ],
@@ -195,6 +201,37 @@ def test_a_merged_export_that_masks_only_one_token_gives_its_prompt_to_the_other
         assert_same(infer(server, inputs), unsplit(path)(inputs))
     plan = check(path, oracle, "--fix-input", "use_cache_branch=true", reason="not causal")
     assert all(stage["node_count"] > 0 for stage in plan["stages"])
+
+
+def test_caches_may_be_cast_on_their_way_in_and_out(path):
+    model = onnx.load(decoder(path))
+    ports = [value.name for value in [*model.graph.input, *model.graph.output]]
+    for name in [name for name in ports if name.startswith(("past", "present"))]:
+        for node in model.graph.node:
+            for names in (node.input, node.output):
+                names[:] = [f"{name} inside" if each == name else each for each in names]
+        if name.startswith("past"):
+            model.graph.node.insert(0, helper.make_node("Cast", [name], [f"{name} inside"], to=1))
+        else:
+            model.graph.node.append(helper.make_node("Cast", [f"{name} inside"], [name], to=1))
+    onnx.save(model, path)
+    check(path, Decoder(path))
+
+
+def test_a_merged_export_with_a_bias_is_still_cut(path):
+    editor = Editor(path, merged=True)
+    bias_by_distance(editor)
+    editor.save()
+    plan = plan_of(path, ranks=2)
+    assert plan["decoding"] == "plain"
+    assert all(stage["node_count"] > 0 for stage in plan["stages"])
+
+
+def test_a_configuration_above_the_models_folder_is_not_its_own(tmp_path):
+    (tmp_path / "models").mkdir()
+    (tmp_path / "config.json").write_text("// Someone else's.")
+    Editor(tmp_path / "models" / "model.onnx").save()
+    assert "decoding is packed" in stagepipe("plan", tmp_path / "models").stdout
 
 
 @pytest.mark.parametrize("options", [[], ["--decoding", "plain"]], ids=["packed", "plain"])

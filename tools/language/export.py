@@ -25,7 +25,7 @@ PRETRAINED = {
 SMALL = {
     "vocab_size": 512,
     "hidden_size": 128,
-    "intermediate_size": 256,
+    "intermediate_size": 192,  # Half the vocabulary would pass for it in Phi 3's joined matrix.
     "num_hidden_layers": 4,
     "num_attention_heads": 4,
     "num_key_value_heads": 2,

@@ -85,19 +85,10 @@ std::optional<std::string> take_factor(const Trials& trials, const onnx::NodePro
   return node.input(scaled);
 }
 
-bool keeps_numbers(const Trials& trials, const onnx::NodeProto& node) {
-  const auto is_float = [&](const std::string& name) {
-    return trials.type(name) == DataType::fp32 || trials.type(name) == DataType::fp16;
-  };
-  return is_standard(node, "Identity") ||
-         (is_standard(node, "Cast") && is_float(node.input(0)) && is_float(node.output(0)));
-}
-
 const Decoder::Cache* find_cache(const Trials& trials, const std::string& past,
                                  const std::string& present) {
   for (const Decoder::Cache& cache : trials.decoder().caches) {
-    if (cache.names.input == trials.original(past) &&
-        trials.original(cache.names.output) == present)
+    if (cache.names.input == trials.uncast(past) && trials.uncast(cache.names.output) == present)
       return &cache;
   }
   return nullptr;

@@ -16,8 +16,6 @@ struct Factor {
 // If `node` scales a value with content by another, notes that one and returns the first.
 std::optional<std::string> take_factor(const Trials& trials, const onnx::NodeProto& node,
                                        std::vector<Factor>& factors);
-// Whether it is a copy, or a cast between types of float.
-[[nodiscard]] bool keeps_numbers(const Trials& trials, const onnx::NodeProto& node);
 
 // The cache that has these as its input and output. Null if there is none.
 [[nodiscard]] const Decoder::Cache* find_cache(const Trials& trials, const std::string& past,

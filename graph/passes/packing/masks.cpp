@@ -4,6 +4,10 @@
 
 #include "base/printable.h"
 #include "model/walk.h"
+#include "model/tensor_proto.h"
+#include "tensor/pool.h"
+#include <array>
+#include <set>
 
 namespace stagepipe {
 namespace {
@@ -15,7 +19,7 @@ constexpr double hiding_score = -1e4;
 
 // Flags as [heads, tokens, keys].
 void hide_masked(const Mask& mask, const Trials::Step& step, std::int64_t heads,
-                 std::vector<bool>& visible) {
+                 Bias bias, std::vector<bool>& visible) {
   const Value& value = step.values.at(mask.name);
   Shape shape = value.shape;
   shape.insert(shape.begin(), 4 - std::min(4UZ, shape.size()), 1);
@@ -37,8 +41,10 @@ void hide_masked(const Mask& mask, const Trials::Step& step, std::int64_t heads,
         numbers[((row / step.tokens % shape[1]) * shape[2] + row % step.tokens % shape[2]) *
                     shape[3] +
                 index % step.length() % shape[3]];
-    if (mask.kind == Mask::Kind::added && number != 0 && !hides(number))
+    if (mask.kind == Mask::Kind::added && number != 0 && !hides(number)) {
+      if (bias == Bias::allowed) continue;
       decline("mask {} adds a bias to the scores", quote(mask.name));
+    }
     if ((number != 0) != (mask.kind == Mask::Kind::shows)) visible[index] = false;
   }
 }
@@ -53,7 +59,46 @@ std::vector<bool> causal_flags(const Trials::Step& step, std::int64_t heads, std
   return visible;
 }
 
-void settle_masks(const Trials& trials, AttentionSite& site) {
+// The integers that the masks' making compares or counts with.
+std::set<double> find_thresholds(const Trials& trials, const AttentionSite& site) {
+  constexpr std::array counting{"Trilu", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Equal",
+      "Add", "Sub", "Mod", "Div", "Min", "Max", "Clip", "Range", "Slice"};
+  std::set<double> thresholds;
+  std::set<std::pair<std::string, bool>> seen;
+  std::vector<std::pair<std::string, bool>> pending;
+  pending.reserve(site.masks.size());
+  for (const Mask& mask : site.masks) pending.emplace_back(mask.name, false);
+  while (!pending.empty()) {
+    const auto [name, counts] = std::move(pending.back());
+    pending.pop_back();
+    if (name.empty() || !seen.emplace(name, counts).second) continue;
+    const onnx::TensorProto* weight = trials.graph()[trials.graph().id_of(name)].dense;
+    if (counts && weight != nullptr && is_integer(trials.type(name)) && Model::keeps_inline(*weight))
+      thresholds.insert_range(to_doubles(value_of(*weight, *std::make_shared<Pool>())));
+    const onnx::NodeProto* node = trials.producer(name);
+    if (node == nullptr || is_standard(*node, "Shape")) continue;
+    for (const std::string& input : node->input()) {
+      pending.emplace_back(input, std::ranges::contains(counting, node->op_type()) ||
+                                      (counts && trials.is_fixed(name)));
+    }
+  }
+  return thresholds;
+}
+
+// No trial is a long prompt, whose mask would take gigabytes. So a mask may have no length in it at
+// which to change, but for the window that the trials have shown.
+void check_thresholds(const Trials& trials, const AttentionSite& site) {
+  const auto longest_prompt = static_cast<double>(trials.steps().at(1).tokens);
+  const auto context = static_cast<double>(trials.steps().at(3).length());
+  for (const double threshold : find_thresholds(trials, site)) {
+    const double length = std::abs(threshold);
+    if (length >= longest_prompt && length < context &&
+        std::abs(length - static_cast<double>(site.window)) > 1)
+      decline("the mask of {} may change past {} tokens", describe_node(*site.last), length);
+  }
+}
+
+void settle_masks(const Trials& trials, AttentionSite& site, Bias bias) {
   const bool differs_by_head = std::ranges::any_of(site.masks, [&](const Mask& mask) {
     const Shape& shape = trials.steps().front().values.at(mask.name).shape;
     return shape.size() > 2 && shape[shape.size() - 3] > 1;
@@ -63,7 +108,7 @@ void settle_masks(const Trials& trials, AttentionSite& site) {
     std::vector<bool> visible = site.is_causal
                                     ? causal_flags(step, heads, site.window)
                                     : std::vector<bool>(heads * step.tokens * step.length(), true);
-    for (const Mask& mask : site.masks) hide_masked(mask, step, heads, visible);
+    for (const Mask& mask : site.masks) hide_masked(mask, step, heads, bias, visible);
     return visible;
   };
 
@@ -81,11 +126,12 @@ void settle_masks(const Trials& trials, AttentionSite& site) {
     }
   }
   site.window = window;
+  check_thresholds(trials, site);
 }
 
 }  // namespace
 
-void settle(const Trials& trials, AttentionSite& site) {
+void settle(const Trials& trials, AttentionSite& site, Bias bias) {
   for (const Factor& factor : site.factors) {
     const std::vector<double> numbers = to_doubles(trials.constant(factor.name));
     if (numbers.size() != 1) decline("{} scales scores unevenly", quote(factor.name));
@@ -96,7 +142,7 @@ void settle(const Trials& trials, AttentionSite& site) {
       (!trials.is_length(site.length) || !trials.is_length(site.last_position, -1) ||
        (!site.positions.empty() && trials.position_offset(site.positions) != 0)))
     decline("{} is not given its sequence's own lengths and positions", describe_node(*site.last));
-  if (!site.is_causal || !site.masks.empty()) settle_masks(trials, site);
+  if (!site.is_causal || !site.masks.empty()) settle_masks(trials, site, bias);
 }
 
 }  // namespace stagepipe

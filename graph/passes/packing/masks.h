@@ -4,9 +4,12 @@
 
 namespace stagepipe {
 
+// Whether a mask may add to the scores that it does not hide.
+enum class Bias : std::uint8_t { declined, allowed };
+
 // Folds the site's factors into its `scale`, and its masks into its `window`. Its `settings` must
 // have been evaluated. Declines unless, at every step, each token sees just itself and those before
 // it, up to one window.
-void settle(const Trials& trials, AttentionSite& site);
+void settle(const Trials& trials, AttentionSite& site, Bias bias);
 
 }  // namespace stagepipe

@@ -79,7 +79,7 @@ PackedDecoder pack(const Graph& graph, const Decoder& decoder, std::int64_t cont
   const Needs needs = find_needs(trials, sites);
   std::erase_if(sites, [&](const AttentionSite& site) { return !needs.nodes.contains(site.last); });
   trials.evaluate(needs.settings);
-  for (AttentionSite& site : sites) settle(trials, site);
+  for (AttentionSite& site : sites) settle(trials, site, Bias::declined);
 
   PackedDecoder packed{graph.model(), Signature::of(graph, trials.steps().front().sizes)};
   onnx::GraphProto& result = *packed.model.proto.mutable_graph();
@@ -128,7 +128,7 @@ bool masks_prompts(const Graph& graph, const Decoder& decoder, std::int64_t cont
     std::set<std::string> settings;
     for (const AttentionSite& site : sites) settings.merge(site.settings());
     trials.evaluate(settings);
-    for (AttentionSite& site : sites) settle(trials, site);
+    for (AttentionSite& site : sites) settle(trials, site, Bias::allowed);
     return 2 * sites.size() >= decoder.caches.size();
   } catch (const Declined&) {
     return false;

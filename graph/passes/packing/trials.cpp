@@ -115,6 +115,21 @@ std::string Trials::original(std::string name) const {
   return name;
 }
 
+bool keeps_numbers(const Trials& trials, const onnx::NodeProto& node) {
+  const auto is_float = [&](const std::string& name) {
+    return trials.type(name) == DataType::fp32 || trials.type(name) == DataType::fp16;
+  };
+  return is_standard(node, "Identity") ||
+         (is_standard(node, "Cast") && is_float(node.input(0)) && is_float(node.output(0)));
+}
+
+std::string Trials::uncast(std::string name) const {
+  for (const onnx::NodeProto* node = producer(name); node != nullptr && keeps_numbers(*this, *node);
+       node = producer(name))
+    name = node->input(0);
+  return name;
+}
+
 DataType Trials::type(const std::string& name) const {
   return steps_.front().sizes.types[graph_.id_of(name)].element;
 }
@@ -124,7 +139,7 @@ Shape Trials::shape(const std::string& name, const Step& step) const {
   if (shape) return *std::move(shape);
   // ONNX Runtime does not size an attention's longer cache.
   for (const Decoder::Cache& cache : decoder_.caches) {
-    if (original(cache.names.output) == name) return {1, cache.heads, step.length(), cache.size};
+    if (uncast(cache.names.output) == uncast(name)) return {1, cache.heads, step.length(), cache.size};
   }
   decline("the shape of {} does not follow from the number of tokens", quote(name));
 }

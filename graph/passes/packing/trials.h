@@ -57,6 +57,8 @@ class Trials {
   // The value that it is a copy of, or else itself.
   [[nodiscard]] std::string original(std::string name) const;
 
+  // The same, through casts between floats too.
+  [[nodiscard]] std::string uncast(std::string name) const;
   [[nodiscard]] DataType type(const std::string& name) const;
   [[nodiscard]] Shape shape(const std::string& name, const Step& step) const;
   [[nodiscard]] Shape shape(const std::string& name) const { return shape(name, steps_.front()); }
@@ -85,5 +87,8 @@ class Trials {
   std::vector<Step> steps_;
   std::unordered_map<std::string, std::int64_t> counted_positions_;
 };
+
+// Whether it is a copy, or a cast between types of float.
+[[nodiscard]] bool keeps_numbers(const Trials& trials, const onnx::NodeProto& node);
 
 }  // namespace stagepipe
