@@ -37,7 +37,7 @@ void turn_weights_into_inputs(onnx::GraphProto& graph, const Model& model, bool 
 
 void give_numbers(onnx::GraphProto& graph, const Model& model, const InputNumbers& numbers) {
   for (const auto& [name, number] : numbers) {
-    const auto is_named = [&](const auto& value) { return value.name() == name; };
+    const auto is_named = [&](const auto& each) { return each.name() == name; };
     const auto input = std::ranges::find_if(graph.input(), is_named);
     if (input == graph.input().end() && !model.overridable.contains(name)) continue;
     const ValueType type =

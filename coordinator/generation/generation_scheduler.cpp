@@ -235,9 +235,10 @@ void GenerationScheduler::admit() {
       generation.sent = generation.stored = generation.hit_tokens = 0;
     }
     if (!generation.replica) return;
+    Replica& replica = replicas_[*generation.replica];
     generation.incarnation = ++counter_;
     generation.queue_ns = generation.queue_ns.value_or(now_ns_ - generation.arrived_ns);
-    replicas_[*generation.replica].running.insert(waiting_.extract(waiting_.begin()));
+    replica.running.insert(waiting_.extract(waiting_.begin()));
   }
 }
 

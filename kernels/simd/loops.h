@@ -7,7 +7,7 @@
 namespace stagepipe::kernels {
 
 template <class Cpu>
-consteval InstructionSet loops_for(const char* name) {
+consteval InstructionSet loops_for(const char* name) noexcept {
   using Narrow = AttentionLoops<Cpu, _Float16>;
   using Wide = AttentionLoops<Cpu, float>;
   return {name, ProductLoops<Cpu>::prepare_rows, ProductLoops<Cpu>::multiply_panels,

@@ -13,6 +13,7 @@ class ProductLoops {
     const std::size_t length = product.run_length();
     const std::size_t depth = product.form.depth;
     // Without zero points, a run's whole correction is known here.
+    // NOLINTNEXTLINE(misc-redundant-expression): they differ on some processors.
     const int offset = product.form.bits == 4 ? Cpu::template offset<4> : Cpu::template offset<8>;
     const int factor = product.form.zeros == MatrixForm::Zeros::midpoint
                            ? offset - (1 << (product.form.bits - 1))

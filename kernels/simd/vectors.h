@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <numbers>
 
 // The loops are templates over a processor, which each source here defines:
 //   Floats, Ints, Shorts  Vectors of `lanes` elements: float, int32, uint16.
@@ -52,8 +53,9 @@ template <class Cpu>
   using Floats = Cpu::Floats;
   const auto all = [](float number) { return splat<Floats>(number); };
   x = lesser(x, all(88));
-  const Floats shifted = Cpu::fma(x, all(0x1.715476p0F), all(rounder));
+  const Floats shifted = Cpu::fma(x, all(std::numbers::log2e_v<float>), all(rounder));
   const Floats twos = shifted - rounder;
+  // NOLINTNEXTLINE(modernize-use-std-numbers): ln 2 in two parts, the first with an exact product.
   const Floats rest = Cpu::fma(twos, all(-0x1.7f7d1cp-20F), Cpu::fma(twos, all(-0x1.62e4p-1F), x));
   Floats series = Cpu::fma(all(1.0F / 720), rest, all(1.0F / 120));
   series = Cpu::fma(series, rest, all(1.0F / 24));

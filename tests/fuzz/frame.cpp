@@ -14,8 +14,8 @@ void read_frame(std::string_view bytes) {
   check_invariant(envelope.admit(&intake, message));
   const Frame frame = decode_frame(std::move(message), "rank 1");
   check_invariant(decode_frame(encode(frame), "rank 2").microbatch == frame.microbatch);
-  for (const proto::SequenceStep& step : frame.itinerary.steps())
-    std::ignore = CorrelationId::from_saved(step.sequence());
+  if (frame.itinerary.has_step())
+    std::ignore = CorrelationId::from_saved(frame.itinerary.step().sequence());
 }
 
 }  // namespace

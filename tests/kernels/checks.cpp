@@ -27,6 +27,7 @@ class Checker {
     std::vector<std::byte> packed(form.bytes());
     std::vector<std::vector<double>> columns;
     const std::size_t halves = form.is_gated ? 2 : 1;
+    columns.reserve(form.columns * halves);
     for (std::size_t i = 0; i < form.columns * halves; ++i)
       columns.push_back(add_column(form, i / halves, i % halves, packed.data()));
     const Floats bias = floats(form.panels() * MatrixForm::panel_columns);
@@ -70,6 +71,7 @@ class Checker {
     const Floats sinks = floats(heads);
     std::vector<std::int32_t> blocks{5, 2, 7, 0, 3, 6};
     std::vector<TokenPlace> places;
+    places.reserve(length);
     for (std::size_t i = 0; i < length; ++i)
       places.push_back(
           {i, blocks.data(), &tables[i * form.size], &tables[i * form.size + form.size / 2]});
@@ -164,7 +166,7 @@ class Checker {
             }};
   }
 
-  Floats run(Product product, std::span<const float> rows, std::size_t thread_count) const {
+  [[nodiscard]] Floats run(Product product, std::span<const float> rows, std::size_t thread_count) const {
     product.row_count = rows.size() / product.form.depth;
     Floats result(product.row_count * product.form.columns);
     std::vector<std::byte> scratch(product.scratch_bytes());

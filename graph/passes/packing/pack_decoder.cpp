@@ -21,6 +21,11 @@ struct Needs {
   std::set<std::string> settings;
 };
 
+void check_is_result(const AttentionSite& site, const std::string& name) {
+  if (name != site.result.name)
+    decline("{} gives more than its result to other nodes", describe_node(*site.last));
+}
+
 Needs find_needs(const Trials& trials, const std::vector<AttentionSite>& sites) {
   Needs needs;
   std::vector<std::string> pending{trials.decoder().config.logits};
@@ -38,8 +43,7 @@ Needs find_needs(const Trials& trials, const std::vector<AttentionSite>& sites) 
     const onnx::NodeProto* node = trials.producer(name);
     if (node == nullptr || !trials.is_by_token(name)) continue;
     const auto site = std::ranges::find(sites, node, &AttentionSite::last);
-    if (site != sites.end() && name != site->result.name)
-      decline("{} gives more than its result to other nodes", describe_node(*node));
+    if (site != sites.end()) check_is_result(*site, name);
     if (!needs.nodes.insert(node).second) continue;
 
     if (site != sites.end()) {
