@@ -98,6 +98,13 @@ foreach(folder base tensor model kernels backend graph runtime link partitioner 
                engine server cli)
   add_subdirectory(${folder})
 endforeach()
+add_library(loopback MODULE deploy/loopback.cpp)
+set_target_properties(loopback PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${carried} INSTALL_RPATH ""
+                      INSTALL_RPATH_USE_LINK_PATH OFF)
+target_compile_options(loopback PRIVATE -fno-sanitize=all)
+target_link_options(loopback PRIVATE -fno-sanitize=all LINKER:--as-needed)
+add_dependencies(stagepipe loopback)
+
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(stagepipe-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(TARGETS stagepipe)

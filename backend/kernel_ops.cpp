@@ -4,6 +4,7 @@
 
 #include "backend/any_op.h"
 #include "backend/attention_kernel.h"
+#include "backend/environment.h"
 #include "backend/kernel_nodes.h"
 #include "backend/matrix_reader.h"
 #include "base/error.h"
@@ -11,7 +12,6 @@
 #include "base/words.h"
 #include "kernels/instruction_set.h"
 #include "model/graph_edits.h"
-#include "backend/environment.h"
 
 namespace stagepipe {
 namespace {

@@ -6,6 +6,7 @@
 #include <random>
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include "base/error.h"
 #include "base/printable.h"
@@ -17,7 +18,9 @@ namespace stagepipe {
 namespace fs = std::filesystem;
 
 AtomicFile::AtomicFile(const fs::path& path) : path_(path) {
-  constexpr mode_t mode = 0666;
+  struct stat old{};
+  const bool replaces = stat(path.c_str(), &old) == 0;
+  const mode_t mode = replaces ? 0600 : 0666;
   std::error_code ignored;
   if (fs::exists(path, ignored) && !fs::is_regular_file(path, ignored)) {
     descriptor_ = Descriptor(open(path.c_str(), O_WRONLY | O_CLOEXEC));
@@ -35,6 +38,12 @@ AtomicFile::AtomicFile(const fs::path& path) : path_(path) {
     const std::string reason = errno_text();
     fail(ErrorKind::invalid, "cannot write {}: {}", quote(path.string()), reason);
   }
+  if (replaces && !hidden_.empty()) {
+    // If the group cannot stay, its rights must not pass to another.
+    const bool has_group = fchown(descriptor(), old.st_uid, old.st_gid) == 0 ||
+                           fchown(descriptor(), static_cast<uid_t>(-1), old.st_gid) == 0;
+    fchmod(descriptor(), old.st_mode & (has_group ? 0777U : 0707U));
+  }
 }
 
 AtomicFile::~AtomicFile() {
@@ -47,6 +56,7 @@ void AtomicFile::write(std::string_view bytes) {
 
 void AtomicFile::commit() {
   if (hidden_.empty()) return;
+  if (fdatasync(descriptor()) != 0 && errno != EINVAL) fail_to_write();
   if (is_unnamed_) {
     const std::string self = fmt::format("/proc/self/fd/{}", descriptor());
     const auto link_as = [&](const fs::path& name) {

@@ -9,6 +9,7 @@ namespace stagepipe {
 
 // A file that appears at its path whole, or not at all. Until `commit` it has no name, so even
 // SIGKILL leaves nothing behind; on file systems that lack O_TMPFILE it has a hidden one.
+// It is on the disk before it has its name, and keeps the rights of a file that it replaces.
 // A path that is a device or a pipe (/dev/stdout) is written directly.
 class AtomicFile {
  public:

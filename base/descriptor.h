@@ -41,12 +41,13 @@ class Descriptor {
   int number_ = -1;
 };
 
-// Raises this process's limit, whose usual value is 1024, as far as it may.
-inline void allow_descriptors(rlim_t count) {
+// Raises this process's limit, whose usual value is 1024, as far as it may. Returns the limit.
+inline rlim_t allow_descriptors(rlim_t count) {
   rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= count) return;
-  limit.rlim_cur = std::min(count, limit.rlim_max);
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = std::max(limit.rlim_cur, std::min(count, limit.rlim_max));
   setrlimit(RLIMIT_NOFILE, &limit);
+  return limit.rlim_cur;
 }
 
 }  // namespace stagepipe

@@ -29,10 +29,26 @@ std::optional<double> read_amount(const fs::path& file, int word_index = 0) {
   return amount && *amount > 0 && *amount < 0x1p60 ? amount : std::nullopt;
 }
 
+std::optional<double> read_count(const fs::path& file, std::string_view name) {
+  std::ifstream stream(file);
+  double count = 0;
+  for (std::string key; stream >> key >> count;) {
+    if (key == name) return count;
+  }
+  return std::nullopt;
+}
+
+// What is left of it: other processes' memory counts, but for the files that they have cached.
+// Past `memory.high`, the group is slowed to a crawl.
 std::optional<double> read_memory_limit(const fs::path& cgroup) {
-  return read_amount(cgroup / "memory.max").or_else([&] {
-    return read_amount(cgroup / "memory.limit_in_bytes");
-  });
+  std::optional<double> limit;
+  for (const char* name : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
+    if (const auto amount = read_amount(cgroup / name))
+      limit = std::min(*amount, limit.value_or(*amount));
+  }
+  const double taken = read_count(cgroup / "memory.stat", "anon").value_or(0) +
+                       read_count(cgroup / "memory.stat", "total_rss").value_or(0);
+  return limit.transform([&](double bytes) { return std::max(bytes - taken, 1.0); });
 }
 
 std::optional<double> read_cpu_limit(const fs::path& cgroup) {
@@ -76,11 +92,7 @@ std::uint64_t count_oom_kills(const fs::path& root, const proto::Host& host) {
                                  root / "sys/fs/cgroup/memory" / group / "memory.oom_control"});
   }
   for (const fs::path& file : files) {
-    std::ifstream stream(file);
-    std::uint64_t count = 0;
-    for (std::string key; stream >> key >> count;) {
-      if (key == "oom_kill") return count;
-    }
+    if (const auto count = read_count(file, "oom_kill")) return static_cast<std::uint64_t>(*count);
   }
   return 0;
 }

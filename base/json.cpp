@@ -9,9 +9,8 @@
 namespace stagepipe {
 
 std::string json_string(std::string_view text) {
-  if (!is_utf8(text)) return json_string(printable(text));
   std::string result = "\"";
-  for (const char letter : text) {
+  for (const char letter : as_utf8(text)) {
     if (static_cast<unsigned char>(letter) < 0x20) {
       result += letter == '\n' ? "\\n" : fmt::format("\\u{:04x}", static_cast<int>(letter));
       continue;

@@ -21,6 +21,10 @@ std::string printable(std::string_view text) {
   return result;
 }
 
+std::string as_utf8(std::string_view name) {
+  return is_utf8(name) ? std::string(name) : printable(name);
+}
+
 std::string quote(std::string_view name) {
   constexpr std::size_t max_bytes = 300;
   return "'" + printable(name.substr(0, max_bytes)) + (name.size() > max_bytes ? "...'" : "'");

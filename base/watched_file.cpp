@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
+#include "base/atomic_file.h"
 #include "base/error.h"
 #include "base/printable.h"
 
@@ -21,30 +22,71 @@ std::array<std::atomic<off_t>, 16384> watched_sizes;
 std::atomic<std::uintptr_t> page_bytes;
 struct sigaction previous_bus_action;
 
-bool any_truncated() {
+// The inode of the file that is mapped there, or 0. It makes only calls that a handler may.
+ino_t inode_at(std::uintptr_t address) {
+  const Descriptor maps(open("/proc/self/maps", O_RDONLY | O_CLOEXEC));
+  std::array<char, 1024> piece{};
+  std::array<std::uint64_t, 6> fields{};  // START-END RIGHTS OFFSET DEVICE INODE
+  std::size_t field = 0;
+  for (ssize_t got = 0; (got = read(maps.get(), piece.data(), piece.size())) > 0;) {
+    for (const char letter : std::string_view(piece.data(), got)) {
+      if (letter == '\n') {
+        if (fields[0] <= address && address < fields[1]) return fields[5];
+        fields = {};
+        field = 0;
+      } else if (letter == ' ' || (letter == '-' && field == 0)) {
+        ++field;
+      } else if (field < fields.size()) {
+        fields[field] =
+            fields[field] * (field == 5 ? 10 : 16) + (letter - (letter > '9' ? 'a' - 10 : '0'));
+      }
+    }
+  }
+  return 0;
+}
+
+enum class Mapped : std::uint8_t { other, watched, truncated };
+
+Mapped what_is_at(const std::byte* address) {
+  const ino_t inode = inode_at(reinterpret_cast<std::uintptr_t>(address));
+  Mapped found = Mapped::other;
   for (std::size_t number = 0; number < watched_sizes.size(); ++number) {
     struct stat now{};
     const off_t size = watched_sizes[number];
-    if (size > 0 && fstat(static_cast<int>(number), &now) == 0 && now.st_size < size) return true;
+    if (size > 0 && fstat(static_cast<int>(number), &now) == 0 && now.st_ino == inode)
+      found = std::max(found, now.st_size < size ? Mapped::truncated : Mapped::watched);
   }
-  return false;
+  return found;
+}
+
+void pass_on(int signal, siginfo_t* info, void* context) {
+  if ((static_cast<unsigned>(previous_bus_action.sa_flags) & SA_SIGINFO) != 0) {
+    previous_bus_action.sa_sigaction(signal, info, context);
+  } else if (previous_bus_action.sa_handler != SIG_DFL &&
+             previous_bus_action.sa_handler != SIG_IGN) {
+    previous_bus_action.sa_handler(signal);
+  } else {
+    sigaction(SIGBUS, &previous_bus_action, nullptr);
+    raise(SIGBUS);
+  }
 }
 
 // The file may have grown back by the time the handler looks, as it does under `cp`; but it then
 // has been written to, and the retried read succeeds.
-void on_bus_error(int /*signal*/, siginfo_t* info, void* /*context*/) {
+void on_bus_error(int signal, siginfo_t* info, void* context) {
   static std::atomic<void*> last_retried;
   auto* address = static_cast<std::byte*>(info->si_addr);
-  if (info->si_code == BUS_ADRERR) {
+  const Mapped mapped = info->si_code == BUS_ADRERR ? what_is_at(address) : Mapped::other;
+  if (mapped != Mapped::other) {
     std::byte* page = address - reinterpret_cast<std::uintptr_t>(address) % page_bytes;
-    if (any_truncated() && mmap(page, page_bytes, PROT_READ | PROT_WRITE,
-                                MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED) {
+    if (mapped == Mapped::truncated &&
+        mmap(page, page_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
+             0) != MAP_FAILED) {
       return;
     }
     if (last_retried.exchange(address) != address) return;
   }
-  sigaction(SIGBUS, &previous_bus_action, nullptr);
-  raise(SIGBUS);
+  pass_on(signal, info, context);
 }
 
 // MPI sets its own handler as it starts, so this looks again for each file.
@@ -154,6 +196,14 @@ void WatchedFile::check_unchanged() {
          "place instead of writing over the old one",
          quote(path_.string()));
   }
+}
+
+void WatchedFile::copy_to(const std::filesystem::path& path) const {
+  constexpr std::size_t piece_bytes = 1U << 22U;
+  AtomicFile copy(path);
+  for (std::uint64_t offset = 0; offset < size(); offset += piece_bytes)
+    copy.write(read(offset, piece_bytes));
+  copy.commit();
 }
 
 bool WatchedFile::is_at_path() const {

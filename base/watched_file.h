@@ -48,6 +48,9 @@ class WatchedFile {
   // Whether the path still leads to the file that was opened.
   [[nodiscard]] bool is_at_path() const;
 
+  // The file that was opened, wherever the path now leads.
+  void copy_to(const std::filesystem::path& path) const;
+
  private:
   [[nodiscard]] std::uint64_t sample_hash() const;
 

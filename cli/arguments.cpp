@@ -139,7 +139,7 @@ void add_pipeline_options(CLI::App& app, ModelSource& source, Pipeline::Options&
   add_seconds(app, "--start-timeout", options.start_timeout_seconds, 0.1,
               "For the ranks to fetch and load their weights");
   add_bytes(app, "--max-queued-bytes", options.max_queued_bytes,
-            "Memory for requests that have no answer yet");
+            "Memory for requests that have no answer yet, and answers being read");
   add_cache_folder(app, options);
   add_bytes(app, "--weight-cache-size", options.cache_bytes, "The cap on that cache");
   add_log_format(app);
@@ -219,7 +219,8 @@ void define(CLI::App& app, RunCommand& command) {
   CLI::Option* output =
       app.add_option("-o,--output", command.output_folder, "Write each answer to DIR/<stem>.npz")
           ->type_name("DIR");
-  app.add_flag("--resume", command.resume, "Skip the inputs whose answers are there already")
+  app.add_flag("--resume", command.resume,
+               "Skip the inputs whose answers are there already, from this model")
       ->needs(input)
       ->needs(output);
   app.add_flag("--verify", command.verify,
@@ -268,6 +269,8 @@ void define(CLI::App& app, ServeCommand& command) {
   add_api_key_file(app, command.api_key_file);
   app.add_flag("--allow-unauthenticated", command.allow_unauthenticated,
                "Listen beyond loopback without a key");
+  app.add_flag("--allow-unencrypted", command.allow_unencrypted,
+               "Take a key beyond loopback without TLS, where something else encrypts");
   add_text(
       app, "--allow-host", "NAME",
       [&](const std::string& text) { command.service.access.allowed_hosts.push_back(text); },

@@ -115,6 +115,15 @@ std::vector<InputFile> find_input_files(const std::vector<fs::path>& paths) {
   return files;
 }
 
+std::vector<fs::path> paths_of(const InputFile& file) {
+  std::error_code missing;
+  if (!fs::is_directory(file.path, missing)) return {file.path};
+  std::vector<fs::path> paths;
+  while (fs::exists(data_set_file(file.path, paths.size()), missing))
+    paths.push_back(data_set_file(file.path, paths.size()));
+  return paths;
+}
+
 NamedValues read_input_file(const InputFile& file, const Signature& signature, Pool& pool) {
   NamedValues arrays = read_arrays(file.path, signature, pool);
   for (std::size_t i = 0; i < std::min(arrays.size(), signature.inputs.size()); ++i) {

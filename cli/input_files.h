@@ -19,6 +19,9 @@ struct InputFile {
 [[nodiscard]] std::vector<InputFile> find_input_files(
     const std::vector<std::filesystem::path>& paths);
 
+// The file itself, or those of a test data set.
+[[nodiscard]] std::vector<std::filesystem::path> paths_of(const InputFile& file);
+
 // Arrays without names (.npy, `arr_0`, `input_0.pb`) go to the model's inputs in order.
 [[nodiscard]] NamedValues read_input_file(const InputFile& file, const Signature& signature,
                                           Pool& pool);

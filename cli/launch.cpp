@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/printable.h"
 #include "base/words.h"
 #include "cli/logging.h"
 #include "coordinator/launch/launched_job.h"
@@ -15,6 +16,22 @@
 #include "worker/rank.h"
 
 namespace stagepipe {
+namespace {
+
+// srun gives its tasks a way to find each other only if it is asked to.
+void refuse_separate_copies() {
+  const char* tasks = std::getenv("SLURM_STEP_NUM_TASKS");
+  if (tasks == nullptr || parse_number<std::uint32_t>(tasks) <= 1U ||
+      std::getenv("SLURM_PTY_PORT") != nullptr)
+    return;
+  fail(
+      ErrorKind::invalid,
+      "srun has started {} separate copies; for one job, add --mpi=pmix to srun, or leave srun out "
+      "and give --ranks; if copies are what you want, unset SLURM_STEP_NUM_TASKS in each",
+      printable(tasks));
+}
+
+}  // namespace
 
 std::unique_ptr<MpiWorld> join_mpi_job() {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -42,6 +59,7 @@ int with_ranks(const LaunchChoices& choices, const ModelSource& source, PlanChoi
     return 0;
   }
 
+  if (!launched) refuse_separate_copies();
   Interrupts interrupts;
   std::optional<std::uint32_t> to_start =
       launched ? std::nullopt : resolve(source, plan, interrupts.drain());

@@ -24,7 +24,10 @@ void add_address(CLI::App& app, const std::string& name, Address& address,
                  const std::string& help) {
   add_text(
       app, name, name == "--url" ? "URL" : "HOST:PORT",
-      [&](const std::string& text) { address = Address::parse(text); }, help);
+      [&address, name](const std::string& text) {
+        address = Address::parse(text, name == "--url" ? 443 : 8000);
+      },
+      help);
 }
 
 void add_bytes(CLI::App& app, const std::string& name, std::uint64_t& bytes,

@@ -63,6 +63,8 @@ class Language:
     """A model's tokenizer, chat template and stop tokens."""
 
     def __init__(self, source: str) -> None:
+        if not hasattr(Tokenizer, "compile"):
+            raise ChatError("it needs tokenizers 1 or later: pip install --upgrade tokenizers")
         tokenizer = Tokenizer.from_str(read_file(source, "tokenizer.json"))
         tokenizer.padding = tokenizer.truncation = None
         self.tokenizer = tokenizer.compile()

@@ -52,6 +52,8 @@ class Graph {
   Graph& operator=(const Graph&) = delete;
 
   [[nodiscard]] const Model& model() const { return model_; }
+  // To a folder that has copies of them.
+  void move_files_to(std::filesystem::path folder) { model_.folder = std::move(folder); }
   [[nodiscard]] const std::vector<Node>& nodes() const { return nodes_; }
   [[nodiscard]] const std::vector<Node>& constant_nodes() const { return constant_nodes_; }
   [[nodiscard]] const std::vector<ValueId>& inputs() const { return inputs_; }

@@ -6,6 +6,7 @@
 
 #include <onnx/shape_inference/implementation.h>
 #include <onnxruntime_session_options_config_keys.h>
+#include <sys/mman.h>
 
 #include "backend/custom_ops.h"
 #include "backend/environment.h"
@@ -13,6 +14,7 @@
 #include "backend/kernel_ops.h"
 #include "backend/lowering.h"
 #include "backend/tensors.h"
+#include "base/descriptor.h"
 #include "graph/fold_barriers.h"
 #include "model/node_writer.h"
 #include "model/tensor_proto.h"
@@ -36,7 +38,8 @@ void turn_weights_into_inputs(onnx::GraphProto& graph, const Model& model, bool 
 }
 
 void give_numbers(onnx::GraphProto& graph, const Model& model, const InputNumbers& numbers) {
-  for (const auto& [name, number] : numbers) {
+  for (const auto& entry : numbers) {
+    const std::string& name = entry.first;
     const auto is_named = [&](const auto& each) { return each.name() == name; };
     const auto input = std::ranges::find_if(graph.input(), is_named);
     if (input == graph.input().end() && !model.overridable.contains(name)) continue;
@@ -44,7 +47,7 @@ void give_numbers(onnx::GraphProto& graph, const Model& model, const InputNumber
         from_onnx((input != graph.input().end() ? *input : model.overridable.at(name)).type());
     google::protobuf::erase_if(*graph.mutable_input(), is_named);
     google::protobuf::erase_if(*graph.mutable_initializer(), is_named);
-    *graph.add_initializer() = to_tensor(name, one_number(type, number));
+    *graph.add_initializer() = to_tensor(name, one_number(type, entry.second));
   }
 }
 
@@ -115,6 +118,34 @@ ValueType from_ort_type(const Ort::TypeInfo& info) {
   return type;
 }
 
+// Returns its outputs' types.
+ValueTypes open_without_running(onnx::ModelProto proto, const Model& model,
+                                GraphOptimizationLevel level, const std::string& save_as) {
+  const std::string bytes = serialize_for_ort(std::move(proto), model);
+  try {
+    Ort::Env& environment = ort_environment();
+    CustomOps custom_ops(model.operators);
+    KernelOps kernel_ops({});
+    Ort::SessionOptions session_options = ort_options(model.folder.string(), 1);
+    session_options.SetGraphOptimizationLevel(level);
+    if (!save_as.empty()) session_options.SetOptimizedModelFilePath(save_as.c_str());
+    session_options.AddConfigEntry(kOrtSessionOptionsConfigDisablePrepacking, "1");
+    session_options.DisableCpuMemArena();
+    custom_ops.add_to(session_options);
+    kernel_ops.add_to(session_options);
+    const Ort::Session session(environment, bytes.data(), bytes.size(), session_options);
+    ValueTypes types;
+    std::size_t index = 0;
+    for (std::string& name : session.GetOutputNames()) {
+      types[std::move(name)] = from_ort_type(session.GetOutputTypeInfo(index++));
+    }
+    return types;
+  } catch (const Ort::Exception& exception) {
+    fail(ErrorKind::invalid, "ONNX Runtime cannot load the model: {}",
+         parse_ort_failure(exception.what()).reason);
+  }
+}
+
 }  // namespace
 
 ValueTypes probe(const Model& model, const std::vector<std::string>& names,
@@ -133,28 +164,19 @@ ValueTypes probe(const Model& model, const std::vector<std::string>& names,
     if (!types.contains(name) && outputs.insert(name).second)
       proto.mutable_graph()->add_output()->set_name(name);
   }
-  const std::string bytes = serialize_for_ort(std::move(proto), model);
-  try {
-    Ort::Env& environment = ort_environment();
-    CustomOps custom_ops(model.operators);
-    KernelOps kernel_ops({});
-    Ort::SessionOptions session_options = ort_options(model.folder.string(), 1);
-    session_options.SetGraphOptimizationLevel(options.fold_constants ? ORT_ENABLE_BASIC
-                                                                     : ORT_DISABLE_ALL);
-    session_options.AddConfigEntry(kOrtSessionOptionsConfigDisablePrepacking, "1");
-    session_options.DisableCpuMemArena();
-    custom_ops.add_to(session_options);
-    kernel_ops.add_to(session_options);
-    const Ort::Session session(environment, bytes.data(), bytes.size(), session_options);
-    std::size_t index = 0;
-    for (std::string& name : session.GetOutputNames()) {
-      types[std::move(name)] = from_ort_type(session.GetOutputTypeInfo(index++));
-    }
-    return types;
-  } catch (const Ort::Exception& exception) {
-    fail(ErrorKind::invalid, "ONNX Runtime cannot load the model: {}",
-         parse_ort_failure(exception.what()).reason);
-  }
+  const auto level = options.fold_constants ? ORT_ENABLE_BASIC : ORT_DISABLE_ALL;
+  ValueTypes found = open_without_running(std::move(proto), model, level, "");
+  found.merge(types);
+  return found;
+}
+
+onnx::GraphProto optimised_graph(const Model& model) {
+  const Descriptor file(memfd_create("optimised", MFD_CLOEXEC));
+  open_without_running(probing_model(model, {}), model, ORT_ENABLE_EXTENDED,
+                       fmt::format("/proc/self/fd/{}", file.get()));
+  onnx::ModelProto optimised;
+  check_invariant(optimised.ParseFromFileDescriptor(file.get()));
+  return std::move(*optimised.mutable_graph());
 }
 
 NamedValues evaluate(const Model& model, onnx::GraphProto graph) {

@@ -31,6 +31,10 @@ struct ProbeOptions {
 [[nodiscard]] ValueTypes probe(const Model& model, const std::vector<std::string>& names,
                                const ProbeOptions& options);
 
+// What ONNX Runtime would run in place of the whole model, but for fusions that need the contents
+// of large weights. Throws as `probe` does.
+[[nodiscard]] onnx::GraphProto optimised_graph(const Model& model);
+
 // The outputs of `graph`, which has no inputs and is made of the model's nodes and weights.
 // Throws `invalid`, with ONNX Runtime's reason.
 [[nodiscard]] NamedValues evaluate(const Model& model, onnx::GraphProto graph);

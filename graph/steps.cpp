@@ -1,5 +1,6 @@
 #include "graph/steps.h"
 
+#include "graph/arithmetic.h"
 #include "graph/liveness.h"
 
 namespace stagepipe {
@@ -9,18 +10,11 @@ namespace {
 PerValue<std::uint64_t> find_tied_values(const Graph& graph, const Sizes& sizes,
                                          bool needs_axis_counts) {
   PerValue<std::uint64_t> tied(graph);
-  PerValue<std::uint8_t> is_output(graph);
-  for (const Graph::Output& output : graph.outputs()) is_output[output.id] = 1;
   for (const Graph::Node& node : graph.nodes()) {
     for (const ValueId id : node.reads) {
       if (graph[id].origin != Graph::Origin::computed) continue;
-      const bool is_quantised =
-          node.proto->op_type() == "QuantizeLinear" ||
-          graph.nodes()[graph[id].producer].proto->op_type() == "DequantizeLinear";
       const ValueType& type = sizes.types[id];
-      if (!type.is_tensor() || (needs_axis_counts && !type.dimensions) ||
-          (is_quantised && is_output[id] == 0))
-        tied[id] = 1;
+      if (!type.is_tensor() || (needs_axis_counts && !type.dimensions)) tied[id] = 1;
     }
   }
   return tied;
@@ -30,10 +24,11 @@ PerValue<std::uint64_t> find_tied_values(const Graph& graph, const Sizes& sizes,
 
 std::vector<bool> possible_bounds(const Graph& graph, const Sizes& sizes, bool needs_axis_counts) {
   const PerValue<std::uint64_t> tied = find_tied_values(graph, sizes, needs_axis_counts);
+  const std::vector<bool> changes = changes_rounding(graph, sizes);
   std::vector<bool> possible;
   for (const std::uint64_t count :
        Liveness(graph).sum_at_positions([&](ValueId id) { return tied[id]; })) {
-    possible.push_back(count == 0);
+    possible.push_back(count == 0 && !changes[possible.size()]);
   }
   possible.back() = true;
   return possible;

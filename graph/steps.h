@@ -13,8 +13,7 @@ namespace stagepipe {
 using StepBounds = std::vector<Position>;
 
 // For each position, whether a step may end there. It may not where a value that is not a tensor is
-// live, nor between a quantised operator and its DequantizeLinear or QuantizeLinear, where that
-// would change the answer.
+// live, nor where that would change how a value is rounded.
 [[nodiscard]] std::vector<bool> possible_bounds(const Graph& graph, const Sizes& sizes,
                                                 bool needs_axis_counts = false);
 

@@ -37,7 +37,7 @@ void Credit::set_limits(const Limits& limits) {
 bool Credit::has_room_locked(std::size_t bytes) const {
   const bool is_small = bytes <= limits_.bytes / 64;
   constexpr std::size_t bytes_per_payload = 1024;
-  return held_payloads_ == 0 ||
+  return held_payloads_ < limits_.sure_payloads ||
          held_bytes_ + bytes + held_payloads_ * bytes_per_payload < limits_.free_bytes ||
          (held_payloads_ < limits_.payloads && (is_small || held_bytes_ + bytes <= limits_.bytes));
 }

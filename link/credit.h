@@ -20,6 +20,7 @@ class Credit : public std::enable_shared_from_this<Credit> {
     std::size_t payloads = std::numeric_limits<std::size_t>::max();
     std::size_t bytes = std::numeric_limits<std::size_t>::max();
     std::size_t free_bytes = 0;  // While all that is held stays within this, neither limit applies.
+    std::size_t sure_payloads = 1;  // Nor to this many, whatever their size.
   };
 
   void set_limits(const Limits& limits);

@@ -29,32 +29,6 @@ bool is_shared_blob(const fs::path& file, const fs::path& model_folder) {
          is_below(model_folder, store.parent_path());
 }
 
-// A model and its data may both be links into one folder of blobs, as in the Hugging Face cache.
-// Any other way out of the model's folder would let a model read the user's files.
-fs::path find_data_file(const fs::path& model, const std::string& location) {
-  fs::path real_model = fs::canonical(model);
-  if (location == own_file_location) return real_model;
-  const fs::path relative(location);
-  if (location.empty() || location.contains('\0') || relative.is_absolute() ||
-      std::ranges::contains(relative, fs::path(".."))) {
-    fail(ErrorKind::invalid, "its data location {} must be a path inside the model's folder",
-         quote(location));
-  }
-  const fs::path folder = fs::canonical(fs::absolute(model).parent_path());
-  for (const fs::path& base : {folder, real_model.parent_path()}) {
-    std::error_code missing;
-    fs::path real = fs::canonical(base / relative, missing);
-    if (missing) continue;
-    if (is_below(real, folder) || is_below(real, real_model.parent_path()) ||
-        is_shared_blob(real, folder))
-      return real;
-    fail(ErrorKind::invalid, "its data file {} is a link out of the model's folder; move {} there",
-         quote(location), quote(real.string()));
-  }
-  fail(ErrorKind::invalid, "its data file {} is missing; put it beside the model",
-       quote((folder / relative).string()));
-}
-
 struct DataFile {
   fs::path path;
   std::uint64_t size = 0;
@@ -84,6 +58,32 @@ std::string read_whole_range(const WatchedFile& file, const fs::path& path, std:
 }
 
 }  // namespace
+
+// A model and its data may both be links into one folder of blobs, as in the Hugging Face cache.
+// Any other way out of the model's folder would let a model read the user's files.
+fs::path find_data_file(const fs::path& model, const std::string& location) {
+  fs::path real_model = fs::canonical(model);
+  if (location == own_file_location) return real_model;
+  const fs::path relative(location);
+  if (location.empty() || location.contains('\0') || relative.is_absolute() ||
+      std::ranges::contains(relative, fs::path(".."))) {
+    fail(ErrorKind::invalid, "its data location {} must be a path inside the model's folder",
+         quote(location));
+  }
+  const fs::path folder = fs::canonical(fs::absolute(model).parent_path());
+  for (const fs::path& base : {folder, real_model.parent_path()}) {
+    std::error_code missing;
+    fs::path real = fs::canonical(base / relative, missing);
+    if (missing) continue;
+    if (is_below(real, folder) || is_below(real, real_model.parent_path()) ||
+        is_shared_blob(real, folder))
+      return real;
+    fail(ErrorKind::invalid, "its data file {} is a link out of the model's folder; move {} there",
+         quote(location), quote(real.string()));
+  }
+  fail(ErrorKind::invalid, "its data file {} is missing; put it beside the model",
+       quote((folder / relative).string()));
+}
 
 std::optional<ExternalRange> external_range(const onnx::TensorProto& tensor) {
   if (tensor.data_location() != onnx::TensorProto::EXTERNAL) return std::nullopt;

@@ -40,4 +40,8 @@ void read_external_data(const onnx::TensorProto& tensor, const std::filesystem::
 [[nodiscard]] std::string with_strided_weights_read(const std::string& model,
                                                     const std::filesystem::path& folder);
 
+// Where a location in that model's file leads. Throws `invalid` if it is missing or out of bounds.
+[[nodiscard]] std::filesystem::path find_data_file(const std::filesystem::path& model,
+                                                   const std::string& location);
+
 }  // namespace stagepipe

@@ -4,43 +4,16 @@
 #include <array>
 
 #include "backend/kernel_nodes.h"
+#include "graph/arithmetic.h"
 #include "graph/liveness.h"
 #include "graph/steps.h"
 #include "model/external_data.h"
 #include "model/walk.h"
 #include "partitioner/operator_time.h"
+#include "partitioner/scratch.h"
 
 namespace stagepipe {
 namespace {
-
-// Fusions join a cheap node to the one that feeds it: a bias, an activation, a norm's parts.
-bool splits_fusion(const Graph& graph, Position position) {
-  constexpr std::array followers{"Add",
-                                 "Sub",
-                                 "Mul",
-                                 "Div",
-                                 "Pow",
-                                 "Sqrt",
-                                 "Erf",
-                                 "Tanh",
-                                 "Relu",
-                                 "LeakyRelu",
-                                 "Clip",
-                                 "Sigmoid",
-                                 "HardSigmoid",
-                                 "Gelu",
-                                 "Cast",
-                                 "ReduceMean",
-                                 "BatchNormalization",
-                                 "LayerNormalization",
-                                 "MatMulInteger"};
-  if (position == graph.nodes().size()) return false;
-  const Graph::Node& node = graph.nodes()[position];
-  return std::ranges::contains(followers, node.proto->op_type()) &&
-         std::ranges::any_of(node.reads, [&](ValueId id) {
-           return graph[id].origin == Graph::Origin::computed && graph[id].producer + 1 == position;
-         });
-}
 
 std::vector<Costs::Cut> measure_cuts(const Graph& graph, const Sizes& sizes,
                                      bool needs_axis_counts) {
@@ -124,7 +97,7 @@ class NodeMeasurer {
   Costs::Node measure(Position position, std::uint64_t live_before_bytes) {
     const Graph::Node& node = graph_.nodes()[position];
     Costs::Node cost{.nanoseconds = estimate_nanoseconds(graph_, sizes_, node),
-                     .live_bytes = live_before_bytes};
+                     .live_bytes = live_before_bytes + scratch_bytes(graph_, sizes_, node)};
     for (const ValueId id : node.outputs) cost.live_bytes += sizes_.bytes[id];
     for (const ValueId id : graph_.fixed_values_behind(position, position + 1)) {
       if (graph_[id].origin == Graph::Origin::weight) {

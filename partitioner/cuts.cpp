@@ -1,6 +1,7 @@
 #include "partitioner/cuts.h"
 
 #include <limits>
+#include <ranges>
 
 #include "partitioner/estimate.h"
 
@@ -13,6 +14,19 @@ namespace {
 
 constexpr std::uint64_t unlimited = std::numeric_limits<std::uint64_t>::max();
 constexpr Bottleneck no_limits{.bytes = unlimited, .nanoseconds = unlimited};
+
+// Where frames only widen, as when thousands of branches stay live, every start would be kept and
+// the sweep's time would grow with the square. Past this many, the search is no longer exact.
+constexpr std::size_t max_open_starts = 64;
+
+// Keeps the narrowest and the latest, and drops the one that lies closest between two others.
+void thin_out(std::vector<Tally>& open) {
+  const auto span = [&](std::size_t index) {
+    return open[index + 1].begin - open[index - 1].begin;
+  };
+  const std::size_t closest = std::ranges::min(std::views::iota(1UZ, open.size() - 1), {}, span);
+  open.erase(open.begin() + static_cast<std::ptrdiff_t>(closest));
+}
 
 class Search {
  public:
@@ -120,6 +134,7 @@ class Search {
       if (is_start) ++next_start;
       if (is_start && roles_[rank] != Role::relay) {
         while (!open.empty() && costs_.cuts[open.back().begin].bytes >= cut.bytes) open.pop_back();
+        if (open.size() == max_open_starts) thin_out(open);
         open.push_back(empty);
       }
       for (Tally& tally : open) tally.grow(costs_);

@@ -20,7 +20,7 @@ enum class Role : std::uint8_t { work, relay, either };
 // Rank r has the nodes from entry r to entry r + 1.
 using Cuts = std::vector<Position>;
 
-// The best cuts that keep every rank within its budget, exactly; nothing if there are none.
+// The best cuts that keep every rank within its budget; nothing if there are none.
 // A rank whose budget is 0 is left out of all memory figures, and its role must be `relay`.
 [[nodiscard]] std::optional<Cuts> best_cuts(const Costs& costs, const std::vector<Resources>& ranks,
                                             const std::vector<Role>& roles, Balance balance);

@@ -25,7 +25,8 @@ Position position_after(const Graph& graph, const Costs& costs, const std::strin
   }
   if (!costs.cuts[position].allowed) {
     fail(ErrorKind::invalid,
-         "--cut-after: a cut after {} would split a quantised operator, or carry a sequence's "
+         "--cut-after: a cut after {} would change how a quantised or 16-bit value is rounded, or "
+         "carry a sequence's "
          "state or a value that is not a tensor; name another node",
          quote(name));
   }
@@ -59,7 +60,7 @@ Cuts cuts_of_saved_plan(const proto::Plan& plan, const Graph& graph, const Costs
   Cuts cuts{0};
   for (const proto::Plan::Stage& stage : plan.stages()) {
     const Position end = cuts.back() + stage.node_count();
-    if (end > graph.nodes().size() || !costs.cuts[end].allowed) fail_mismatch();
+    if (end > graph.nodes().size()) fail_mismatch();
     if (end > cuts.back() && printable(graph.nodes()[end - 1].proto->name()) != stage.last_node())
       fail_mismatch();
     if (end > cuts.back() && ranks[cuts.size() - 1].budget_bytes == 0) {
@@ -69,6 +70,10 @@ Cuts cuts_of_saved_plan(const proto::Plan& plan, const Graph& graph, const Costs
     cuts.push_back(end);
   }
   if (cuts.back() != graph.nodes().size()) fail_mismatch();
+  // The release that made the plan may have taken a cut that changes the answer.
+  for (Position& cut : cuts) {
+    while (cut > 0 && cut < graph.nodes().size() && !costs.cuts[cut].allowed) ++cut;
+  }
   cuts.resize(ranks.size() + 1, cuts.back());
   return cuts;
 }

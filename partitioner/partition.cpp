@@ -46,7 +46,7 @@ proto::Plan describe_model(const Graph& graph, const Sizes& sizes, Balance balan
     const auto shape = sizes.input_shapes.find(graph[id].name);
     if (shape == sizes.input_shapes.end()) continue;
     proto::Plan::Input& input = *plan.add_inputs();
-    input.set_name(printable(graph[id].name));
+    input.set_name(as_utf8(graph[id].name));
     input.mutable_shape()->Assign(shape->second.begin(), shape->second.end());
   }
   for (const ValueId id : sizes.unsized) plan.add_unsized_values(printable(graph[id].name));

@@ -38,7 +38,7 @@ struct Sharers {
       const proto::Host::Limit& limit = host.memory_limit();
       share = std::min(share, limit.amount() / memory_cgroups.at(limit.cgroup()));
     }
-    return static_cast<std::uint64_t>(std::max(share, 1.0));
+    return static_cast<std::uint64_t>(std::max(share * budgets_share, 1.0));
   }
 
   [[nodiscard]] std::uint32_t core_share(const proto::Host& host) const {

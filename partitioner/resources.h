@@ -14,6 +14,11 @@ class Host;
 inline constexpr std::uint32_t max_ranks = 4096;
 inline constexpr std::uint32_t max_threads = 1024;
 
+// Of the memory that a host has free: what its ranks get by default, and what a coordinator's queue
+// is sure of beside them. The rest is headroom.
+inline constexpr double budgets_share = 0.85;
+inline constexpr double queue_share = 0.05;
+
 struct HostSlots {
   std::string name;
   std::uint32_t slots = 1;

@@ -2,6 +2,7 @@
 
 #include <random>
 #include <ranges>
+#include <set>
 
 #include <spdlog/spdlog.h>
 
@@ -61,14 +62,29 @@ void write_stage(onnx::ModelProto& stage, const fs::path& source, const fs::path
   write_file(path, stage.SerializeAsString());
 }
 
-bool has_decoder_plan(const fs::path& folder) {
-  proto::Plan plan;
+// The names in a folder that its plan and its stages show to be a bundle's.
+std::set<std::string> bundle_files(const fs::path& folder) {
+  std::set<std::string> names;
   try {
+    proto::Plan plan;
     from_json(read_text_file(folder / bundle_plan_name), plan);
+    for (int rank = 0; rank < plan.stages_size(); ++rank) {
+      const std::string name = bundle_stage_name(rank);
+      if (read_stored_model(folder / name).proto.producer_name() != "stagepipe") return {};
+      names.insert({bundle_plan_name, name});
+      if (data_locations(folder / name).contains(name + ".data")) names.insert(name + ".data");
+    }
+    if (!plan.decoding().empty())
+      names.insert(read_decoder_config({folder}).file.filename().string());
   } catch (const Error&) {
-    return false;
+    return {};
   }
-  return !plan.decoding().empty();
+  return names;
+}
+
+void keep_rights(const fs::path& old, const fs::path& fresh) {
+  if (std::error_code missing; fs::exists(old, missing))
+    fs::permissions(fresh, fs::status(old).permissions());
 }
 
 // Files hold only standard operators. So a packed decoder's are those of the graph that it was made
@@ -99,19 +115,12 @@ std::vector<onnx::ModelProto> source_stages(const SizedModel& model,
 void check_bundle_destination(const fs::path& folder) {
   std::error_code error;
   if (!fs::exists(folder, error)) return;
-  const bool is_decoders =
-      fs::exists(folder / bundle_stage_name(0), error) && has_decoder_plan(folder);
-  const auto is_bundles = [&](const fs::directory_entry& entry) {
-    const std::string name = entry.path().filename().string();
-    return name == bundle_plan_name || (is_decoders && std::ranges::contains(config_names, name)) ||
-           (name.starts_with("stage_") &&
-            (name.ends_with(".onnx") || name.ends_with(".onnx.data")));
+  const std::set<std::string> ours = bundle_files(folder);
+  const auto is_ours = [&](const fs::directory_entry& entry) {
+    return entry.is_regular_file() && ours.contains(entry.path().filename().string());
   };
-  if (fs::is_directory(folder) &&
-      (fs::is_empty(folder) || (fs::exists(folder / bundle_plan_name) &&
-                                std::ranges::all_of(fs::directory_iterator(folder), is_bundles)))) {
+  if (fs::is_directory(folder) && std::ranges::all_of(fs::directory_iterator(folder), is_ours))
     return;
-  }
   fail(ErrorKind::invalid, "{} exists and is not just a bundle; choose a new folder",
        quote(folder.string()));
 }
@@ -139,6 +148,10 @@ void write_bundle(const fs::path& folder, const SizedModel& model, const Partiti
       model.workload.kind == ModelKind::decoder && !config.empty())
     write_file(fresh.path() / config.filename(), read_text_file(config));
   write_file(fresh.path() / bundle_plan_name, to_json(partition.plan));
+  check_bundle_destination(target);  // Something may have been put there since.
+  for (const fs::directory_entry& file : fs::directory_iterator(fresh.path()))
+    keep_rights(target / file.path().filename(), file.path());
+  keep_rights(target, fresh.path());
   if (fs::exists(target)) fs::rename(target, old.path());
   fs::rename(fresh.path(), target);
 }

@@ -5,6 +5,8 @@
 #include "base/text_file.h"
 #include "base/words.h"
 #include "model/bundle.h"
+#include "model/external_data.h"
+#include "model/model.h"
 #include "store/cluster_file.h"
 #include "store/folder/model_folder.h"
 #include "store/hub/hub.h"
@@ -100,7 +102,10 @@ void locate(const ModelSource& source, PlanChoices& choices, const std::stop_tok
   }
   if (choices.name.empty()) choices.name = choices.model.stem().string();
   const fs::path folder = fs::absolute(choices.model).lexically_normal().parent_path();
-  choices.config = read_decoder_config(config_folders(folder));
+  // Any other parent's may be another model's.
+  const bool looks_up = lowercase(source.model).starts_with(hub_scheme) ||
+                        lowercase(folder.filename().string()) == "onnx";
+  choices.config = read_decoder_config({folder, looks_up ? folder.parent_path() : folder});
 }
 
 }  // namespace
@@ -121,6 +126,18 @@ std::optional<std::uint32_t> resolve(const ModelSource& source, PlanChoices& cho
   return choices.cuts.saved.transform([&](const proto::Plan& plan) -> std::uint32_t {
     return plan.stages_size() * (has_replicas(plan) ? 1 : std::max(choices.cuts.replicas, 1U));
   });
+}
+
+std::vector<fs::path> files_of_model(const PlanChoices& choices) {
+  std::vector<fs::path> files{choices.bundle_stage_count > 0 ? choices.model / bundle_plan_name
+                                                             : choices.model};
+  for (std::size_t rank = 0; rank < std::max<std::size_t>(choices.bundle_stage_count, 1); ++rank) {
+    if (choices.bundle_stage_count > 0) files.push_back(choices.model / bundle_stage_name(rank));
+    const fs::path graph = files.back();
+    for (const std::string& location : data_locations(graph))
+      blaming(graph, [&] { files.push_back(find_data_file(graph, location)); });
+  }
+  return files;
 }
 
 }  // namespace stagepipe

@@ -22,4 +22,8 @@ struct ModelSource {
 std::optional<std::uint32_t> resolve(const ModelSource& source, PlanChoices& choices,
                                      const std::stop_token& stop);
 
+// The files that hold the graph and the weights of a model that has been resolved; with a bundle's
+// plan.
+[[nodiscard]] std::vector<std::filesystem::path> files_of_model(const PlanChoices& choices);
+
 }  // namespace stagepipe

@@ -58,6 +58,19 @@ struct alignas(Pool::alignment) Pool::Block {
 
 namespace {
 
+thread_local bool is_in_pool = false;
+
+class PoolLock {
+ public:
+  explicit PoolLock(std::mutex& mutex) : lock_(mutex) { is_in_pool = true; }
+  ~PoolLock() { is_in_pool = false; }
+  PoolLock(const PoolLock&) = delete;
+  PoolLock& operator=(const PoolLock&) = delete;
+
+ private:
+  std::scoped_lock<std::mutex> lock_;
+};
+
 constexpr std::size_t max_block_bytes = std::size_t{1} << 46U;
 
 std::size_t round_up(std::size_t bytes, std::size_t step) {
@@ -72,12 +85,12 @@ std::size_t size_class(std::size_t bytes) {
 }  // namespace
 
 Pool::Burst::Burst(Pool& pool) : pool_(pool) {
-  const std::scoped_lock lock(pool_.mutex_);
+  const PoolLock lock(pool_.mutex_);
   pool_.burst_base_bytes_ = pool_.stats_.in_use_bytes;
 }
 
 Pool::Burst::~Burst() {
-  const std::scoped_lock lock(pool_.mutex_);
+  const PoolLock lock(pool_.mutex_);
   pool_.burst_base_bytes_.reset();
   pool_.burst_bytes_ = 0;
   pool_.trim_idle(pool_.options_.max_idle_bytes);
@@ -101,7 +114,7 @@ Buffer Pool::allocate(std::size_t bytes) {
 
 void* Pool::acquire(std::size_t bytes, Limit limit) {
   if (bytes > max_block_bytes) return nullptr;
-  const std::scoped_lock lock(mutex_);
+  const PoolLock lock(mutex_);
   const std::size_t room = room_locked();
   std::size_t capacity = size_class(bytes);
   if (options_.max_idle_bytes == 0 || capacity > room) capacity = round_up(bytes, alignment);
@@ -135,7 +148,7 @@ void* Pool::acquire(std::size_t bytes, Limit limit) {
 void Pool::release(void* pointer) {
   if (pointer == nullptr) return;
   Block* block = static_cast<Block*>(pointer) - 1;
-  const std::scoped_lock lock(mutex_);
+  const PoolLock lock(mutex_);
   requested_bytes_ -= block->requested;
   --block_count_;
   stats_.in_use_bytes -= block->capacity;
@@ -183,18 +196,29 @@ void Pool::trim_idle(std::size_t to_bytes) {
 }
 
 void Pool::configure(const Options& options) {
-  const std::scoped_lock lock(mutex_);
+  const PoolLock lock(mutex_);
   options_ = options;
   trim_idle(std::min(options.max_idle_bytes, room_locked()));
 }
 
+bool Pool::reserve_outside(std::size_t bytes) {
+  const PoolLock lock(mutex_);
+  outside_bytes_ = 0;
+  if (bytes > room_locked()) return false;
+  outside_bytes_ = bytes;
+  trim_idle(room_locked());
+  return true;
+}
+
+bool Pool::is_locked_here() { return is_in_pool; }
+
 Pool::Options Pool::options() const {
-  const std::scoped_lock lock(mutex_);
+  const PoolLock lock(mutex_);
   return options_;
 }
 
 Pool::Stats Pool::stats() const {
-  const std::scoped_lock lock(mutex_);
+  const PoolLock lock(mutex_);
   Stats stats = stats_;
   if (const std::size_t held = stats.in_use_bytes + stats.idle_bytes; held > 0) {
     stats.fragmentation = 1 - static_cast<double>(requested_bytes_) / static_cast<double>(held);
@@ -203,14 +227,14 @@ Pool::Stats Pool::stats() const {
 }
 
 std::size_t Pool::room_bytes() const {
-  const std::scoped_lock lock(mutex_);
+  const PoolLock lock(mutex_);
   return room_locked();
 }
 
 std::size_t Pool::room_locked() const {
   // For each block: its header and padding, and the objects that its user keeps about it.
   constexpr std::size_t overhead_bytes = 512;
-  const std::size_t taken = stats_.in_use_bytes + block_count_ * overhead_bytes;
+  const std::size_t taken = stats_.in_use_bytes + block_count_ * overhead_bytes + outside_bytes_;
   return options_.limit_bytes - std::min(options_.limit_bytes, taken);
 }
 

@@ -63,6 +63,12 @@ class Pool : public std::enable_shared_from_this<Pool> {
   [[nodiscard]] void* acquire(std::size_t bytes, Limit limit = Limit::enforce);
   void release(void* pointer);
 
+  // Counts this much memory that lies elsewhere against the limit, in place of the last amount.
+  // False if there is no room for it.
+  bool reserve_outside(std::size_t bytes);
+  // Whether this thread is inside a call to some pool, and so must not make another.
+  [[nodiscard]] static bool is_locked_here();
+
   void configure(const Options& options);
   [[nodiscard]] Options options() const;
   [[nodiscard]] Stats stats() const;
@@ -85,6 +91,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   Stats stats_;
   std::size_t requested_bytes_ = 0;  // Of the blocks in use.
   std::size_t block_count_ = 0;
+  std::size_t outside_bytes_ = 0;
   std::optional<std::size_t> burst_base_bytes_;
   std::size_t burst_bytes_ = 0;
   IdleList idle_;  // Oldest first.

@@ -4,7 +4,7 @@ file(GLOB unit_sources CONFIGURE_DEPENDS cli/*.cpp coordinator/*.cpp partitioner
 add_executable(unit_tests ${unit_sources})
 target_link_libraries(unit_tests PRIVATE stagepipe_cli ONNX::onnx GTest::gmock_main)
 file(GLOB onnx_test_data ${PROJECT_SOURCE_DIR}/.toolchain/lib/python3.??/site-packages/onnx/backend/test/data)
-set_source_files_properties(runtime/backend_data_test.cpp PROPERTIES
+set_source_files_properties(runtime/backend_data_test.cpp runtime/scratch_test.cpp PROPERTIES
                             COMPILE_DEFINITIONS ONNX_TEST_DATA="${onnx_test_data}")
 # ONNX's parser has names that GoogleTest's system headers define as macros.
 target_precompile_headers(unit_tests PRIVATE <onnx/defs/parser.h> <gmock/gmock.h>)

@@ -64,12 +64,13 @@ void RingLinks::route(Message message) {
 }
 
 // Frames may take a share of the pool, and leave the rest to the step. Results have a share of
-// their own, which only the coordinator holds up, so the ring always drains. Where clients read
-// them from this pool they are not counted, or a few slow ones would stall it. Tiny frames are not
-// counted either: waiting for each would cost more than computing it.
+// their own, which only the coordinator holds up, so the ring always drains. One may stay there
+// while its client reads it, so a second always has room. Tiny frames are not counted: waiting for
+// each would cost more than computing it.
 void RingLinks::set_credit() {
   constexpr std::size_t free_bytes = 256_KiB;
-  Credit::Limits results{.bytes = pool_->room_bytes() / 4, .free_bytes = free_bytes};
+  Credit::Limits results{
+      .bytes = pool_->room_bytes() / 4, .free_bytes = free_bytes, .sure_payloads = 2};
   if (!hosts_coordinator_) results.payloads = 2;
   frame_intake_->credit().set_limits(
       {.payloads = max_held_frames_, .bytes = pool_->room_bytes() / 2, .free_bytes = free_bytes});

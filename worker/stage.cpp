@@ -7,6 +7,7 @@
 #include "base/process_memory.h"
 #include "runtime/state/sampling.h"
 #include "worker/budget.h"
+#include "worker/heap_share.h"
 
 namespace stagepipe {
 
@@ -77,6 +78,20 @@ void Stage::serve(Link& out, const std::stop_token& stop) {
   }
 }
 
+void Stage::run_within_budget(const std::stop_token& stop) {
+  const HeapShare heap(*pool_);
+  try {
+    runner_->run(values_, stop);
+  } catch (const std::exception& exception) {
+    if (!heap.was_refused()) throw;
+    const std::string_view what = exception.what();
+    fail(ErrorKind::does_not_fit,
+         "{} needs more working memory than the memory budget has room for; send a smaller "
+         "request, or raise --memory",
+         what.starts_with("node ") ? what.substr(0, what.rfind(" failed: ")) : "a step");
+  }
+}
+
 void Stage::compute(Frame& frame) {
   const LogContext context(frame.microbatch, rank_);
   const bool has_state = frame.itinerary.has_step();
@@ -85,7 +100,7 @@ void Stage::compute(Frame& frame) {
   try {
     values_.extend(std::exchange(frame.values, {}));
     if (has_state) state_->lend(frame.itinerary.step(), values_);
-    runner_->run(values_, stop);
+    run_within_budget(stop);
     if (has_state) state_->keep(frame.itinerary.step(), values_);
     if (logits_ && frame.itinerary.epoch() > 0) {
       Value tokens =

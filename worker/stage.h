@@ -56,6 +56,7 @@ class Stage {
 
   void load_runner(proto::Load load, WeightSupply& weights, const std::stop_token& stop);
   void serve(Link& out, const std::stop_token& stop);
+  void run_within_budget(const std::stop_token& stop);
   void compute(Frame& frame);
 
   std::uint32_t rank_;

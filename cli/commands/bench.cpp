@@ -7,6 +7,7 @@
 #include "cli/bench/measure.h"
 #include "cli/bench/results.h"
 #include "cli/commands/commands.h"
+#include "cli/destinations.h"
 #include "cli/launch.h"
 
 namespace stagepipe {
@@ -82,6 +83,7 @@ int execute(BenchCommand command) {
   const auto svg = command.svg.empty() ? nullptr : std::make_unique<AtomicFile>(command.svg);
   Interrupts interrupts;
   resolve(command.source, command.pipeline.plan, interrupts.drain());
+  check_destinations({command.svg}, command.source, command.pipeline.plan, command.inputs);
   if (!command.pipeline.plan.state.pairs.empty())
     fail(ErrorKind::invalid,
          "bench does not run a plan or bundle that has --state; give the model alone");

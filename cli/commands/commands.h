@@ -68,6 +68,7 @@ struct ServeCommand {
   Service::Options service;
   std::filesystem::path api_key_file;
   bool allow_unauthenticated = false;
+  bool allow_unencrypted = false;
   std::filesystem::path trace;
 };
 

@@ -4,6 +4,7 @@
 #include "base/host.h"
 #include "base/json.h"
 #include "cli/commands/commands.h"
+#include "cli/destinations.h"
 #include "cli/dot.h"
 #include "cli/interrupts.h"
 #include "cli/tables.h"
@@ -20,8 +21,10 @@ struct Planned {
 
 // This machine stands for every rank's host.
 Planned plan_here(const ModelSource& source, PlanChoices choices,
-                  std::optional<std::uint32_t> rank_count) {
+                  std::optional<std::uint32_t> rank_count,
+                  const std::filesystem::path& saved_as = {}) {
   const std::optional<std::uint32_t> called_for = resolve(source, choices, {});
+  check_destinations({saved_as}, source, choices);
   if (!rank_count)
     rank_count = called_for ? called_for : mpi_launch().value_or(LaunchedAs()).rank_count;
   const auto ranks_for = [&, host = describe_host()](std::uint32_t count) {
@@ -46,7 +49,8 @@ Planned plan_here(const ModelSource& source, PlanChoices choices,
 
 int execute(const PlanCommand& command) {
   if (!command.output.empty()) check_replaceable_by_json(command.output);
-  const auto [model, partition] = plan_here(command.source, command.plan, command.rank_count);
+  const auto [model, partition] =
+      plan_here(command.source, command.plan, command.rank_count, command.output);
   if (!command.output.empty()) write_file(command.output, to_json(partition.plan));
   if (command.dot)
     fmt::print("{}", draw_plan(*model, partition));

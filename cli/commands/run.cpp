@@ -7,7 +7,9 @@
 #include "base/json.h"
 #include "base/printable.h"
 #include "base/words.h"
+#include "cli/answer_files.h"
 #include "cli/commands/commands.h"
+#include "cli/destinations.h"
 #include "cli/exit_status.h"
 #include "cli/input_files.h"
 #include "cli/launch.h"
@@ -34,7 +36,9 @@ class Run {
     if (!command.pipeline.plan.state.pairs.empty() && (command.verify || command.resume))
       fail(ErrorKind::invalid,
            "with --state the inputs are one sequence, so leave out --verify and --resume");
-    if (!command.output_folder.empty()) check_output_names();
+    if (!command.output_folder.empty())
+      answers_.emplace(command.output_folder, command.pipeline.plan);
+    check_output_names();
     for (const fs::path& file : {command.report, command.profile}) {
       if (!file.empty()) check_replaceable_by_json(file);
     }
@@ -44,13 +48,13 @@ class Run {
 
   int execute(Job& job, Interrupts& interrupts) {
     if (command_.resume && files_.empty()) return 0;
-    prepare_output_folder();
+    if (answers_) answers_->prepare(stem_of(0));
     const auto report_file = prepare_file(command_.report);
     const auto profile_file = prepare_file(command_.profile);
     Pipeline pipeline(job, command_.pipeline, [] {});
     pipeline.start(interrupts.drain());
     const bool generates = pipeline.workload().kind == ModelKind::decoder;
-    const Batch batch = make_batch(pipeline);
+    const Batch batch = make_batch(pipeline, interrupts);
 
     const auto start = std::chrono::steady_clock::now();
     const std::size_t started =
@@ -69,7 +73,8 @@ class Run {
         show(pipeline.ranks()->profile(), format_profile, profile_file.get());
     }
     trace_.save(pipeline);
-    const std::optional<Error> refusal = pipeline.why_refused();
+    const std::optional<Error> refusal =
+        pipeline.why_refused().or_else([&] { return write_failure_; });
     pipeline.stop();
 
     if (verifier_ && started == batch.count && generates) {
@@ -97,37 +102,41 @@ class Run {
     return quote(files_.empty() ? stem_of(index) : files_[index].path.string());
   }
 
-  [[nodiscard]] fs::path output_path(std::size_t index) const {
-    return command_.output_folder / (stem_of(index) + ".npz");
-  }
-
-  // An output appears whole or not at all, so one that is no older than its input is finished.
   void skip_finished() {
-    std::vector<InputFile> left;
-    for (std::size_t index = 0; index < files_.size(); ++index) {
-      std::error_code missing;
-      const auto written = fs::last_write_time(output_path(index), missing);
-      if (missing || written < fs::last_write_time(files_[index].path, missing))
-        left.push_back(files_[index]);
-    }
-    fmt::println("{} of {} finished already", files_.size() - left.size(),
-                 count_of(files_.size(), "input"));
-    files_ = std::move(left);
+    const std::size_t count = files_.size();
+    const std::size_t finished = std::erase_if(
+        files_, [&](const InputFile& file) { return answers_ && answers_->is_finished(file); });
+    fmt::println("{} of {} finished already", finished, count_of(count, "input"));
   }
 
   void check_output_names() const {
+    std::vector<fs::path> written{command_.report, command_.profile, command_.trace};
+    std::vector<fs::path> read{command_.launch.hostfile};
     std::map<std::string, std::size_t> first_with_stem;
     for (std::size_t index = 0; index < files_.size(); ++index) {
-      if (std::error_code missing;
-          fs::equivalent(files_[index].path, output_path(index), missing)) {
-        fail(ErrorKind::invalid, "its answer would replace input {}; choose another --output",
-             name_of_request(index));
-      }
+      read.append_range(paths_of(files_[index]));
+      if (!answers_) continue;
+      written.push_back(answers_->path(stem_of(index)));
       const auto [first, is_new] = first_with_stem.emplace(stem_of(index), index);
       if (is_new) continue;
       fail(ErrorKind::invalid, "inputs {} and {} would both be written to {}; rename one",
-           name_of_request(first->second), name_of_request(index),
-           quote(output_path(index).string()));
+           name_of_request(first->second), name_of_request(index), quote(written.back().string()));
+    }
+    check_destinations(written, command_.source, command_.pipeline.plan, std::move(read));
+  }
+
+  // If the disk is full, no later answer would fare better.
+  void save(std::size_t index, const NamedValues& outputs, Interrupts& interrupts) {
+    if (!answers_) return;
+    const auto mark = marks_.extract(index);
+    try {
+      write_npz(answers_->path(stem_of(index)), outputs, mark.empty() ? "" : mark.mapped());
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::unsupported) throw;
+      write_failure_ =
+          Error(error.kind(), "an answer could not be written; make room, and go on with --resume");
+      interrupts.request_drain();
+      throw;
     }
   }
 
@@ -136,25 +145,15 @@ class Run {
     return path.empty() ? nullptr : std::make_unique<AtomicFile>(path);
   }
 
-  void prepare_output_folder() const {
-    if (!command_.output_folder.empty()) {
-      std::error_code error;
-      fs::create_directories(command_.output_folder, error);
-      if (error)
-        fail(ErrorKind::invalid, "cannot make {}: {}", quote(command_.output_folder.string()),
-             error.message());
-      const AtomicFile trial(output_path(0));
-    }
-  }
-
-  Batch make_batch(const Pipeline& pipeline) {
+  Batch make_batch(const Pipeline& pipeline, Interrupts& interrupts) {
     const auto read = [this, &pipeline](std::size_t index, Pool& pool) {
+      if (answers_ && !files_.empty()) marks_[index] = answers_->mark_for(files_[index]);
       return files_.empty() ? random_inputs(pipeline.signature(),
                                             pipeline.workload().request_shapes, index, pool)
                             : read_input_file(files_[index], pipeline.signature(), pool);
     };
-    const auto take = [this](std::size_t index, const NamedValues& outputs) {
-      if (!command_.output_folder.empty()) write_npz(output_path(index), outputs);
+    const auto take = [this, &interrupts](std::size_t index, const NamedValues& outputs) {
+      save(index, outputs, interrupts);
       if (verifier_) verifier_->keep(index, outputs);
     };
     const auto failed = [this, &pipeline](std::size_t index, const Error& error) {
@@ -178,12 +177,17 @@ class Run {
     const auto take = [&](std::size_t index, const std::expected<Generated, Error>& result) {
       if (!result) return batch.failed(index, result.error());
       if (verifier_) generated_[index] = result->tokens;
-      if (command_.output_folder.empty()) return;
       const auto row = [](const Tokens& tokens) {
         return from_integers(DataType::int64, {std::ssize(tokens)}, tokens);
       };
-      write_npz(output_path(index), {{"input_ids", row(prompt_for(workload, index).tokens)},
-                                     {"output_ids", row(result->tokens)}});
+      try {
+        save(index,
+             {{"input_ids", row(prompt_for(workload, index).tokens)},
+              {"output_ids", row(result->tokens)}},
+             interrupts);
+      } catch (const Error& error) {
+        batch.failed(index, error);
+      }
     };
     return run_generations(
         pipeline,
@@ -251,6 +255,9 @@ class Run {
   const RunCommand& command_;
   std::vector<InputFile> files_;
   TraceFile trace_;
+  std::optional<AnswerFiles> answers_;
+  std::map<std::size_t, std::string> marks_;  // Of the inputs that have been read.
+  std::optional<Error> write_failure_;
   std::optional<Verifier> verifier_;
   std::map<std::size_t, Tokens> generated_;  // For it, from a decoder.
   std::map<std::size_t, ErrorKind> failed_;

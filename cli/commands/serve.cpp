@@ -4,6 +4,7 @@
 #include "base/printable.h"
 #include "cli/api_key.h"
 #include "cli/commands/commands.h"
+#include "cli/destinations.h"
 #include "cli/launch.h"
 #include "engine/trace_file.h"
 
@@ -38,13 +39,21 @@ Service::Options service_options(const ServeCommand& command) {
          "--api-key-file or STAGEPIPE_API_KEY, or add --allow-unauthenticated",
          options.http.address.host);
   }
-  if (!options.access.api_keys.empty() && options.http.tls_certificate.empty())
-    spdlog::warn("without --tls-cert, the API key crosses the network in the clear");
+  if (!options.access.api_keys.empty() && options.http.tls_certificate.empty() &&
+      !command.allow_unencrypted) {
+    fail(ErrorKind::invalid,
+         "the API key would cross the network to {} in the clear; give --tls-cert and --tls-key, "
+         "or --allow-unencrypted if a proxy or the network encrypts it",
+         options.http.address.host);
+  }
   return options;
 }
 
 int serve(ServeCommand& command, Job& job, Interrupts& interrupts) {
   const Service::Options options = service_options(command);
+  check_destinations({command.trace}, command.source, command.pipeline.plan,
+                     {command.launch.hostfile, command.api_key_file, options.http.tls_certificate,
+                      options.http.tls_key});
   TraceFile trace(command.trace, command.pipeline);
   const auto wind_down = [&] { interrupts.request_drain(); };
   Pipeline pipeline(job, command.pipeline, wind_down);

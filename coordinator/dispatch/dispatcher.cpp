@@ -13,9 +13,6 @@
 namespace stagepipe {
 namespace {
 
-// Results that callers have not taken yet. Past it, further results wait on rank 0.
-constexpr std::size_t max_held_result_bytes = 1_GiB;
-
 // Empty unless all inputs have the same rows, and elements.
 std::string merge_key(const NumberedValues& inputs) {
   std::string key;
@@ -81,7 +78,10 @@ NumberedValues Dispatcher::run(Request request) {
 
 void Dispatcher::attach(Connection connection, const proto::Plan& plan, std::size_t max_batch) {
   const auto intake = std::make_shared<Intake>(std::make_shared<Pool>());
-  intake->credit().set_limits({.bytes = max_held_result_bytes});
+  // Results that callers have not taken yet. Past it, further ones wait on rank 0.
+  intake->credit().set_limits(
+      {.bytes = std::min<std::size_t>(pool_->options().limit_bytes / 8, 64_MiB),
+       .sure_payloads = 2});
   connection.frames->start(
       {.intake = intake,
        .on_message = [this](Message message) { receive(std::move(message)); },

@@ -234,8 +234,9 @@ void GenerationScheduler::admit() {
       replica.blocks.release(generation.table);
       generation.sent = generation.stored = generation.hit_tokens = 0;
     }
-    if (!generation.replica) return;
-    Replica& replica = replicas_[*generation.replica];
+    const std::optional<std::size_t> place = generation.replica;
+    if (!place) return;
+    Replica& replica = replicas_[*place];
     generation.incarnation = ++counter_;
     generation.queue_ns = generation.queue_ns.value_or(now_ns_ - generation.arrived_ns);
     replica.running.insert(waiting_.extract(waiting_.begin()));

@@ -1,9 +1,11 @@
 #include "coordinator/launch/child_process.h"
 
+#include <algorithm>
 #include <csignal>
 #include <thread>
 
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -20,7 +22,8 @@ void append_pointers(const std::vector<std::string>& strings, std::vector<char*>
 }
 
 // Between fork and exec, only async-signal-safe calls are allowed.
-[[noreturn]] void become(char* const* command, char* const* environment, int input, pid_t parent) {
+[[noreturn]] void become(char* const* command, char* const* environment, int input, int output,
+                         pid_t parent) {
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   sigset_t only_terminal_output;  // Writing to the terminal from another group must not stop it.
@@ -28,7 +31,10 @@ void append_pointers(const std::vector<std::string>& strings, std::vector<char*>
   sigaddset(&only_terminal_output, SIGTTOU);
   sigprocmask(SIG_SETMASK, &only_terminal_output, nullptr);
   dup2(input, STDIN_FILENO);
-  dup2(STDERR_FILENO, STDOUT_FILENO);
+  dup2(output, STDOUT_FILENO);
+  dup2(output, STDERR_FILENO);
+  // Neither a shell nor mpirun starts in a folder that has been removed.
+  if (struct stat here{}; stat(".", &here) != 0 || here.st_nlink == 0) std::ignore = chdir("/");
   close_range(STDERR_FILENO + 1, ~0U, 0);
   if (getppid() == parent) execve(command[0], command, environment);
   _exit(127);
@@ -37,12 +43,18 @@ void append_pointers(const std::vector<std::string>& strings, std::vector<char*>
 }  // namespace
 
 ChildProcess::ChildProcess(const std::vector<std::string>& command,
-                           const std::vector<std::string>& environment, const Descriptor& input) {
+                           const std::vector<std::string>& environment, const Descriptor& input,
+                           int output) {
   std::vector<std::string> variables;
   for (char** entry = environ; *entry != nullptr; ++entry) variables.emplace_back(*entry);
   for (const std::string& entry : environment) {
-    if (std::getenv(entry.substr(0, entry.find('=')).c_str()) == nullptr)
+    const std::string name = entry.substr(0, entry.find('=') + 1);
+    const auto set = std::ranges::find_if(
+        variables, [&](const std::string& each) { return each.starts_with(name); });
+    if (set == variables.end())
       variables.push_back(entry);
+    else if (name == "LD_PRELOAD=")
+      *set += ":" + entry.substr(name.size());
   }
   std::vector<char*> command_pointers;
   std::vector<char*> variable_pointers;
@@ -51,7 +63,8 @@ ChildProcess::ChildProcess(const std::vector<std::string>& command,
 
   const pid_t parent = getpid();
   pid_ = fork();
-  if (pid_ == 0) become(command_pointers.data(), variable_pointers.data(), input.get(), parent);
+  if (pid_ == 0)
+    become(command_pointers.data(), variable_pointers.data(), input.get(), output, parent);
   if (pid_ < 0) fail(ErrorKind::failed, "cannot start {}: {}", command.front(), errno_text());
 }
 

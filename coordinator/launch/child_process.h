@@ -11,14 +11,14 @@
 
 namespace stagepipe {
 
-// A process in a group of its own, so that a terminal's Ctrl-C does not reach it. Its output goes
-// to our stderr, and it gets SIGTERM if the thread that started it ends.
+// A process in a group of its own, so that a terminal's Ctrl-C does not reach it. It gets SIGTERM
+// if the thread that started it ends.
 class ChildProcess {
  public:
   // `command` starts with an absolute path. `environment` adds NAME=VALUE entries, unless this
-  // process's own environment sets the name.
+  // process's own environment sets the name; LD_PRELOAD is added to.
   ChildProcess(const std::vector<std::string>& command, const std::vector<std::string>& environment,
-               const Descriptor& input);
+               const Descriptor& input, int output = STDERR_FILENO);
   ~ChildProcess() { terminate(); }
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <stop_token>
 #include <string>
@@ -29,6 +30,9 @@ class Job {
 
   // Whether rank 0 lives in this process, so that its budget has to cover the coordinator.
   [[nodiscard]] virtual bool shares_process() const = 0;
+
+  // Once the uplink has closed by itself: which rank or host went first, if that is known.
+  [[nodiscard]] virtual std::optional<std::string> explain_loss() { return std::nullopt; }
 
   // Call it after closing the uplink. Takes bounded time. A second call does nothing.
   virtual void end(Ending ending) = 0;

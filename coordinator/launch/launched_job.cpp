@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/printable.h"
 #include "base/words.h"
 #include "link/local_socket.h"
 #include "link/socket_link.h"
@@ -62,6 +63,15 @@ std::vector<std::string> mpi_settings(const fs::path& scratch, bool one_host) {
         "PRTE_MCA_oob_tcp_keepalive_probes=5"});
   }
   return settings;
+}
+
+// By a link, since the variable cannot hold a path with a space or a colon in it.
+std::string preload_loopback(const fs::path& program, const fs::path& scratch) {
+  const fs::path library = program.parent_path().parent_path() / "lib/stagepipe/libloopback.so";
+  if (!fs::exists(library))
+    fail(ErrorKind::failed, "{} is missing; install stagepipe again", quote(library.string()));
+  fs::create_symlink(library, scratch / library.filename());
+  return "LD_PRELOAD=" + (scratch / library.filename()).string();
 }
 
 std::vector<HostSlots> place(std::vector<HostSlots> hosts, std::uint32_t rank_count) {
@@ -132,19 +142,22 @@ Uplink LaunchedJob::connect(const std::stop_token& stop) {
   const LocalListener listener;
   const ScratchFolder& scratch = scratch_.emplace();
   spdlog::info("starting {}", count_of(count_ranks(in_use_), "rank"));
-  ChildProcess& mpirun = mpirun_.emplace(
-      command(scratch.path(), listener.name()),
-      mpi_settings(scratch.path(), in_use_.size() == 1 && (in_use_.front().name == "localhost" ||
-                                                           restart_timeout_.has_value())),
-      scratch.lifeline());
-
+  const bool one_host =
+      in_use_.size() == 1 && (in_use_.front().name == "localhost" || restart_timeout_.has_value());
+  std::vector<std::string> settings = mpi_settings(scratch.path(), one_host);
+  if (in_use_.size() == 1) settings.push_back(preload_loopback(program_, scratch.path()));
+  ChildProcess& mpirun = mpirun_.emplace(command(scratch.path(), listener.name()), settings,
+                                         scratch.lifeline(), output_.emplace().descriptor());
   const auto start = std::chrono::steady_clock::now();
   const std::chrono::seconds timeout = restart_timeout_.value_or(120s);
   const auto accept = [&] {
     while (true) {
       if (Descriptor socket = listener.accept(50ms)) return make_socket_link(std::move(socket));
       throw_if_stopped(stop);
-      if (const std::optional<int> status = mpirun.wait_for(0ms)) fail_to_start(*status);
+      if (const std::optional<int> status = mpirun.wait_for(0ms)) {
+        output_.reset();
+        fail_to_start(*status);
+      }
       if (std::chrono::steady_clock::now() > start + timeout) {
         fail(restart_timeout_ ? ErrorKind::unavailable : ErrorKind::timed_out,
              "the ranks did not start within {} s; `stagepipe doctor` checks the hosts",
@@ -160,10 +173,18 @@ Uplink LaunchedJob::connect(const std::stop_token& stop) {
   return uplink;
 }
 
+std::optional<std::string> LaunchedJob::explain_loss() {
+  if (!mpirun_ || !output_) return std::nullopt;
+  const std::optional<int> status = mpirun_->wait_for(300ms);
+  if (!status) return std::nullopt;
+  return output_->find_cause().value_or(fmt::format("mpirun has ended with status {}", *status));
+}
+
 void LaunchedJob::end(Ending ending) {
   if (mpirun_ && connected_ && ending == Ending::orderly) mpirun_->wait_for(5s);
   if (mpirun_) mpirun_->terminate(500ms);
   mpirun_.reset();
+  output_.reset();
   scratch_.reset();
   connected_ = false;
 }

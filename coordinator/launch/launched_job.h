@@ -4,6 +4,7 @@
 
 #include "coordinator/launch/child_process.h"
 #include "coordinator/launch/job.h"
+#include "coordinator/launch/launcher_output.h"
 #include "coordinator/launch/scratch_folder.h"
 #include "partitioner/resources.h"
 
@@ -28,6 +29,7 @@ class LaunchedJob final : public Job {
 
   [[nodiscard]] Uplink connect(const std::stop_token& stop) override;
   [[nodiscard]] bool shares_process() const override { return false; }
+  [[nodiscard]] std::optional<std::string> explain_loss() override;
   void end(Ending ending) override;
   [[nodiscard]] Hosts other_hosts() const override;
   std::vector<std::uint32_t> leave_out(const Hosts& hosts) override;
@@ -43,6 +45,7 @@ class LaunchedJob final : public Job {
   std::vector<HostSlots> in_use_;
   std::optional<std::chrono::seconds> restart_timeout_;
   std::optional<ScratchFolder> scratch_;
+  std::optional<LauncherOutput> output_;
   std::optional<ChildProcess> mpirun_;
   bool connected_ = false;
 };

@@ -8,11 +8,11 @@
 
 namespace stagepipe {
 
-// A folder for MPI's own files, which it leaves behind when killed. A process of its own removes it
-// once every copy of `lifeline` is closed, so it also goes if this process is killed.
+// A private folder, as for the files that MPI leaves behind when killed. A process of its own
+// removes it once every copy of `lifeline` is closed, so it also goes if this process is killed.
 class ScratchFolder {
  public:
-  ScratchFolder();
+  explicit ScratchFolder(const std::filesystem::path& parent = {});  // By default, in memory.
   ~ScratchFolder();
   ScratchFolder(const ScratchFolder&) = delete;
   ScratchFolder& operator=(const ScratchFolder&) = delete;

@@ -32,7 +32,8 @@ void Pipeline::start(const std::stop_token& stop) {
   signature_ = std::move(first.signature);
   workload_ = std::move(first.workload);
   if (first.queue_bytes)
-    request_pool_->configure({.limit_bytes = *first.queue_bytes, .max_idle_bytes = 4_MiB});
+    request_pool_->configure({.limit_bytes = *first.queue_bytes,
+                              .max_idle_bytes = job_.shares_process() ? 4_MiB : 64_MiB});
   {
     const std::stop_callback interrupt(stop, [&] { dispatcher_.refuse(stopping_error(), true); });
     if (workload_.max_batch > 0)
@@ -86,6 +87,8 @@ std::optional<Error> Pipeline::why_not_ready() const {
 }
 
 std::optional<Error> Pipeline::why_no_room() const {
+  // The next step of a live sequence is never refused, and only its body says which it is.
+  if (started_ && sequences_) return why_refused();
   return own_refusal().or_else([&] { return dispatcher_.refusal(); });
 }
 
@@ -174,7 +177,8 @@ void Pipeline::check_takes_tensors() const {
 }
 
 std::size_t Pipeline::waiting() const {
-  return dispatcher_.waiting() + generation_counts().value_or(GenerationCounts()).waiting;
+  return dispatcher_.waiting() + (started_ && sequences_ ? sequences_->waiting() : 0) +
+         generation_counts().value_or(GenerationCounts()).waiting;
 }
 
 std::optional<GenerationCounts> Pipeline::generation_counts() const {

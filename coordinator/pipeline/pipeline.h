@@ -47,7 +47,7 @@ class Pipeline {
   [[nodiscard]] proto::Report last_report() const;  // See Ranks. Empty while there are none.
   [[nodiscard]] const Options& options() const { return options_; }
   [[nodiscard]] const Activity& activity() const { return activity_; }
-  // Requests and generations that have no place yet.
+  // Requests, steps and generations that have no place yet.
   [[nodiscard]] std::size_t waiting() const;
   // Nothing unless it is a decoder that has started.
   [[nodiscard]] std::optional<GenerationCounts> generation_counts() const;

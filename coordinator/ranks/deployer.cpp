@@ -1,7 +1,10 @@
 #include "coordinator/ranks/deployer.h"
 
+#include <algorithm>
+
 #include <spdlog/spdlog.h>
 
+#include "base/host.h"
 #include "base/printable.h"
 #include "base/process_memory.h"
 #include "base/words.h"
@@ -49,9 +52,19 @@ Deployer::Deployer(DeployOptions options, bool shares_process)
     : options_(std::move(options)),
       shares_process_(shares_process),
       model_(open_model(options_.plan)) {
+  watch_files();
+  setup_.set_cache_folder(options_.cache_folder.empty()
+                              ? ""
+                              : std::filesystem::absolute(options_.cache_folder).string());
+  setup_.set_cache_bytes(options_.cache_bytes);
+}
+
+void Deployer::watch_files() {
   const Model& model = model_->graph.model();
+  std::list<WatchedFile> files;
+  setup_.clear_files();
   for (const auto& [location, fingerprint] : model.files) {
-    WatchedFile& file = files_.emplace_back(model.folder / location);
+    WatchedFile& file = files.emplace_back(model.folder / location);
     if (file.fingerprint() != fingerprint)
       fail(ErrorKind::model_changed, "{} was changed while it was being read", quote(location));
     proto::Setup::File& entry = *setup_.add_files();
@@ -59,10 +72,37 @@ Deployer::Deployer(DeployOptions options, bool shares_process)
     entry.mutable_file()->set_fingerprint(fingerprint);
     entry.set_stamp(file.stamp());
   }
-  setup_.set_cache_folder(options_.cache_folder.empty()
-                              ? ""
-                              : std::filesystem::absolute(options_.cache_folder).string());
-  setup_.set_cache_bytes(options_.cache_bytes);
+  files_ = std::move(files);
+}
+
+void Deployer::keep_files() {
+  for (WatchedFile& file : files_) file.check_unchanged();
+  if (std::ranges::all_of(files_, &WatchedFile::is_at_path)) return;
+  const std::filesystem::path parent =
+      setup_.cache_folder().empty() ? cache_home() : std::filesystem::path(setup_.cache_folder());
+  spdlog::warn("the model's files have been replaced; the ranks get a copy of the old ones, in {}",
+               quote(parent.string()));
+  std::filesystem::create_directories(parent);
+  auto copies = std::make_unique<ScratchFolder>(std::filesystem::canonical(parent));
+  for (const auto& [file, location] :
+       std::views::zip(files_, model_->graph.model().files | std::views::keys)) {
+    std::filesystem::create_directories((copies->path() / location).parent_path());
+    file.copy_to(copies->path() / location);
+    file.check_unchanged();
+  }
+  copies_ = std::move(copies);
+  model_->graph.move_files_to(copies_->path());
+  watch_files();
+}
+
+// Times were measured for the nodes as they are, so a model whose weights are split has none.
+Partition Deployer::plan(const std::vector<Resources>& resources, const PlanChoices& choices) {
+  Partition result = plan_model(model_, resources, choices);
+  if (model_->measured_nanoseconds.empty()) return result;
+  for (auto [node, nanoseconds] :
+       std::views::zip(model_->costs.nodes, model_->measured_nanoseconds))
+    node.nanoseconds = nanoseconds;
+  return plan_as_it_is(*model_, resources, choices);
 }
 
 void Deployer::check_files() {
@@ -70,7 +110,7 @@ void Deployer::check_files() {
     file.check_unchanged();
     if (!file.is_at_path())
       fail(ErrorKind::model_changed,
-           "{} was replaced while in use, so no rank can load it again; restart stagepipe",
+           "{} was replaced while the ranks were loading it; restart stagepipe",
            quote(entry.file().path()));
   }
 }
@@ -112,24 +152,26 @@ Deployment Deployer::deploy(Ranks& ranks, const std::vector<proto::Host>& hosts,
     resources.front().reserved_bytes =
         std::max(resources.front().reserved_bytes, shared.reserved_bytes());
   apply_calibration(resources, remaining);
-  Partition result = calibration_ && remaining.empty() ? plan_as_it_is(*model_, resources, choices)
-                                                       : plan_model(model_, resources, choices);
+  Partition result = plan(resources, choices);
   if (options_.calibrate != Calibrate::no && !calibration_ && remaining.empty()) {
     const proto::Calibration& measured =
         calibration_.emplace(calibrate(*model_, ranks, hosts, resources, options_.calibrate, stop));
-    for (auto [node, nanoseconds] :
-         std::views::zip(model_->costs.nodes, measured.node_nanoseconds()))
-      node.nanoseconds = nanoseconds;
+    model_->measured_nanoseconds.assign_range(measured.node_nanoseconds());
     apply_calibration(resources, remaining);
-    result = plan_as_it_is(*model_, resources, choices);
+    result = plan(resources, choices);
   }
   // Later plans may hold fewer sequences, but none that is running may become too long.
   if (model_->workload.kind == ModelKind::decoder)
     options_.plan.state.max_context = model_->workload.capacity.max_context;
-  result.plan.set_calibrated(calibration_.has_value());
+  result.plan.set_calibrated(!model_->measured_nanoseconds.empty());
+  std::optional<std::uint64_t> queue_bytes;
+  const ResourceChoices& given = choices.resources;
+  if (!shares_process_ && given.budget_bytes.empty() && given.cluster.empty() &&
+      given.saved_budget_bytes.empty())
+    queue_bytes = take_queue_from_budgets(result.plan, hosts, options_.max_queued_bytes);
   log_plan(result, model_->workload);
 
-  Deployment deployment{result.plan, model_->signature(), model_->workload};
+  Deployment deployment{result.plan, model_->signature(), model_->workload, queue_bytes};
   std::vector<proto::Load> loads = make_loads(*model_, result);
   for (proto::Load& load : loads) {
     load.set_step_timeout_seconds(options_.step_timeout_seconds);

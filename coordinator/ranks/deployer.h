@@ -6,8 +6,10 @@
 #include "base/byte_size.h"
 #include "base/watched_file.h"
 #include "coordinator/launch/job.h"
+#include "coordinator/launch/scratch_folder.h"
 #include "coordinator/ranks/calibration.h"
 #include "coordinator/ranks/ranks.h"
+#include "partitioner/partition.h"
 
 namespace stagepipe {
 
@@ -26,7 +28,7 @@ struct Deployment {
   proto::Plan plan;
   Signature signature;
   Workload workload;
-  std::optional<std::uint64_t> queue_bytes;  // If rank 0's budget has to cover the queue.
+  std::optional<std::uint64_t> queue_bytes;  // If the budgets bound the queue.
 };
 
 // Puts a model on ranks that have just started: the first ones, or those left after a loss.
@@ -40,10 +42,14 @@ class Deployer {
                                   const std::vector<std::uint32_t>& remaining,
                                   const std::stop_token& stop);
 
-  // Throws `model_changed` unless new ranks would load what the first ones did.
-  void check_files();
+  // Call it before new ranks start. If the model's files have been replaced, it copies the ones
+  // that it has kept open. Throws `model_changed` if those have been written to.
+  void keep_files();
 
  private:
+  void watch_files();
+  void check_files();
+  [[nodiscard]] Partition plan(const std::vector<Resources>& resources, const PlanChoices& choices);
   [[nodiscard]] PlanChoices choices_for(const std::vector<std::uint32_t>& remaining) const;
   void apply_calibration(std::vector<Resources>& resources,
                          const std::vector<std::uint32_t>& remaining) const;
@@ -52,6 +58,7 @@ class Deployer {
   bool shares_process_;
   std::unique_ptr<SizedModel> model_;
   std::list<WatchedFile> files_;
+  std::unique_ptr<ScratchFolder> copies_;
   proto::Setup setup_;
   std::optional<proto::Calibration> calibration_;
 };

@@ -25,6 +25,7 @@ Ranks::Ranks(std::unique_ptr<Link> control, std::chrono::duration<double> heartb
       {.on_message = [this](const Message& message) { receive(decode_control(message)); },
        .on_close =
            [this] {
+             have_ended_ = true;
              lose({ErrorKind::unavailable,
                    "the ranks have ended: one of them crashed or was killed, and mpirun's output "
                    "may say which"});

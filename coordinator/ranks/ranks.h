@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <functional>
@@ -59,6 +60,9 @@ class Ranks {
 
   void abandon(const CorrelationId& microbatch);
 
+  // Whether their link has closed.
+  [[nodiscard]] bool have_ended() const { return have_ended_; }
+
   // When it returns, `on_lost` is not running, and never will.
   void stop_watching();
 
@@ -94,6 +98,7 @@ class Ranks {
   std::map<std::uint32_t, Rank> ranks_;
   std::size_t rank_count_ = 1;
   std::optional<Error> failure_;
+  std::atomic<bool> have_ended_ = false;
   std::unique_ptr<Link> control_;
   std::jthread watcher_;
 };

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <vector>
+
 #include "partitioner/planning/planning.h"
+#include "proto/control.pb.h"
 
 namespace stagepipe {
 
@@ -22,5 +25,12 @@ class SharedBudget {
   std::uint64_t planning_bytes_ = 0;
   std::uint64_t short_queue_bytes_ = 0;
 };
+
+// For a coordinator in a process of its own, beside ranks whose budgets are their shares of its
+// host: the queue's limit. Beyond `queue_share`, it comes out of what those budgets have to spare,
+// and takes half of that at most.
+[[nodiscard]] std::uint64_t take_queue_from_budgets(proto::Plan& plan,
+                                                    const std::vector<proto::Host>& hosts,
+                                                    std::uint64_t wanted_bytes);
 
 }  // namespace stagepipe

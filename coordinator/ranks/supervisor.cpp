@@ -93,6 +93,10 @@ std::optional<Error> Supervisor::run_job(Attempt& attempt, const std::stop_token
     fault = to_error(exception);
   }
   if (attempt.ranks) attempt.ranks->stop_watching();
+  if (attempt.loss && attempt.ranks->have_ended()) {
+    if (const std::optional<std::string> cause = job_.explain_loss())
+      attempt.loss = Error(ErrorKind::unavailable, "the ranks have ended: " + *cause);
+  }
   const std::scoped_lock lock(mutex_);
   ranks_.reset();
   return attempt.loss ? attempt.loss : fault;
@@ -100,7 +104,7 @@ std::optional<Error> Supervisor::run_job(Attempt& attempt, const std::stop_token
 
 void Supervisor::launch(Attempt& attempt) {
   const std::stop_token over = attempt.over.get_token();
-  deployer_->check_files();
+  deployer_->keep_files();
   std::vector<std::uint32_t> remaining = job_.leave_out(missing_);
   if (missing_.empty()) remaining.clear();
   Uplink uplink = job_.connect(over);

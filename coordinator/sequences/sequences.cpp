@@ -55,6 +55,7 @@ void Sequences::handle(const SequenceTable::Event& event) {
       waiting_.extract(refuse->request).mapped().on_result(std::unexpected(refuse->error));
   }
   live_count_ = table_.live_count();
+  waiting_count_ = waiting_.size();
 }
 
 void Sequences::run(const SequenceTable::Run& run) {

@@ -24,6 +24,7 @@ class Sequences {
   void close(const Error& error);
 
   [[nodiscard]] std::size_t live_count() const { return live_count_; }
+  [[nodiscard]] std::size_t waiting() const { return waiting_count_; }
 
  private:
   struct Waiting {
@@ -41,6 +42,7 @@ class Sequences {
   std::unordered_map<RequestId, Waiting> waiting_;
   std::uint64_t submitted_count_ = 0;
   std::atomic<std::size_t> live_count_ = 0;
+  std::atomic<std::size_t> waiting_count_ = 0;
 };
 
 // A frame that only frees the state of one incarnation.

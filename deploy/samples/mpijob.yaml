@@ -5,7 +5,8 @@
 #   kubectl apply --filename mpijob.yaml
 #
 # Only the launcher mounts the model. MPI traffic between pods is neither checked nor encrypted, so
-# the network policy lets other pods reach the HTTP port alone.
+# the network policy lets other pods reach the HTTP port alone. That port has no TLS: put an ingress
+# or a service mesh that encrypts before it, or give --tls-cert in place of --allow-unencrypted.
 apiVersion: kubeflow.org/v2beta1
 kind: MPIJob
 metadata:
@@ -17,6 +18,8 @@ spec:
   launcherCreationPolicy: WaitForWorkersReady
   runPolicy:
     cleanPodPolicy: Running
+    # How often the launcher may fail. The default of 6 would end a server that runs for months.
+    backoffLimit: 1000000
   mpiReplicaSpecs:
     Launcher:
       replicas: 1
@@ -31,13 +34,18 @@ spec:
               image: stagepipe
               imagePullPolicy: IfNotPresent
               command: [stagepipe, serve, /models/model.onnx]
-              args: [--hostfile, /etc/mpi/hostfile, --ranks, "4", --listen, "0.0.0.0:8000"]
+              args: [--hostfile, /etc/mpi/hostfile, --ranks, "4", --listen, "0.0.0.0:8000", --allow-unencrypted]
               env:
                 - name: STAGEPIPE_API_KEY
                   valueFrom:
                     secretKeyRef: {name: stagepipe, key: api-key}
                 # The hostfile's names resolve only in full.
                 - {name: PRTE_MCA_prte_keep_fqdn_hostnames, value: "1"}
+                # The operator sets ssh's arguments, which turns stagepipe's own time-outs off.
+                - name: PRTE_MCA_plm_ssh_args
+                  value: >-
+                    -o ConnectionAttempts=10 -o BatchMode=yes -o ConnectTimeout=10
+                    -o ServerAliveInterval=3 -o ServerAliveCountMax=3
               ports:
                 - {name: http, containerPort: 8000}
               readinessProbe:

@@ -5,6 +5,7 @@
 
 #include "backend/kernel_nodes.h"
 #include "backend/lowering.h"
+#include "graph/arithmetic.h"
 #include "graph/cut/residuals.h"
 #include "graph/cut/stage_model.h"
 #include "graph/liveness.h"
@@ -18,8 +19,13 @@ namespace {
 
 class StepWriter {
  public:
-  StepWriter(const Graph& graph, const Liveness& liveness, const ValueTypes& bound_types)
-      : graph_(graph), liveness_(liveness), bound_types_(bound_types) {}
+  StepWriter(const Graph& graph, const Liveness& liveness, const ValueTypes& bound_types,
+             const PerValue<HalfValue>& halves, const std::set<ValueId>& shared_scales)
+      : graph_(graph),
+        liveness_(liveness),
+        bound_types_(bound_types),
+        halves_(halves),
+        shared_scales_(shared_scales) {}
 
   // Adds the locations of the step's weights to `locations`.
   proto::Step write(Position begin, Position end, std::set<std::string>& locations) && {
@@ -31,11 +37,13 @@ class StepWriter {
       if (!liveness_.is_live(id, end)) step_.add_releases(std::to_underlying(id));
     }
     for (const Graph::Node& node : nodes) {
-      *model_.mutable_graph()->add_node() = *node.proto;
+      onnx::NodeProto& copy = *model_.mutable_graph()->add_node() = *node.proto;
       if (node.proto->domain() == kernel_domain) step_.set_has_kernel_nodes(true);
       for (const ValueId id : node.outputs)
         add_result(id, liveness_.is_live(id, end), nodes.size() > 1);
+      make_unsigned(copy, node, begin, end);
     }
+    if (nodes.size() < graph_.nodes().size()) keep_scales_shared(begin, end);
     for (const onnx::TensorProto* tensor : all_tensors(model_)) {
       const std::optional<ExternalRange> range = external_range(*tensor);
       if (range) locations.insert(range->location);
@@ -72,6 +80,48 @@ class StepWriter {
     set_attribute(cast, "to", std::to_underlying(type));
   }
 
+  // A node that could run in fp16, such as Reshape, runs in fp32 only between nodes that must. This
+  // copy stands in for the one across the cut.
+  void add_wide_neighbour(const std::string& from, const std::string& to) {
+    onnx::NodeProto& copy = *model_.mutable_graph()->add_node() = make_node("Sum", {from}, to);
+    copy.set_name("at cut " + from);
+  }
+
+  // Where ONNX Runtime would have made a signed pair unsigned, had the cut not come between them.
+  void make_unsigned(onnx::NodeProto& node, const Graph::Node& original, Position begin,
+                     Position end) {
+    const bool is_first = node.op_type() == "QuantizeLinear";
+    if (!is_first && node.op_type() != "DequantizeLinear") return;
+    const ValueId id = is_first ? original.outputs.front() : original.reads.front();
+    const auto zero = liveness_.is_live(id, is_first ? end : begin)
+                          ? unsigned_zero_point(graph_, id)
+                          : std::nullopt;
+    if (!zero) return;
+    onnx::GraphProto& graph = *model_.mutable_graph();
+    onnx::TensorProto& tensor = *graph.add_initializer();
+    tensor.set_name(graph_[id].name + "/unsigned zero");
+    tensor.set_data_type(onnx::TensorProto::UINT8);
+    tensor.add_int32_data(*zero);
+    node.set_input(2, tensor.name());
+    remove_attribute(node, "output_dtype");
+    for (auto* ports : {graph.mutable_input(), graph.mutable_output()}) {
+      for (onnx::ValueInfoProto& port : *ports) {
+        if (port.name() == graph_[id].name && port.has_type())
+          port.mutable_type()->mutable_tensor_type()->set_elem_type(onnx::TensorProto::UINT8);
+      }
+    }
+  }
+
+  // Each gets one more reader, of a kind that is never computed ahead and dropped.
+  void keep_scales_shared(Position begin, Position end) {
+    for (const ValueId id : graph_.fixed_values_behind(begin, end)) {
+      if (!shared_scales_.contains(id)) continue;
+      onnx::NodeProto& reader = *model_.mutable_graph()->add_node() =
+          make_node("RandomUniformLike", {graph_[id].name}, graph_[id].name + "/shared");
+      set_attribute(reader, "dtype", onnx::TensorProto::FLOAT);
+    }
+  }
+
   void add_input(ValueId id, std::span<const Graph::Node> nodes) {
     const Graph::ValueFacts& value = graph_[id];
     onnx::ValueInfoProto& input = *model_.mutable_graph()->add_input();
@@ -82,7 +132,9 @@ class StepWriter {
     if (travels_wide(id)) {
       input.set_name(value.name + "/fp32");
       input.mutable_type()->mutable_tensor_type()->set_elem_type(onnx::TensorProto::FLOAT);
-      add_cast(input.name(), value.name, DataType::fp16);
+      const bool is_wide = halves_[id] == HalfValue::wide;
+      add_cast(input.name(), is_wide ? value.name + "/fp16" : value.name, DataType::fp16);
+      if (is_wide) add_wide_neighbour(value.name + "/fp16", value.name);
     } else if (const onnx::TypeProto::Tensor& type = input.type().tensor_type();
                value.origin == Graph::Origin::computed &&
                type.elem_type() == onnx::TensorProto::FLOAT && type.shape().dim_size() == 4 &&
@@ -119,7 +171,12 @@ class StepWriter {
     } else {
       // It also keeps a cast that makes an output. A Sum of one term is a copy that it never drops.
       const std::string term = is_wide ? value.name + "/widened" : value.name;
-      if (is_wide) add_cast(value.name, term, DataType::fp32);
+      if (is_wide && halves_[id] == HalfValue::wide) {
+        add_wide_neighbour(value.name, value.name + "/fp16");
+        add_cast(value.name + "/fp16", term, DataType::fp32);
+      } else if (is_wide) {
+        add_cast(value.name, term, DataType::fp32);
+      }
       output.set_name(value.name + "/fp32");
       *graph.add_node() = make_node("Sum", {term}, output.name());
     }
@@ -134,6 +191,8 @@ class StepWriter {
   const Graph& graph_;
   const Liveness& liveness_;
   const ValueTypes& bound_types_;
+  const PerValue<HalfValue>& halves_;
+  const std::set<ValueId>& shared_scales_;
   onnx::ModelProto model_;
   proto::Step step_;
 };
@@ -146,6 +205,10 @@ std::vector<proto::Program> extract_programs(const Graph& graph,
   const ValueTypes bound_types = probe_live_values(
       graph, liveness, stages | std::views::join | std::ranges::to<std::vector>());
   const Model& model = graph.model();
+  const bool has_halves =
+      std::ranges::contains(bound_types | std::views::values, DataType::fp16, &ValueType::element);
+  const auto halves = has_halves ? find_half_values(graph) : PerValue<HalfValue>(graph);
+  const std::set<ValueId> shared_scales = find_shared_scales(graph);
   std::vector<proto::Program> programs;
   for (const StepBounds& bounds : stages) {
     proto::Program& program = programs.emplace_back();
@@ -158,8 +221,8 @@ std::vector<proto::Program> extract_programs(const Graph& graph,
     std::set<std::string> locations;
     for (std::size_t step = 1; step < bounds.size(); ++step) {
       if (bounds[step - 1] == bounds[step]) continue;
-      *program.add_steps() =
-          StepWriter(graph, liveness, bound_types).write(bounds[step - 1], bounds[step], locations);
+      *program.add_steps() = StepWriter(graph, liveness, bound_types, halves, shared_scales)
+                                 .write(bounds[step - 1], bounds[step], locations);
     }
     for (const std::string& location : locations) {
       proto::WeightFile& file = *program.add_files();

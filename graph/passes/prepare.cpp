@@ -1,5 +1,6 @@
 #include "graph/passes/prepare.h"
 
+#include <algorithm>
 #include <ranges>
 #include <unordered_set>
 
@@ -7,6 +8,7 @@
 #include "model/graph_edits.h"
 #include "model/marks.h"
 #include "model/sort.h"
+#include "model/value_type.h"
 #include "model/walk.h"
 
 namespace stagepipe {
@@ -62,6 +64,28 @@ void copy_weights_that_are_outputs(Model& model) {
   }
 }
 
+// ONNX Runtime has no Identity for elements of less than a byte, and drops such a node unseen.
+void drop_copies_of_packed_weights(Model& model) {
+  onnx::GraphProto& graph = *model.proto.mutable_graph();
+  std::unordered_map<std::string, std::string> sources;
+  for (const onnx::TensorProto& weight : graph.initializer()) {
+    const std::size_t bits = element_bits(type_of(weight).element);
+    if (bits > 0 && bits < 8) sources[weight.name()] = weight.name();
+  }
+  if (sources.empty()) return;
+  google::protobuf::erase_if(*graph.mutable_node(), [&](const onnx::NodeProto& node) {
+    const bool drops =
+        is_standard(node, "Identity") && sources.contains(input_of(node, 0)) &&
+        !std::ranges::contains(graph.output(), node.output(0), &onnx::ValueInfoProto::name);
+    if (drops) sources.emplace(node.output(0), sources.at(node.input(0)));
+    return drops;
+  });
+  google::protobuf::erase_if(*graph.mutable_value_info(), [&](const onnx::ValueInfoProto& info) {
+    return sources.contains(info.name());
+  });
+  rename_values(graph, sources);
+}
+
 // A step can be stopped only between nodes, so no loop may go round without one.
 void give_loops_a_node(onnx::GraphProto& graph) {
   for (onnx::NodeProto& node : *graph.mutable_node()) {
@@ -86,6 +110,7 @@ void prepare(Model& model, const FixedInputs& fixed) {
   for_each_graph(graph, give_loops_a_node);
   for_each_graph(graph, name_nodes);
   sort_nodes(graph);
+  drop_copies_of_packed_weights(model);
   guard_divisions(model);
 }
 

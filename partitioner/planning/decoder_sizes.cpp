@@ -96,23 +96,10 @@ void reserve_caches(SizedModel& model) {
   }
 }
 
-// ONNX Runtime's attention operators may hold every head's scores at once.
-std::uint64_t score_bytes(const onnx::NodeProto& node, std::uint64_t tokens,
-                          std::uint64_t context) {
-  const bool attends =
-      is_contrib(node, "GroupQueryAttention") || is_contrib(node, "MultiHeadAttention");
-  return attends ? integer_attribute(node, "num_heads") * tokens * context * sizeof(float) : 0;
-}
-
 Costs plain_costs(const Graph& graph, const Sizes& sizes, const Workload& workload,
                   bool needs_axis_counts) {
-  Costs costs =
-      measure_stateful_costs(graph, sizes, decoder_state(graph, workload.decoding.decoder),
-                             workload.capacity.max_sequences, needs_axis_counts);
-  for (auto [node, cost] : std::views::zip(graph.nodes(), costs.nodes))
-    cost.live_bytes +=
-        score_bytes(*node.proto, workload.decoding.max_tokens, workload.capacity.max_context);
-  return costs;
+  return measure_stateful_costs(graph, sizes, decoder_state(graph, workload.decoding.decoder),
+                                workload.capacity.max_sequences, needs_axis_counts);
 }
 
 void size_plain(SizedModel& model, const PlanChoices& choices) {

@@ -59,8 +59,9 @@ Attempt attempt_splitting(SizedModel& model, std::unique_ptr<SizedModel>& split,
   const bool is_free =
       !choices.cuts.saved && choices.cuts.cut_after.empty() && model.split_weight_bytes == 0;
   // Between the blocks of a decoder's output matrix, logits would travel.
-  const bool may_gain = ranks.size() > 1 && (model.workload.kind != ModelKind::decoder ||
-                                             choices.cuts.balance == Balance::memory);
+  const bool may_gain =
+      ranks.size() > 1 && model.measured_nanoseconds.empty() &&
+      (model.workload.kind != ModelKind::decoder || choices.cuts.balance == Balance::memory);
   if (!is_free || (result && !may_gain)) return result;
   std::unique_ptr<SizedModel> other_model =
       model.with_split_weights(smallest_worth_splitting(model, ranks.size()), choices);
@@ -154,9 +155,9 @@ Partition plan_as_it_is(const SizedModel& model, const std::vector<Resources>& r
   plan.set_max_context(model.workload.capacity.max_context);
   plan.set_requests_per_second(plan.requests_per_second() * std::max(model.workload.max_batch, 1U));
   for (const StateNames& pair : choices.state.pairs)
-    (*plan.mutable_state())[printable(pair.input)] = printable(pair.output);
+    (*plan.mutable_state())[as_utf8(pair.input)] = as_utf8(pair.output);
   for (const auto& [name, number] : choices.fixed_inputs)
-    (*plan.mutable_fixed_inputs())[printable(name)] = number;
+    (*plan.mutable_fixed_inputs())[as_utf8(name)] = number;
   if (model.workload.kind == ModelKind::decoder) describe_decoding(model, choices, result);
   return result;
 }

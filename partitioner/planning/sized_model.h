@@ -33,7 +33,8 @@ struct SizedModel {
   InputShapes timed_shapes;  // What `costs` takes its times for.
   Sizes sizes;
   Costs costs;
-  std::vector<TokenTime> token_times;  // A decoder's, for each node.
+  std::vector<std::uint64_t> measured_nanoseconds;  // By node, once it has been calibrated.
+  std::vector<TokenTime> token_times;               // A decoder's, for each node.
 };
 
 // Reads, prepares and sizes it: see `prepare_for`.

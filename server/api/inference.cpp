@@ -130,14 +130,21 @@ void Inference::submit(HttpRequest request, Call& call) {
   call.input_ns = steady_nanoseconds() - call.arrived_ns;
 
   const Coding coding = preferred_coding(request.header("accept-encoding"));
+  OnResult reply = [this, coding, form = std::move(asked.form),
+                    call = std::move(call)](Result result) mutable {
+    if (!result) return refuse(result.error(), call);
+    const bool is_quick = is_quick_to_encode(*result, form);
+    convert(is_quick, [this, coding, form = std::move(form), call = std::move(call),
+                       done = *std::move(result)]() mutable { answer(done, form, coding, call); });
+  };
   pipeline_.submit(
-      std::move(work), asked.sequence,
-      [this, coding, form = std::move(asked.form), call = std::move(call)](Result result) mutable {
-        if (!result) return refuse(result.error(), call);
-        const bool is_quick = is_quick_to_encode(*result, form);
-        convert(is_quick,
-                [this, coding, form = std::move(form), call = std::move(call),
-                 done = *std::move(result)]() mutable { answer(done, form, coding, call); });
+      std::move(work), asked.sequence, [this, reply = std::move(reply)](Result result) mutable {
+        // A step has changed its sequence's state, so its result must not be refused.
+        if (result)
+          room_.place(*std::move(result), pipeline_.workload().kind != ModelKind::stateful,
+                      std::move(reply));
+        else
+          reply(std::move(result));
       });
 }
 

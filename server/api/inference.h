@@ -3,6 +3,7 @@
 #include "base/task_thread.h"
 #include "coordinator/pipeline/pipeline.h"
 #include "coordinator/pipeline/statistics.h"
+#include "server/api/reply_room.h"
 #include "server/http/compression.h"
 #include "server/kserve/infer_request.h"
 
@@ -23,7 +24,10 @@ class Inference {
   void catch_up();
 
   // Replies that are still to be converted are; later ones are dropped.
-  void finish() { converter_.finish(); }
+  void finish() {
+    room_.finish();
+    converter_.finish();
+  }
 
  private:
   struct Call {
@@ -44,6 +48,7 @@ class Inference {
   std::uint64_t max_body_bytes_;
   Statistics statistics_;
   TaskThread converter_;  // Large JSON would hold up the server's thread, or a link's.
+  ReplyRoom room_{pipeline_.request_pool()};
 };
 
 }  // namespace stagepipe

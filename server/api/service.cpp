@@ -91,23 +91,29 @@ Service::Routes Service::make_routes() {
   };
   const std::string& name = options_.model_name;
   // KServe answers a readiness probe with 400, where other routes would give 503.
-  const Route ready = get([this] {
-    const std::optional<Error> refusal = pipeline_.why_not_ready();
-    return refusal ? error_reply(*refusal, 400) : json_reply("");
-  });
+  const auto ready = [&, this](bool is_models) {
+    return get([&name, this, is_models] {
+      const std::optional<Error> refusal = pipeline_.why_not_ready();
+      return json_reply(
+          fmt::format(R"({{{}"ready":{}{}}})",
+                      is_models ? R"("name":)" + json_string(name) + "," : "", !refusal,
+                      refusal ? R"(,"error":)" + json_string(refusal->what()) : ""),
+          refusal ? 400 : 200);
+    });
+  };
   const Route statistics = get_json([&, this] {
     return statistics_json(name, inference_.statistics().counts(), pipeline_.activity());
   });
 
   Routes routes{
       {"/v2", get_json(server_metadata)},
-      {"/v2/health/live", get_json([] { return ""; })},
-      {"/v2/health/ready", ready},
+      {"/v2/health/live", get_json([] { return R"({"live":true})"; })},
+      {"/v2/health/ready", ready(false)},
       {"/v2/models/stats", statistics},
       {"/v2/repository/index",
        at_once("POST", [this](const HttpRequest& request) { return index(request); })},
       {"M", get_json([&, this] { return model_metadata(name, pipeline_.signature()); })},
-      {"M/ready", ready},
+      {"M/ready", ready(true)},
       {"M/stats", statistics},
       {"M/config", get_json([&, this] {
          const bool has_state = pipeline_.workload().kind == ModelKind::stateful;

@@ -6,14 +6,14 @@
 
 namespace stagepipe {
 
-Address Address::parse(std::string_view text) {
+Address Address::parse(std::string_view text, std::uint16_t secure_port) {
   std::string_view host = trim(text);
   const bool is_secure = lowercase(host).starts_with("https://");
   if (is_secure || lowercase(host).starts_with("http://")) host.remove_prefix(host.find("//") + 2);
   if (host.ends_with('/')) host.remove_suffix(1);
 
   Address address{.is_secure = is_secure};
-  std::optional<std::uint16_t> port = address.port;
+  std::optional<std::uint16_t> port = is_secure ? secure_port : address.port;
   if (host.find_first_not_of("0123456789") == std::string_view::npos) {
     port = parse_number<std::uint16_t>(std::exchange(host, ""));
   } else if (host.contains(':') && !host.ends_with(']')) {

@@ -12,8 +12,8 @@ struct Address {
   bool is_secure = false;
 
   // Reads "HOST:PORT", "[::1]:PORT", "HOST", ":PORT" or "PORT", perhaps as an http:// or https://
-  // URL. What is left out keeps its default. Throws `invalid`.
-  [[nodiscard]] static Address parse(std::string_view text);
+  // URL. What is left out keeps its default, but https:// has `secure_port`. Throws `invalid`.
+  [[nodiscard]] static Address parse(std::string_view text, std::uint16_t secure_port = 8000);
 
   [[nodiscard]] std::string url() const;
 };

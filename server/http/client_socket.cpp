@@ -1,5 +1,7 @@
 #include "server/http/client_socket.h"
 
+#include <algorithm>
+
 #include <boost/asio/use_awaitable.hpp>
 #include <poll.h>
 
@@ -28,6 +30,8 @@ asio::awaitable<std::size_t> ClientSocket::read_some(asio::mutable_buffer room) 
 // `timeout` is for each 256 KiB.
 asio::awaitable<void> ClientSocket::write(std::vector<asio::const_buffer> bytes,
                                           std::chrono::duration<double> timeout) {
+  may_prod_ = false;
+  bytes.front() += std::exchange(sent_early_, 0);
   std::erase_if(bytes, [](const asio::const_buffer& piece) { return piece.size() == 0; });
   expire_after(timeout);
   std::size_t since_renewal = 0;
@@ -75,12 +79,32 @@ void ClientSocket::sweep(const All& all) {
     const auto events = static_cast<unsigned>(polls[i].revents);
     if ((events & (POLLHUP | POLLERR)) != 0) {
       watched[i]->mark_left();
-    } else if (events != 0 && !std::exchange(watched[i]->was_prodded_, true)) {
-      // A client that has only stopped sending looks the same as one that has gone. The first never
-      // sees an urgent byte, and the second answers it with a reset.
-      send(polls[i].fd, "", 1, MSG_OOB | MSG_NOSIGNAL | MSG_DONTWAIT);
+    } else if (events != 0) {
+      watched[i]->prod();
     }
   }
+}
+
+// A client that has only stopped sending looks the same as one that has gone. So it gets the first
+// letter of its reply early, which the second answers with a reset.
+void ClientSocket::prod() {
+  if (!std::exchange(may_prod_, false) || !can_write()) return;
+  boost::system::error_code ignored;
+  const asio::const_buffer letter("H", 1);
+  sent_early_ = tls_ ? tls_->write_now(letter) : socket_.write_some(letter, ignored);
+}
+
+bool ClientSocket::can_write() {
+  pollfd room{.fd = socket_.native_handle(), .events = POLLOUT};
+  return poll(&room, 1, 0) == 1 && room.revents == POLLOUT;
+}
+
+void ClientSocket::drop_a_spare(const All& all) {
+  const auto oldest = std::ranges::find_if(all, [](const ClientSocket* client) {
+    return client->is_spare_ && client->deadline_ && client->socket_.is_open();
+  });
+  boost::system::error_code ignored;
+  if (oldest != all.end()) std::ignore = (*oldest)->socket_.close(ignored);
 }
 
 }  // namespace stagepipe

@@ -47,15 +47,13 @@ class Connection {
 
   // It ends by the exception for a closed socket.
   asio::awaitable<void> run() {
-    constexpr std::size_t spare_connections = 64;
-    is_spare_ = context_.clients.size() > context_.options.max_connections;
-    const bool is_one_too_many =
-        context_.clients.size() > context_.options.max_connections + spare_connections;
+    if (context_.clients.size() > context_.options.max_connections) client_.mark_spare();
+    if (context_.clients.size() > context_.options.max_connections + spare_connections)
+      ClientSocket::drop_a_spare(context_.clients);
     client_.expire_after(timeout_);
     co_await client_.handshake();
     std::optional<Error> refusal;
     try {
-      if (is_one_too_many) fail_too_many();
       while (co_await answer_one()) {
       }
     } catch (const Error& error) {
@@ -106,7 +104,7 @@ class Connection {
       if (!parse(parser)) co_await read_more();
     }
     const auto& header = parser.get();
-    writer_.begin({.keep_alive = header.keep_alive() && !is_spare_,
+    writer_.begin({.keep_alive = header.keep_alive() && !client_.is_spare(),
                    .takes_chunks = header.version() >= 11,
                    .wants_body = header.method() != http::verb::head});
     HttpRequest request{.method = std::string(header.method_string()),
@@ -118,7 +116,9 @@ class Connection {
     // Its body's end would be unknown, and the rest taken for the next request.
     if (header.contains(http::field::transfer_encoding) && !parser.chunked())
       fail_not_http(http::error::bad_transfer_encoding);
-    if (is_spare_ && !request.target.starts_with("/v2/health/")) fail_too_many();
+    if (client_.is_spare() && !request.target.starts_with("/v2/health/") &&
+        request.target != "/api/v1/stop")
+      fail_too_many();
     const bool expects_continue =
         header.version() >= 11 && lowercase(request.header("expect")) == "100-continue";
 
@@ -144,7 +144,7 @@ class Connection {
     ++context_.unwritten_replies;
     const std::shared_ptr<void> count_down(nullptr,
                                            [this](void*) { --context_.unwritten_replies; });
-    client_.watch();
+    client_.watch_before_reply();
     auto start = [this, &request](Respond respond) {
       context_.handler.handle(std::move(request), std::move(respond));
     };
@@ -228,7 +228,6 @@ class Connection {
   ConnectionContext& context_;
   std::chrono::duration<double> timeout_;
   boost::beast::flat_buffer input_;
-  bool is_spare_ = false;  // Past the limit: it serves one health probe.
   ReplyWriter writer_;
 };
 

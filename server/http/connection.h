@@ -7,6 +7,9 @@
 
 namespace stagepipe {
 
+// Past the limit, this many more may each probe the server's health, or stop it, or else get 503.
+inline constexpr std::size_t spare_connections = 64;
+
 // What a server's connections share.
 struct ConnectionContext {
   HttpOptions options;

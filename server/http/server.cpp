@@ -10,6 +10,7 @@
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/use_awaitable.hpp>
+#include <spdlog/spdlog.h>
 #include <sys/resource.h>
 
 #include "base/descriptor.h"
@@ -36,6 +37,17 @@ std::optional<TlsServer> tls_for(const HttpOptions& options) {
   return TlsServer(options.tls_certificate, options.tls_key);
 }
 
+// Descriptors must be left for starting the ranks again.
+std::size_t affordable_connections(std::size_t wanted) {
+  constexpr std::size_t kept = 256 + spare_connections;
+  const std::size_t limit = allow_descriptors(2 * wanted + 1024);
+  const std::size_t affordable = std::max(limit - std::min(limit, kept), limit / 8);
+  if (affordable < wanted)
+    spdlog::info("taking {} connections at most, as only {} files may be open (ulimit -n)",
+                 affordable, limit);
+  return std::min(wanted, affordable);
+}
+
 tcp::acceptor listen_on(asio::io_context& io, const Address& address) {
   try {
     return {io, resolve(io, address)};
@@ -58,7 +70,7 @@ class HttpServer::Listener {
         acceptor_(listen_on(io_, options.address)),
         address_{options.address.host, acceptor_.local_endpoint().port(),
                  context_.tls.has_value()} {
-    allow_descriptors(2 * options.max_connections + 1024);
+    context_.options.max_connections = affordable_connections(options.max_connections);
     asio::co_spawn(io_, accept(), asio::detached);
     asio::co_spawn(io_, sweep(), asio::detached);
     thread_ = std::jthread([this] { io_.run(); });

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/printable.h"
-#include "base/watched_file.h"
+#include "base/text_file.h"
 
 namespace stagepipe {
 namespace {
@@ -27,14 +27,14 @@ class OpenSslStream final : public TlsStream {
   asio::awaitable<std::size_t> write_some(std::span<const asio::const_buffer> bytes) override {
     return stream_.async_write_some(bytes, asio::use_awaitable);
   }
+  std::size_t write_now(asio::const_buffer bytes) override {
+    boost::system::error_code ignored;
+    return stream_.write_some(bytes, ignored);
+  }
 
  private:
   asio::ssl::stream<asio::ip::tcp::socket&> stream_;
 };
-
-std::string read_pem(const std::filesystem::path& path) {
-  return WatchedFile(path).read(0, std::size_t{1} << 20U);
-}
 
 }  // namespace
 
@@ -50,9 +50,9 @@ TlsServer::TlsServer(const std::filesystem::path& certificate, const std::filesy
       [](std::size_t, asio::ssl::context::password_purpose) { return std::string(); });
   bool has_certificate = false;
   try {
-    ssl.use_certificate_chain(asio::buffer(read_pem(certificate)));
+    ssl.use_certificate_chain(asio::buffer(read_text_file(certificate)));
     has_certificate = true;
-    ssl.use_private_key(asio::buffer(read_pem(key)), asio::ssl::context::pem);
+    ssl.use_private_key(asio::buffer(read_text_file(key)), asio::ssl::context::pem);
     if (SSL_CTX_check_private_key(ssl.native_handle()) == 1) return;
   } catch (const boost::system::system_error&) {
     if (!has_certificate)

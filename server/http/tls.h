@@ -17,6 +17,8 @@ class TlsStream {
   virtual boost::asio::awaitable<std::size_t> read_some(boost::asio::mutable_buffer room) = 0;
   virtual boost::asio::awaitable<std::size_t> write_some(
       std::span<const boost::asio::const_buffer> bytes) = 0;
+  // For a few bytes, when the socket has room and nothing else is under way. 0 if it fails.
+  virtual std::size_t write_now(boost::asio::const_buffer bytes) = 0;
 };
 
 // TLS 1.2 and later, with one certificate.

@@ -65,7 +65,7 @@ std::generator<Buffer> print_json(std::string text, std::vector<Output> outputs)
   for (const auto& [name, value, binary] : outputs) {
     text +=
         fmt::format(R"({}{{"name":{},"datatype":"{}","shape":{},)", text.ends_with('[') ? "" : ",",
-                    json_string(printable(name)), name_of(value.type), format_shape(value.shape));
+                    json_string(name), name_of(value.type), format_shape(value.shape));
     if (binary) {
       text += fmt::format(R"("parameters":{{"binary_data_size":{}}}}})", value.bytes.size());
       continue;

@@ -30,8 +30,8 @@ std::string describe(const std::vector<Signature::Port>& ports,
                      std::string (*fields)(const ValueType&)) {
   std::string text;
   for (const Signature::Port& port : ports) {
-    text += fmt::format(R"({}{{"name":{},{}}})", text.empty() ? "" : ",",
-                        json_string(printable(port.name)), fields(port.type));
+    text += fmt::format(R"({}{{"name":{},{}}})", text.empty() ? "" : ",", json_string(port.name),
+                        fields(port.type));
   }
   return "[" + text + "]";
 }

@@ -131,6 +131,11 @@ std::pair<std::string, Buffer> encode_strings(const Buffer& packed) {
   std::vector<std::string> items;
   std::size_t width = unicode ? 4 : 1;
   for (const std::string_view string : strings) {
+    if (string.ends_with('\0')) {
+      fail(ErrorKind::unsupported,
+           "a string ends in NUL, which NumPy would take for padding and drop; use `serve`, whose "
+           "replies keep it");
+    }
     const std::u32string wide = unicode ? from_utf8(string) : U"";
     items.emplace_back(
         unicode ? std::string_view(reinterpret_cast<const char*>(wide.data()), 4 * wide.size())

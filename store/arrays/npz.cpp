@@ -107,15 +107,25 @@ NamedValues read_npz(const std::filesystem::path& path, Pool& pool) {
   return arrays;
 }
 
-void write_npz(const std::filesystem::path& path, const NamedValues& arrays) {
+std::string read_npz_comment(const std::filesystem::path& path) {
+  const Archive archive(zip_open(path.c_str(), ZIP_RDONLY, nullptr), zip_discard);
+  const char* comment = archive ? zip_get_archive_comment(archive.get(), nullptr, 0) : nullptr;
+  return comment != nullptr ? comment : "";
+}
+
+void write_npz(const std::filesystem::path& path, const NamedValues& arrays,
+               std::string_view comment) {
   AtomicFile file(path);
   Destination destination{.file = file};
   std::deque<Npy> entries;  // libzip reads them only as it closes.
   zip_source_t* source = zip_source_function_create(Destination::call, &destination, nullptr);
   Archive archive(zip_open_from_source(source, ZIP_TRUNCATE, nullptr), zip_discard);
   check_invariant(archive != nullptr);
-  bool written = true;
+  bool written = zip_set_archive_comment(archive.get(), comment.data(),
+                                         static_cast<zip_uint16_t>(comment.size())) == 0;
   for (const auto& [name, value] : arrays) {
+    if (name.contains('\0'))
+      fail(ErrorKind::unsupported, "a .npz file cannot hold the name {}; use `serve`", quote(name));
     written = written && add_entry(archive.get(), name, entries.emplace_back(encode_npy(value)));
   }
   if (!written || zip_close(archive.get()) != 0) {

@@ -11,6 +11,10 @@ namespace stagepipe {
 [[nodiscard]] NamedValues read_npz(const std::filesystem::path& path, Pool& pool);
 
 // Uncompressed. The file appears whole, or not at all.
-void write_npz(const std::filesystem::path& path, const NamedValues& arrays);
+void write_npz(const std::filesystem::path& path, const NamedValues& arrays,
+               std::string_view comment = "");
+
+// Empty if it has none, or is not a whole archive.
+[[nodiscard]] std::string read_npz_comment(const std::filesystem::path& path);
 
 }  // namespace stagepipe

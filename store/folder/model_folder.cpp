@@ -117,11 +117,6 @@ fs::path find_model_in(const fs::path& folder) {
        printable(list(files, 30)));
 }
 
-std::vector<fs::path> config_folders(const fs::path& folder) {
-  if (lowercase(folder.filename().string()) == "onnx") return {folder, folder.parent_path()};
-  return {folder};
-}
-
 DecoderConfig read_decoder_config(const std::vector<fs::path>& folders) {
   for (const fs::path& folder : folders) {
     for (const char* name : config_names) {

@@ -11,7 +11,7 @@
 namespace stagepipe {
 
 // Models as exporters and the Hub leave them: a folder, with a configuration beside the graph or
-// above onnx/.
+// one folder up.
 
 // In order of preference.
 inline constexpr std::array config_names{"genai_config.json", "config.json"};
@@ -27,8 +27,5 @@ inline constexpr std::array config_names{"genai_config.json", "config.json"};
 
 // The first that one of `folders` has.
 [[nodiscard]] DecoderConfig read_decoder_config(const std::vector<std::filesystem::path>& folders);
-
-// Where the configuration of a model in `folder` may be. Any other parent may be another model's.
-[[nodiscard]] std::vector<std::filesystem::path> config_folders(const std::filesystem::path& folder);
 
 }  // namespace stagepipe

@@ -2,6 +2,8 @@
 
 #include <chrono>
 #include <fstream>
+#include <memory>
+#include <random>
 #include <thread>
 
 #include <fcntl.h>
@@ -22,14 +24,15 @@ using namespace std::chrono_literals;
 
 constexpr int max_fruitless_tries = 3;
 
-// The file that Hugging Face's own client locks for this blob.
+// The file that Hugging Face's own client locks for this blob. None if it cannot be locked.
 Descriptor lock(const fs::path& blob, const std::stop_token& stop) {
   const fs::path repository = blob.parent_path().parent_path();
   const fs::path path = repository.parent_path() / ".locks" / repository.filename() /
                         (blob.filename().string() + ".lock");
   fs::create_directories(path.parent_path());
   Descriptor file(open(path.c_str(), O_CREAT | O_RDWR | O_CLOEXEC, 0666));
-  for (bool told = false; flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;) {
+  for (bool told = false; flock(file.get(), LOCK_EX | LOCK_NB) != 0;) {
+    if (errno != EWOULDBLOCK) return {};
     throw_if_stopped(stop);
     if (!std::exchange(told, true))
       spdlog::info("waiting for another process that is downloading the same file");
@@ -45,7 +48,12 @@ void download(Transfer transfer, const fs::path& blob, std::uint64_t bytes, cons
   const Descriptor held = lock(blob, stop);
   if (fs::exists(blob)) return;
   fs::create_directories(blob.parent_path());
-  const fs::path partial = blob.string() + ".incomplete";
+  // Without the lock, another process may be at the same blob. Nobody could go on from our file.
+  const fs::path partial =
+      blob.string() + (held ? "" : fmt::format(".{:08x}", std::random_device()())) + ".incomplete";
+  const std::shared_ptr<void> clean_up(nullptr, [&](void*) {
+    if (!held) unlink(partial.c_str());
+  });
   std::ofstream out(partial, std::ios::binary | std::ios::app);
   std::uint64_t done = out ? fs::file_size(partial) : 0;
   auto next_progress = std::chrono::steady_clock::now();
@@ -67,7 +75,9 @@ void download(Transfer transfer, const fs::path& blob, std::uint64_t bytes, cons
     const std::uint64_t before = transfer.from_byte = done;
     const Transfer::Answer answer = transfer.perform(stop);
     fruitless = done > before ? 0 : fruitless + 1;
-    if (fruitless == max_fruitless_tries) {
+    const std::optional<std::chrono::seconds> wait =
+        done < bytes ? answer.retry_after() : std::nullopt;
+    if (fruitless == max_fruitless_tries || (wait && !wait_for_hub(answer, *wait, stop))) {
       fail(ErrorKind::failed, "cannot download {}: {}; run the command again to go on from {}",
            name, answer.status == 0 ? answer.failure : fmt::format("status {}", answer.status),
            format_bytes(done));

@@ -7,9 +7,11 @@
 #include <fmt/ranges.h>
 #include <simdjson.h>
 #include <spdlog/spdlog.h>
+#include <unistd.h>
 
 #include "base/atomic_file.h"
 #include "base/printable.h"
+#include "base/text_file.h"
 #include "base/words.h"
 #include "model/model.h"
 #include "store/folder/model_folder.h"
@@ -41,13 +43,22 @@ class Repository {
   // `place` is a file, a folder, or empty for the whole repository.
   std::string choose_model(const std::string& place) {
     if (lowercase(place).ends_with(".onnx")) return place;
-    const std::vector<std::string> files = list_files();
+    const auto [files, is_whole] = list_files();
     if (std::ranges::contains(files, place)) return place;
     const std::string prefix = place.empty() ? "" : place + "/";
     std::vector<std::string> models;
     for (const std::string& file : files) {
       if (file.starts_with(prefix) && lowercase(file).ends_with(".onnx"))
         models.push_back(file.substr(prefix.size()));
+    }
+    // The only one in the cache need not be the only one there is.
+    const bool is_guess =
+        !is_whole && models.size() == 1 && !usual_model({models.front(), "another.onnx"});
+    if (is_guess) {
+      fail(ErrorKind::failed,
+           "cannot list the models of {}: {}; the cache has {}, and if you mean that one, add it "
+           "to the address",
+           quote(id_), offline_.value_or(""), quote(models.front()));
     }
     if (const std::optional<std::string> model = usual_model(models)) return prefix + *model;
     const std::string whole = place.empty() ? id_ : id_ + "/" + place;
@@ -85,7 +96,16 @@ class Repository {
     }
     fs::path link = snapshot() / file;
     if (!fs::exists(link)) {
-      download(transfer, folder_ / "blobs" / etag, *bytes, quote(file), stop_);
+      try {
+        download(transfer, folder_ / "blobs" / etag, *bytes, quote(file), stop_);
+      } catch (const Error& error) {
+        constexpr std::uint64_t max_plain_bytes = 50'000'000'000;
+        if (*bytes <= max_plain_bytes || stop_.stop_requested()) throw;
+        fail(error.kind(),
+             "{}\n  The Hub serves a file over 50 GB only to its own client: run `hf download {} "
+             "{} --revision {}`, and then this again",
+             error.what(), quote(id_), quote(file), quote(revision_));
+      }
       fs::create_directories(link.parent_path());
       std::error_code ignored;  // Another process made it, or this file system has no links.
       fs::create_symlink((folder_ / "blobs" / etag).lexically_relative(link.parent_path()), link,
@@ -97,19 +117,25 @@ class Repository {
 
   // The one that `read_decoder_config` would find for the model in `folder`, if there is any.
   void fetch_config(const fs::path& folder) {
-    for (const fs::path& place : config_folders(folder)) {
+    for (const fs::path& place : {folder, folder.parent_path()}) {
       for (const char* name : config_names) {
         const std::string file = (place / name).string();
         if (fs::exists(snapshot() / file)) return;
         const long status = offline_ ? 404 : request_for(file).perform(stop_).status;
         if (status == 200) return void(fetch(file));
-        if (status != 404) spdlog::warn("going on without {}: the Hub answers {}", quote(file), status);
+        if (status != 404)
+          spdlog::warn("going on without {}: the Hub answers {}", quote(file), status);
       }
     }
   }
 
   // Call it when all is fetched, so that offline the revision never leads to half a model.
   void remember_revision() const {
+    std::error_code read_only;
+    fs::create_directories(saved_list().parent_path(), read_only);
+    if (!list_.empty() && !fs::exists(saved_list(), read_only) &&
+        access(saved_list().parent_path().c_str(), W_OK) == 0)
+      write_file(saved_list(), list_);
     const fs::path reference = folder_ / "refs" / revision_;
     if (commit_.empty() || commit_ == revision_ || first_word(reference) == commit_) return;
     fs::create_directories(reference.parent_path());
@@ -150,8 +176,8 @@ class Repository {
       return answer.status == 408 || answer.status == 429 || answer.status >= 500;
     };
     for (int pause = 1; pause <= 4 && is_busy() && !is_cached; pause *= 2) {
-      spdlog::warn("the Hub answers {}; trying again in {} s", answer.status, pause);
-      std::this_thread::sleep_for(std::chrono::seconds(pause));
+      const std::chrono::seconds wait = answer.retry_after().value_or(std::chrono::seconds(pause));
+      if (!wait_for_hub(answer, wait, stop_)) break;
       answer = transfer.perform(stop_);
     }
     if (answer.status == 200) return answer;
@@ -168,18 +194,27 @@ class Repository {
     return std::nullopt;
   }
 
-  std::vector<std::string> list_files() {
-    std::string json;
+  // Where the Hub's last list of this commit's files is kept.
+  [[nodiscard]] fs::path saved_list() const {
+    return folder_ / "stagepipe-lists" / snapshot().filename();
+  }
+
+  // And whether those are all, and not just the cached ones.
+  std::pair<std::vector<std::string>, bool> list_files() {
     Transfer transfer =
         request(fmt::format("api/models/{}/revision/{}", escape_url_path(id_), revision_in_url()));
-    transfer.take = [&](long /*status*/, std::string_view piece) { json += piece; };
+    transfer.take = [&](long /*status*/, std::string_view piece) { list_ += piece; };
+    std::error_code missing;
+    const bool is_cached =
+        fs::exists(saved_list(), missing) || fs::exists(snapshot() / "onnx/model.onnx", missing);
+    if (!ask(transfer, "the files", is_cached))
+      list_ = fs::exists(saved_list(), missing) ? read_text_file(saved_list()) : "";
     std::vector<std::string> files;
-    if (ask(transfer, "the files", fs::exists(snapshot()))) {
+    if (!list_.empty()) {
       simdjson::dom::parser parser;
-      for (const auto sibling : parser.parse(json)["siblings"])
+      for (const auto sibling : parser.parse(list_)["siblings"])
         files.emplace_back(sibling["rfilename"].get_string().value());
     } else {
-      std::error_code missing;
       for (const fs::directory_entry& entry :
            fs::recursive_directory_iterator(snapshot(), missing)) {
         if (!entry.is_directory(missing))
@@ -187,7 +222,7 @@ class Repository {
       }
     }
     std::ranges::sort(files);
-    return files;
+    return {files, !list_.empty()};
   }
 
   [[noreturn]] void fail_offline(const std::string& what) const {
@@ -201,6 +236,7 @@ class Repository {
   fs::path folder_;
   HubSettings settings_;
   std::string commit_;
+  std::string list_;                    // As JSON.
   std::optional<std::string> offline_;  // Why.
 };
 

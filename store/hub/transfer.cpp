@@ -1,12 +1,16 @@
 #include "store/hub/transfer.h"
 
 #include <cctype>
+#include <condition_variable>
 #include <cstdlib>
+#include <ctime>
 #include <exception>
 #include <filesystem>
 #include <memory>
+#include <mutex>
 
 #include <curl/curl.h>
+#include <spdlog/spdlog.h>
 
 #include "base/error.h"
 #include "base/words.h"
@@ -101,6 +105,28 @@ Transfer::Answer Transfer::perform(const std::stop_token& stop) const {
   else
     progress.answer.failure = curl_easy_strerror(code);
   return progress.answer;
+}
+
+std::optional<std::chrono::seconds> Transfer::Answer::retry_after() const {
+  const auto header = headers.find("retry-after");
+  if (header == headers.end()) return std::nullopt;
+  if (const auto seconds = parse_number<std::uint32_t>(header->second))
+    return std::chrono::seconds(*seconds);
+  const std::time_t date = curl_getdate(header->second.c_str(), nullptr);
+  if (date < 0) return std::nullopt;
+  return std::chrono::seconds(std::max<std::time_t>(date - std::time(nullptr), 0));
+}
+
+bool wait_for_hub(const Transfer::Answer& answer, std::chrono::seconds time,
+                  const std::stop_token& stop) {
+  const bool waits = time <= std::chrono::minutes(5);
+  spdlog::warn("the Hub answers {}; {} again in {} s", answer.status, waits ? "trying" : "try",
+               time.count());
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  if (waits) std::condition_variable_any().wait_for(lock, stop, time, [] { return false; });
+  throw_if_stopped(stop);
+  return waits;
 }
 
 std::string escape_url_path(std::string_view path) {

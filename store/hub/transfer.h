@@ -1,8 +1,10 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <stop_token>
 #include <string>
 #include <string_view>
@@ -16,6 +18,9 @@ struct Transfer {
     std::string failure;
     // In lower case. After redirects, the first of each.
     std::map<std::string, std::string> headers;
+
+    // As Retry-After says, in seconds or as a date.
+    [[nodiscard]] std::optional<std::chrono::seconds> retry_after() const;
   };
 
   std::string url;
@@ -28,6 +33,10 @@ struct Transfer {
   // Throws `failed` on `stop`.
   [[nodiscard]] Answer perform(const std::stop_token& stop) const;
 };
+
+// Says why, and waits. False at once if that would be for more than five minutes.
+[[nodiscard]] bool wait_for_hub(const Transfer::Answer& answer, std::chrono::seconds time,
+                                const std::stop_token& stop);
 
 // Percent-encodes all but slashes.
 [[nodiscard]] std::string escape_url_path(std::string_view path);

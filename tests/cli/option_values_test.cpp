@@ -37,5 +37,11 @@ TEST(OptionValues, AddressesAsPeopleTypeThem) {
   }
 }
 
+TEST(Address, ASecureUrlHasItsSchemesPort) {
+  EXPECT_EQ(Address::parse("HTTPS://host/", 443).url(), "https://host:443");
+  EXPECT_EQ(Address::parse("https://host:8000", 443).port, 8000);
+  EXPECT_EQ(Address::parse("host", 443).port, 8000);
+}
+
 }  // namespace
 }  // namespace stagepipe

@@ -166,7 +166,8 @@ class Checker {
             }};
   }
 
-  [[nodiscard]] Floats run(Product product, std::span<const float> rows, std::size_t thread_count) const {
+  [[nodiscard]] Floats run(Product product, std::span<const float> rows,
+                           std::size_t thread_count) const {
     product.row_count = rows.size() / product.form.depth;
     Floats result(product.row_count * product.form.columns);
     std::vector<std::byte> scratch(product.scratch_bytes());

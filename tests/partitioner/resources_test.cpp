@@ -1,5 +1,6 @@
 #include "partitioner/resources.h"
 
+#include "coordinator/ranks/shared_budget.h"
 #include "proto/control.pb.h"
 #include "tests/support.h"
 
@@ -8,9 +9,14 @@ namespace {
 
 using testing::ElementsAre;
 
-auto has(std::uint64_t budget_bytes, std::uint32_t threads) {
+auto has_exactly(std::uint64_t budget_bytes, std::uint32_t threads) {
   return testing::AllOf(testing::Field(&Resources::budget_bytes, budget_bytes),
                         testing::Field(&Resources::threads, threads));
+}
+
+// Of a share of 20, the budget is 17.
+auto has(std::uint64_t share_bytes, std::uint32_t threads) {
+  return has_exactly(share_bytes * 17 / 20, threads);
 }
 
 proto::Host host(const std::string& name, std::uint64_t bytes,
@@ -43,9 +49,36 @@ TEST(Resources, OnlyRanksInOneCgroupShareItsLimit) {
   EXPECT_THAT(share_hosts(hosts, {}), ElementsAre(has(200, 1), has(200, 1), has(400, 1)));
 }
 
+TEST(Resources, TheQueueAndTheBudgetsTogetherLeaveHeadroom) {
+  const std::vector<proto::Host> hosts(2, host("a", 10'000, {0, 1}));
+  for (const std::uint64_t wanted : {100, 2000, 1'000'000}) {
+    proto::Plan plan;
+    for (const Resources& rank : share_hosts(hosts, {})) {
+      proto::Plan::Stage& stage = *plan.add_stages();
+      stage.set_rank(plan.stages_size() - 1);
+      stage.set_budget_bytes(rank.budget_bytes);
+      stage.set_estimated_bytes(plan.stages_size() == 1 ? 4000 : 1000);
+    }
+    const std::uint64_t queue = take_queue_from_budgets(plan, hosts, wanted);
+    EXPECT_GE(queue, std::min<std::uint64_t>(wanted, 2000));
+    EXPECT_LE(queue + plan.stages(0).budget_bytes() + plan.stages(1).budget_bytes(), 9003);
+    EXPECT_GE(plan.stages(0).budget_bytes(), 4000);
+  }
+}
+
+TEST(Resources, ARankThatIsOverItsBudgetHasNothingToSpareForTheQueue) {
+  proto::Plan plan;
+  proto::Plan::Stage& idle = *plan.add_stages();
+  idle.set_budget_bytes(1700);
+  idle.set_estimated_bytes(2000);
+  EXPECT_LE(take_queue_from_budgets(plan, {host("a", 2000, {0})}, 1'000'000), 101);
+  EXPECT_EQ(idle.budget_bytes(), 1700);
+}
+
 TEST(Resources, ARelayTakesNoShare) {
   const std::vector<proto::Host> hosts(2, host("a", 900, {0, 1}));
-  EXPECT_THAT(share_hosts(hosts, {.budget_bytes = {0, 70}}), ElementsAre(has(0, 1), has(70, 2)));
+  EXPECT_THAT(share_hosts(hosts, {.budget_bytes = {0, 70}}),
+              ElementsAre(has(0, 1), has_exactly(70, 2)));
   EXPECT_THAT([&] { return share_hosts(hosts, {.budget_bytes = {1, 2, 3}}); },
               fails_with(ErrorKind::invalid, "3 sizes for 2 ranks"));
 }

@@ -20,6 +20,15 @@ TEST(Host, TakesTheTightestLimitAmongCgroupV2Ancestors) {
   EXPECT_EQ(host.cpu_limit().amount(), 1.5);
 }
 
+TEST(Host, CountsTheSoftLimitAndWhatOthersHaveTaken) {
+  TemporaryFolder root;
+  root.write("proc/self/cgroup", "0::/job\n");
+  root.write("sys/fs/cgroup/job/memory.max", "9000\n");
+  root.write("sys/fs/cgroup/job/memory.high", "5000\n");
+  root.write("sys/fs/cgroup/job/memory.stat", "anon 1000\nfile 3000\n");
+  EXPECT_EQ(describe_host(root.path()).memory_limit().amount(), 4000);
+}
+
 TEST(Host, ReadsCgroupV1AndItsWaysOfSayingNoLimit) {
   TemporaryFolder root;
   root.write("proc/self/cgroup", "4:memory:/docker/abc\n1:cpu,cpuacct:/\n");

@@ -60,9 +60,12 @@ def assert_same(actual, expected):
             continue
         assert got.dtype == wanted.dtype, name
         if wanted.dtype.kind == "f":
-            scale = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0))
+            sizes = np.abs(wanted.astype(np.float64))
+            usual = sizes < 1e4  # Masks, and the like, are held to their own size.
+            scale = float(sizes[usual].max(initial=0))
             share = 1e-2 if wanted.dtype == np.float16 else 1e-4
-            np.testing.assert_allclose(got, wanted, rtol=0, atol=share * scale, err_msg=name)
+            np.testing.assert_allclose(got[usual], wanted[usual], 0, share * scale, err_msg=name)
+            np.testing.assert_allclose(got[~usual], wanted[~usual], share, err_msg=name)
         else:
             np.testing.assert_array_equal(got, wanted, err_msg=name)
 

@@ -159,6 +159,19 @@ def test_a_damaged_cache_entry_is_fetched_again(cluster, layers):
     assert fetched_at_start(cluster, layers, *EVEN_CUTS) == [0, 0, 0, 0]
 
 
+def test_a_cache_deletes_only_what_it_made(cluster, layers):
+    folder = cluster.hosts[1].weight_cache
+    folder.mkdir(parents=True, exist_ok=True)
+    others = [folder / "draft-1", folder / ("ab" * 32)]
+    for file in others:
+        file.write_bytes(bytes(8 * MIB))
+    result = cluster.stagepipe(
+        "run", cluster.put(layers), "--random", 1, "--weight-cache-size", "7MiB", *EVEN_CUTS
+    )
+    assert result.returncode == 0, result.stderr
+    assert all(file.exists() for file in others)
+
+
 def test_a_cache_may_be_emptied_while_in_use(cluster, layers):
     with cluster.serve(cluster.put(layers)) as server:
         shutil.rmtree(cluster.hosts[1].weight_cache)
@@ -171,7 +184,7 @@ def test_a_full_disk_is_named(cluster, layers):
     assert result.returncode == 1, result.stderr
     for words in ("rank 2 on host2", "No space left on device", "--weight-cache-dir"):
         assert words in the_error(result)
-    cluster.hosts[2].run("sh", "-c", f"! find {DISK}/cache -name 'draft-*' | grep .")
+    cluster.hosts[2].run("sh", "-c", f"! find {DISK}/cache -name '*draft-*' | grep .")
 
 
 def test_a_cap_that_is_too_small_is_named(cluster, layers):

@@ -67,7 +67,7 @@ def test_what_is_given_is_a_promise_and_the_rest_shrinks_to_fit(wide):
 @pytest.mark.parametrize("more", [[], ["--replicas", 2], ["--decoding", "plain"]], ids=str)
 def test_every_hint_works_when_followed(wide, more):
     options = ["--max-sequences", 16, "--max-context", 1024, *more]
-    memory = ["--memory", "200MiB" if "plain" in more else "140MiB"]
+    memory = ["--memory", "220MiB" if "plain" in more else "140MiB"]
     error = the_error(stagepipe("plan", wide, *options, *memory, ranks=2, status=3))
     enough, ranks = re.search(r"--memory (\w+), or on (\d+) such ranks", error).groups()
     plan_of(wide, *options, "--memory", enough, ranks=2)

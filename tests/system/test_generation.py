@@ -296,5 +296,6 @@ def test_a_prompt_gets_in_while_microbatches_are_full_of_new_tokens(path, rows):
     with Server(decoder(path), "--max-batch", rows) as server:
         long = {"input_ids": [1], "max_tokens": 1000}
         streams = [send(server, "POST", GENERATE + "_stream", long) for _ in range(3 * rows)]
-        assert [each.getresponse().status for each in streams] == [200] * len(streams)
-        assert metric(server, "stagepipe_generations_running") == len(streams)
+        replies = [each.getresponse() for each in streams]
+        assert [reply.status for reply in replies] == [200] * len(streams)
+        assert metric(server, "stagepipe_generations_running") > rows

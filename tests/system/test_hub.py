@@ -46,7 +46,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
                 hub.sent += sent
         elif hub.busy_for > 0:
             hub.busy_for -= 1
-            self.answer(429)
+            self.answer(429, **hub.advice)
         elif self.headers["Authorization"] != "Bearer secret":
             self.answer(401)
         elif self.path == "/api/models/me/net/revision/main":
@@ -61,7 +61,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
                 Location=f"/blob/{name}",
                 X_Repo_Commit=COMMIT,
                 X_Linked_Etag=etag,
-                X_Linked_Size=len(content),
+                X_Linked_Size=hub.size or len(content),
             )
         else:
             self.answer(404)
@@ -78,8 +78,8 @@ def hub(tmp_path):
         server.files = {
             f"x/{file.name}": file.read_bytes() for file in (model, tmp_path / "net.data")
         }
-        server.allowance, server.sent, server.damage = 10**9, 0, bytes
-        server.busy_for, server.paths = 0, []
+        server.allowance, server.sent, server.damage, server.size = 10**9, 0, bytes, None
+        server.busy_for, server.paths, server.advice = 0, [], {}
         settings = {
             "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
             "HF_HOME": str(tmp_path / "hf"),
@@ -117,6 +117,33 @@ def test_a_busy_hub_is_asked_again_and_the_cache_needs_no_token(hub):
     hub.busy_for = 1
     assert "trying again" in run(hub).stderr
     assert "looking in the cache" in run(hub, HF_TOKEN="expired").stderr
+
+
+def test_a_busy_hub_never_leads_to_another_model(hub, tmp_path):
+    hub.files["onnx/model.onnx"] = graphs.perceptron(tmp_path / "usual.onnx").read_bytes()
+    run(hub, "hf://me/net/x/net.onnx")
+    hub.busy_for, hub.advice = 100, {"Retry_After": 3600}
+    result = run(hub, status=1)
+    assert "try again in 3600 s" in result.stderr
+    assert "add it to the address" in the_error(result)
+    hub.busy_for, hub.advice = 1, {"Retry_After": 0}
+    assert "trying again in 0 s" in run(hub).stderr
+    assert "/blob/onnx/model.onnx" in hub.paths
+
+
+def test_a_file_that_only_the_hubs_client_gets_says_how(hub):
+    hub.size, hub.allowance = 60 * 10**9, 0
+    assert "hf download 'me/net' 'x/net.onnx'" in the_error(run(hub, status=1))
+
+
+def test_without_a_lock_no_partial_file_is_shared(hub, tmp_path):
+    blobs = tmp_path / "hf" / "hub" / "models--me--net" / "blobs"
+    name = hashlib.sha256(hub.files["x/net.data"]).hexdigest()
+    (blobs.parent.parent / ".locks" / blobs.parent.name / f"{name}.lock").mkdir(parents=True)
+    blobs.mkdir(parents=True)
+    (blobs / f"{name}.incomplete").write_bytes(b"another's")
+    run(hub)
+    assert [file.read_bytes() for file in blobs.glob("*.incomplete")] == [b"another's"]
 
 
 @pytest.mark.parametrize("revision", ["refs/pr/3", "refs%2Fpr%2F3"])

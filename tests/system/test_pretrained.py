@@ -77,13 +77,16 @@ def test_the_quickstart_does_the_main_job(tmp_path, offline):
     )
     assert result.returncode == 0, result.stderr
     assert ("Offline" in result.stderr) == offline
+    assert "decoding is packed" in result.stderr
     for words in (
         "on 3 ranks, balanced by time",
         "All 6 answers match",
         "pool hits",
+        "tokens a second",
         "serve your-model.onnx",
     ):
         assert words in result.stdout
     if not offline:
         (line,) = (line for line in result.stdout.splitlines() if line.startswith("The cat"))
         assert line.endswith("A kitten naps on the couch.")
+        assert "Paris" in result.stdout

@@ -109,15 +109,15 @@ def test_a_kernel_that_never_ends_costs_its_request_and_a_restart(path):
         eventually(lambda: status(server)["restarts"] == 1)
 
 
-def test_nothing_is_replayed_onto_another_model(path, tmp_path):
+def test_nothing_is_replayed_onto_another_model(path):
     with Server(graphs.perceptron(path), ranks=2) as server:
         victim = server.ranks()[1]["pid"]
         os.kill(victim, signal.SIGSTOP)
         pending = send(server, "POST", INFER, json_request({"x": floats(1, 64)}))
-        graphs.perceptron(tmp_path / "other.onnx", seed=9).replace(path)
+        graphs.perceptron(path, seed=9)
         os.kill(victim, signal.SIGKILL)
         code, reply = receive(pending)
-        assert (code, "model.onnx' was replaced" in reply["error"]) == (500, True)
+        assert (code, "model.onnx' was changed" in reply["error"]) == (500, True)
         assert (call(server, "GET", "/v2/health/ready")[0], status(server)["state"]) == (
             400,
             "failed",

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tritonclient.http as triton
 
+from generating import metric
 from graphs import build, floats
 from harness import (
     INFER,
@@ -21,6 +22,7 @@ from harness import (
     receive,
     send,
     stagepipe,
+    stopped,
     the_error,
     triton_inputs,
     unsplit,
@@ -236,3 +238,21 @@ def test_bench_refuses_a_plan_with_state(logbook, tmp_path):
 )
 def test_bad_pairs_are_refused(lstm, options, words):
     assert words in the_error(stagepipe("plan", lstm, *options, ranks=2, status=2))
+
+
+def test_a_live_sequences_step_is_taken_though_the_queue_is_full(logbook):
+    def step(sequence, **marks):
+        body = json_request({"x": np.array([1])}) | {
+            "parameters": {"sequence_id": sequence} | marks
+        }
+        return send(server, "POST", INFER, body)
+
+    with Server(logbook, *LOG, "--max-queued-requests", 1, ranks=2) as server:
+        sequences = range(1, 15)
+        assert [receive(step(each, sequence_start=True))[0] for each in sequences] == [200] * 14
+        with stopped(server.ranks()[1]["pid"]):
+            steps = [step(each) for each in sequences[:-1]]
+            eventually(lambda: metric(server, "nv_inference_pending_request_count") > 1)
+            steps.append(step(sequences[-1]))
+            assert call(server, "GET", "/v2/health/live")[0] == 200
+        assert [receive(each)[0] for each in steps] == [200] * 14

@@ -22,7 +22,8 @@ FLAGS = {
     "split": f"{PLAN} {STATE} output",
     "run": f"{PIPELINE} {STATE} trace input random output resume verify report profile",
     "serve": f"""{PIPELINE} {STATE} trace name listen sequence-timeout api-key-file allow-host
-        allow-unauthenticated tls-cert tls-key max-body-bytes max-connections client-timeout
+        allow-unauthenticated allow-unencrypted
+        tls-cert tls-key max-body-bytes max-connections client-timeout
         max-queued-requests no-prefix-cache""",
     "bench": f"""{PIPELINE} {LENGTHS} seconds repeats clients json svg input streams prompt-tokens
         new-tokens""",

@@ -16,10 +16,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view draft_prefix = "draft-";
+constexpr std::string_view draft_prefix = "stagepipe-draft-";
 
-bool is_entry(const std::string& name) {
-  return name.size() == 64 && name.find_first_not_of("0123456789abcdef") == std::string::npos;
+// Other programs name files after their hashes too, but do not leave them to their owner to read.
+bool is_entry(const fs::directory_entry& file) {
+  const std::string name = file.path().filename().string();
+  std::error_code gone;
+  return file.symlink_status(gone).permissions() == fs::perms::owner_read && name.size() == 64 &&
+         name.find_first_not_of("0123456789abcdef") == std::string::npos;
 }
 
 bool remove_unless_held(const fs::path& path) {
@@ -71,7 +75,7 @@ void WeightCache::make_room(std::uint64_t bytes) const {
     const std::string name = file.path().filename().string();
     if (name.starts_with(draft_prefix)) remove_unless_held(file.path());
     const Entry entry{file.last_write_time(gone), file.path(), file.file_size(gone)};
-    if (is_entry(name) && !gone) total += entries.emplace_back(entry).bytes;
+    if (is_entry(file) && !gone) total += entries.emplace_back(entry).bytes;
   }
   std::ranges::sort(entries, {}, &Entry::used);
   const auto is_short_of_disk = [&] {

@@ -1,13 +1,13 @@
 #include "graph/passes/packing/masks.h"
 
 #include <algorithm>
-
-#include "base/printable.h"
-#include "model/walk.h"
-#include "model/tensor_proto.h"
-#include "tensor/pool.h"
 #include <array>
 #include <set>
+
+#include "base/printable.h"
+#include "model/tensor_proto.h"
+#include "model/walk.h"
+#include "tensor/pool.h"
 
 namespace stagepipe {
 namespace {
@@ -18,8 +18,8 @@ using Mask = AttentionSite::Mask;
 constexpr double hiding_score = -1e4;
 
 // Flags as [heads, tokens, keys].
-void hide_masked(const Mask& mask, const Trials::Step& step, std::int64_t heads,
-                 Bias bias, std::vector<bool>& visible) {
+void hide_masked(const Mask& mask, const Trials::Step& step, std::int64_t heads, Bias bias,
+                 std::vector<bool>& visible) {
   const Value& value = step.values.at(mask.name);
   Shape shape = value.shape;
   shape.insert(shape.begin(), 4 - std::min(4UZ, shape.size()), 1);
@@ -61,8 +61,9 @@ std::vector<bool> causal_flags(const Trials::Step& step, std::int64_t heads, std
 
 // The integers that the masks' making compares or counts with.
 std::set<double> find_thresholds(const Trials& trials, const AttentionSite& site) {
-  constexpr std::array counting{"Trilu", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Equal",
-      "Add", "Sub", "Mod", "Div", "Min", "Max", "Clip", "Range", "Slice"};
+  constexpr std::array counting{"Trilu", "Less", "Greater", "LessOrEqual", "GreaterOrEqual",
+                                "Equal", "Add",  "Sub",     "Mod",         "Div",
+                                "Min",   "Max",  "Clip",    "Range",       "Slice"};
   std::set<double> thresholds;
   std::set<std::pair<std::string, bool>> seen;
   std::vector<std::pair<std::string, bool>> pending;
@@ -73,7 +74,8 @@ std::set<double> find_thresholds(const Trials& trials, const AttentionSite& site
     pending.pop_back();
     if (name.empty() || !seen.emplace(name, counts).second) continue;
     const onnx::TensorProto* weight = trials.graph()[trials.graph().id_of(name)].dense;
-    if (counts && weight != nullptr && is_integer(trials.type(name)) && Model::keeps_inline(*weight))
+    if (counts && weight != nullptr && is_integer(trials.type(name)) &&
+        Model::keeps_inline(*weight))
       thresholds.insert_range(to_doubles(value_of(*weight, *std::make_shared<Pool>())));
     const onnx::NodeProto* node = trials.producer(name);
     if (node == nullptr || is_standard(*node, "Shape")) continue;

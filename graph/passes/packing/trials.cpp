@@ -139,7 +139,8 @@ Shape Trials::shape(const std::string& name, const Step& step) const {
   if (shape) return *std::move(shape);
   // ONNX Runtime does not size an attention's longer cache.
   for (const Decoder::Cache& cache : decoder_.caches) {
-    if (uncast(cache.names.output) == uncast(name)) return {1, cache.heads, step.length(), cache.size};
+    if (uncast(cache.names.output) == uncast(name))
+      return {1, cache.heads, step.length(), cache.size};
   }
   decline("the shape of {} does not follow from the number of tokens", quote(name));
 }

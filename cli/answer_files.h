@@ -1,0 +1,33 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "cli/input_files.h"
+#include "partitioner/planning/plan_choices.h"
+
+namespace stagepipe {
+
+// The folder that `run` writes answers to. Each has a mark of all that decided it: the model's
+// files, the operators, the fixed inputs, and the contents of its input.
+class AnswerFiles {
+ public:
+  AnswerFiles(std::filesystem::path folder, const PlanChoices& choices);
+
+  [[nodiscard]] std::filesystem::path path(const std::string& stem) const {
+    return folder_ / (stem + ".npz");
+  }
+
+  // Take it before the input is read: one that changes meanwhile then counts as unfinished.
+  [[nodiscard]] std::string mark_for(const InputFile& input) const;
+  [[nodiscard]] bool is_finished(const InputFile& input) const;
+
+  // Makes the folder, and throws `invalid` unless that answer could be written.
+  void prepare(const std::string& stem) const;
+
+ private:
+  std::filesystem::path folder_;
+  std::string model_mark_;
+};
+
+}  // namespace stagepipe
