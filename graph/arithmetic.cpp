@@ -74,6 +74,35 @@ void tie_double_quantisations(const Graph& graph, PerValue<std::uint8_t>& tied) 
   }
 }
 
+// ONNX Runtime pushes a Transpose on to meet another, which may undo the groups between them.
+void tie_between_transposes(const Graph& graph, PerValue<std::uint8_t>& tied) {
+  constexpr std::array passed{
+      "QuantizeLinear", "DequantizeLinear", "Add",  "Sub",  "Mul",      "Div",    "Relu",
+      "LeakyRelu",      "Sigmoid",          "Tanh", "Clip", "Identity", "Concat", "Softmax"};
+  const auto reaches = [&](const Graph::Node& node, const std::vector<ValueId>& ids,
+                           const PerValue<std::uint8_t>& marks) {
+    return is_standard(*node.proto, "Transpose") ||
+           (std::ranges::contains(passed, node.proto->op_type()) &&
+            std::ranges::any_of(ids, [&](ValueId id) { return marks[id] != 0; }));
+  };
+  const auto quantises = [](const Graph::Node& node) {
+    return node.proto->op_type() == "QuantizeLinear";
+  };
+  if (std::ranges::none_of(graph.nodes(), quantises)) return;
+  PerValue<std::uint8_t> after(graph);
+  PerValue<std::uint8_t> before(graph);
+  for (const Graph::Node& node : graph.nodes()) {
+    for (const ValueId id : node.outputs) after[id] = reaches(node, node.reads, after) ? 1 : 0;
+  }
+  for (const Graph::Node& node : graph.nodes() | std::views::reverse) {
+    if (!reaches(node, node.outputs, before)) continue;
+    for (const ValueId id : node.reads) {
+      before[id] = 1;
+      if (after[id] != 0) tied[id] = 1;
+    }
+  }
+}
+
 // An output is rounded for the caller, and its readers get it as it was.
 void tie_half_values(const Graph& graph, const Sizes& sizes, PerValue<std::uint8_t>& tied) {
   const auto is_half = [&](ValueId id) { return sizes.types[id].element == DataType::fp16; };
@@ -228,6 +257,7 @@ std::vector<bool> changes_rounding(const Graph& graph, const Sizes& sizes) {
   PerValue<std::uint8_t> tied(graph);
   tie_quantised_groups(graph, sizes, tied);
   tie_double_quantisations(graph, tied);
+  tie_between_transposes(graph, tied);
   tie_half_values(graph, sizes, tied);
 
   // A tie holds from a value's node to its last reader, though it may be an output too.
