@@ -73,7 +73,7 @@ heading "Serving it on 2 ranks"
   >"$scratch/ready" &
 server=$!
 wait_until_ready
-question="What is the capital of France, and what is it known for?"
+question="What is the capital of France?"
 printf '\n> %s\n' "$question"
 python "$root/examples/chat.py" --url "$url" --name chat --tokenizer "$chat" --max-tokens 80 \
   <<<"$question" 2>&1
