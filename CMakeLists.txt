@@ -38,6 +38,7 @@ find_package(ZLIB REQUIRED)
 find_package(tomlplusplus CONFIG REQUIRED)
 find_package(simdjson CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
+find_package(Vulkan REQUIRED)
 
 # libzip's CMake config, as conda-forge ships it, asks for development files of its dependencies.
 find_path(zip_INCLUDE_DIR zip.h REQUIRED)
@@ -80,7 +81,7 @@ include_directories(runtime/include)
 function(add_folder_library kind)
   get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-  list(FILTER sources EXCLUDE REGEX "/(main|mpi/.*)\\.cpp$")
+  list(FILTER sources EXCLUDE REGEX "/(main|mpi/.*|vulkan/layer)\\.cpp$")
   add_library(stagepipe_${folder} ${kind} ${sources})
   target_link_libraries(stagepipe_${folder} ${ARGN})
 endfunction()
@@ -98,12 +99,20 @@ foreach(folder base tensor model kernels backend graph runtime link partitioner 
                engine server cli)
   add_subdirectory(${folder})
 endforeach()
-add_library(loopback MODULE deploy/loopback.cpp)
-set_target_properties(loopback PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${carried} INSTALL_RPATH ""
-                      INSTALL_RPATH_USE_LINK_PATH OFF)
-target_compile_options(loopback PRIVATE -fno-sanitize=all)
-target_link_options(loopback PRIVATE -fno-sanitize=all LINKER:--as-needed)
-add_dependencies(stagepipe loopback)
+
+# A library in lib/stagepipe/ that a loader brings in: the system's, or Vulkan's.
+function(add_carried_library name source)
+  add_library(${name} MODULE ${source})
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${carried} INSTALL_RPATH ""
+                        INSTALL_RPATH_USE_LINK_PATH OFF)
+  target_compile_options(${name} PRIVATE -fno-sanitize=all)
+  target_link_options(${name} PRIVATE -fno-sanitize=all LINKER:--as-needed)
+  add_dependencies(stagepipe ${name})
+endfunction()
+add_carried_library(loopback deploy/loopback.cpp)
+add_carried_library(vulkan_meter backend/vulkan/layer.cpp)
+target_link_libraries(vulkan_meter PRIVATE Vulkan::Headers)
+configure_file(backend/vulkan/layer.json ${carried}/vulkan_meter.json COPYONLY)
 
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(stagepipe-config-version.cmake COMPATIBILITY AnyNewerVersion)

@@ -23,6 +23,8 @@ dependencies:
   - cli11=2
   - simdjson=4
   - libzip
+  - libvulkan-loader
+  - libvulkan-headers
   - libcurl
   - openssl
   - tomlplusplus=3

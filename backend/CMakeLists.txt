@@ -1,1 +1,2 @@
-add_shared_folder(PUBLIC stagepipe_model stagepipe_kernels imported::onnxruntime PRIVATE ${CMAKE_DL_LIBS})
+add_shared_folder(PUBLIC stagepipe_model stagepipe_kernels imported::onnxruntime
+                  PRIVATE Vulkan::Vulkan ${CMAKE_DL_LIBS})

@@ -6,7 +6,7 @@
 #include <dlfcn.h>
 #include <onnxruntime_session_options_config_keys.h>
 
-#include "backend/version.h"
+#include "backend/library.h"
 #include "base/error.h"
 #include "base/printable.h"
 #include "base/words.h"
@@ -48,15 +48,21 @@ std::string_view skip_source_location(std::string_view text) {
 // It reads this once, as it is opened. By then other threads may be reading the environment.
 [[gnu::constructor]] void turn_telemetry_off() { setenv("ORT_DISABLE_TELEMETRY", "1", 1); }
 
+std::filesystem::path& chosen_library() {
+  static std::filesystem::path path;
+  return path;
+}
+
 const OrtApiBase& open_library() {
-  Dl_info self{};
-  dladdr(reinterpret_cast<void*>(&open_library), &self);
-  const std::filesystem::path path =
-      std::filesystem::path(self.dli_fname).parent_path() / "stagepipe" / "libonnxruntime.so";
+  const std::filesystem::path path = onnxruntime_path();
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = library != nullptr ? dlsym(library, "OrtGetApiBase") : nullptr;
-  if (entry == nullptr)
+  if (entry == nullptr && chosen_library().empty())
     fail(ErrorKind::failed, "cannot open ONNX Runtime: {}; install stagepipe again", dlerror());
+  if (entry == nullptr) {
+    fail(ErrorKind::invalid, "--onnxruntime: {}; name a libonnxruntime.so that every host has",
+         printable(dlerror()));
+  }
   const OrtApiBase& base = *reinterpret_cast<decltype(&OrtGetApiBase)>(entry)();
   const OrtApi* api = base.GetApi(ORT_API_VERSION);
   if (api == nullptr) {
@@ -73,6 +79,22 @@ const OrtApiBase& library() {
 }
 
 }  // namespace
+
+std::filesystem::path carried_folder() {
+  Dl_info self{};
+  dladdr(reinterpret_cast<void*>(&open_library), &self);
+  return std::filesystem::weakly_canonical(self.dli_fname).parent_path() / "stagepipe";
+}
+
+void choose_onnxruntime(const std::filesystem::path& library) {
+  chosen_library() = std::filesystem::absolute(library);
+}
+
+std::filesystem::path chosen_onnxruntime() { return chosen_library(); }
+
+std::filesystem::path onnxruntime_path() {
+  return chosen_library().empty() ? carried_folder() / "libonnxruntime.so" : chosen_library();
+}
 
 std::string onnxruntime_version() { return library().GetVersionString(); }
 

@@ -28,7 +28,8 @@ struct MatrixInput {
 };
 
 // Causal attention over a cache that stays with its rank. Its attributes are `heads`,
-// `cache_heads`, `size`, `cache_is_fp16`, `scale`, `softcap`, `window` and `interleaved`.
+// `cache_heads`, `size`, `cache_is_fp16`, `scale`, `softcap`, `window`, `interleaved`, and the
+// `pairs` that rotate.
 inline constexpr const char* attention_type = "PagedAttention";
 struct AttentionInput {
   static constexpr int queries =

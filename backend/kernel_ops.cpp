@@ -4,6 +4,7 @@
 
 #include "backend/any_op.h"
 #include "backend/attention_kernel.h"
+#include "backend/device/device_nodes.h"
 #include "backend/environment.h"
 #include "backend/kernel_nodes.h"
 #include "backend/matrix_reader.h"
@@ -149,6 +150,7 @@ KernelOps::KernelOps(const Options& options) {
   state_ = std::make_unique<State>(options);
   state_->domain.Add(&state_->products);
   state_->domain.Add(&state_->attentions);
+  add_device_nodes(state_->domain);
 }
 
 KernelOps::~KernelOps() = default;

@@ -3,7 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <spdlog/spdlog.h>
 
-#include "backend/version.h"
+#include "backend/library.h"
 #include "base/build_id.h"
 #include "base/printable.h"
 #include "base/words.h"
@@ -24,6 +24,18 @@ void add_log_format(CLI::App& app) {
       "How log lines are written");
 }
 
+void add_onnxruntime(CLI::App& app) {
+  add_text(app, "--onnxruntime", "FILE", choose_onnxruntime,
+           "Another build of libonnxruntime.so, at this path on every host");
+}
+
+void add_devices(CLI::App& app, ResourceChoices& resources) {
+  add_text(
+      app, "--device", "D[,D...]",
+      [&](const std::string& text) { resources.devices = parse_devices(text); },
+      "cpu (default), webgpu[:N] or cuda[:N]: one for all ranks, or one each");
+}
+
 void add_model_options(CLI::App& app, ModelSource& source, PlanChoices& plan) {
   app.add_option(
          "MODEL", source.model,
@@ -41,6 +53,7 @@ void add_model_options(CLI::App& app, ModelSource& source, PlanChoices& plan) {
       app, "--op-library", "FILE",
       [&](const std::string& text) { source.op_libraries.emplace_back(text); },
       "Load an operator plug-in, or a custom-operator library for ONNX Runtime");
+  add_onnxruntime(app);
 }
 
 void add_plan_options(CLI::App& app, ModelSource& source, PlanChoices& plan) {
@@ -50,6 +63,11 @@ void add_plan_options(CLI::App& app, ModelSource& source, PlanChoices& plan) {
       [&](const std::string& text) { plan.resources.budget_bytes = parse_budgets(text); },
       "Budget for a rank's whole process: one for all, or one each; 0 only relays. Default: its "
       "share of the host");
+  add_devices(app, plan.resources);
+  add_text(
+      app, "--device-memory", "SIZE[,SIZE...]",
+      [&](const std::string& text) { plan.resources.device_budget_bytes = parse_budgets(text); },
+      "Budget for a rank's device: one for all, or one each. Default: its share of what is free");
   add_choice(
       app, "--balance", "time", "memory",
       [&](bool memory) { plan.cuts.balance = memory ? Balance::memory : Balance::time; },
@@ -91,7 +109,8 @@ void add_length_options(CLI::App& app, StateChoices& state) {
              "of them, or as much as fits");
   add_choice(
       app, "--cache-type", "fp16", "fp32", [&](bool is_fp32) { state.cache_is_fp16 = !is_fp32; },
-      "What a packed decoder's cache holds. Default: fp32 for a model of 32-bit weights, else "
+      "What a packed decoder's cache holds. Default: fp32 for a model of 32-bit weights on CPUs, "
+      "else "
       "fp16");
   add_choice(
       app, "--decoding", "packed", "plain", [&](bool is_plain) { state.is_packed = !is_plain; },
@@ -326,6 +345,8 @@ void define(CLI::App& app, DoctorCommand& command) {
   add_hostfile(app, command.launch.hostfile);
   add_number(app, "--ranks", command.launch.rank_count, 1U, max_ranks,
              "How many ranks. Default: one for each slot");
+  add_devices(app, command.deploy.plan.resources);
+  add_onnxruntime(app);
   add_cache_folder(app, command.deploy);
 }
 
@@ -346,6 +367,7 @@ void define(CLI::App& app, RankCommand& command) {
   app.group("");  // Hidden.
   app.add_option("SOCKET", command.socket)->required();
   app.add_option("SCRATCH", command.scratch);
+  add_onnxruntime(app);
   add_log_format(app);
   add_text(
       app, "--log-level", "N",

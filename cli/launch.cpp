@@ -7,6 +7,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "backend/library.h"
+#include "backend/vulkan/adapters.h"
 #include "base/printable.h"
 #include "base/words.h"
 #include "cli/logging.h"
@@ -37,15 +39,19 @@ std::unique_ptr<MpiWorld> join_mpi_job() {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   // A rank whose neighbour dies aborts, and Open MPI would name that one as the cause.
   setenv("OMPI_MCA_opal_abort_delay", "1", 0);
+  prepare_vulkan();
   return std::make_unique<MpiWorld>();
 }
 
 LaunchedJob::Options launch_options(std::uint32_t rank_count,
                                     const std::filesystem::path& hostfile) {
+  std::vector<std::string> arguments = log_arguments();
+  if (const auto& library = chosen_onnxruntime(); !library.empty())
+    arguments.insert(arguments.end(), {"--onnxruntime", library.string()});
   return {.rank_count = rank_count,
           .hosts = read_hostfile(hostfile),
           .is_open_mpi = mpi_version().starts_with("Open MPI"),
-          .rank_arguments = log_arguments()};
+          .rank_arguments = std::move(arguments)};
 }
 
 int with_ranks(const LaunchChoices& choices, const ModelSource& source, PlanChoices& plan,
@@ -72,6 +78,7 @@ int with_ranks(const LaunchChoices& choices, const ModelSource& source, PlanChoi
     return coordinate(job, interrupts);
   }
 
+  if (!launched) prepare_vulkan();
   std::unique_ptr<MpiWorld> world = launched ? join_mpi_job() : nullptr;
   const std::uint32_t rank_count = world ? world->size() : 1;
   HostedJob job(std::move(world));

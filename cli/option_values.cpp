@@ -1,6 +1,7 @@
 #include "cli/option_values.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "base/printable.h"
@@ -14,6 +15,12 @@ std::vector<std::uint64_t> parse_budgets(std::string_view text) {
   std::vector<std::uint64_t> budgets;
   for (const std::string_view size : split(text, ',')) budgets.push_back(parse_bytes(size));
   return budgets;
+}
+
+std::vector<DeviceChoice> parse_devices(std::string_view text) {
+  if (text.empty()) return {DeviceChoice::parse(text)};
+  return split(text, ',') | std::views::transform(DeviceChoice::parse) |
+         std::ranges::to<std::vector>();
 }
 
 void add_dimensions(std::string_view text, InputSizes& choices) {

@@ -7,12 +7,14 @@
 #include "graph/input_shapes.h"
 #include "graph/kinds/state.h"
 #include "graph/passes/fixed_inputs.h"
+#include "partitioner/devices.h"
 
 // The text of options, as people type it. Each throws `invalid`, showing the right form.
 namespace stagepipe {
 
 // "2g" or "1GiB, 512MiB, 0".
 [[nodiscard]] std::vector<std::uint64_t> parse_budgets(std::string_view text);
+[[nodiscard]] std::vector<DeviceChoice> parse_devices(std::string_view text);
 
 // "batch=4", or several with commas.
 void add_dimensions(std::string_view text, InputSizes& choices);

@@ -28,6 +28,10 @@ std::string describe_end(const proto::Plan& plan, const proto::Plan::Stage& stag
 
 std::string format_budget(std::uint64_t bytes) { return bytes == 0 ? "-" : format_bytes(bytes); }
 
+std::string on_devices(const std::vector<Row>& rows) {
+  return rows.size() > 1 ? "\nOn devices:\n" + align(rows) : "";
+}
+
 std::string_view describe_rate(const proto::Plan& plan) {
   if (!plan.decoding().empty()) return "tokens a second with all sequences running, each step";
   return plan.max_batch() > 0 ? "rows a second, each microbatch" : "requests a second, each";
@@ -42,6 +46,7 @@ std::string format_plan(const proto::Plan& plan) {
   if (is_decoder) {
     for (const std::string& line : describe_decoder_plan(plan)) text += "  " + line + "\n";
   }
+  for (const std::string& line : describe_devices(plan)) text += "  " + line + "\n";
   const int max_inputs = is_decoder ? 0 : 6;
   for (const proto::Plan::Input& input : plan.inputs() | std::views::take(max_inputs)) {
     text += fmt::format("  planned for {} {}\n", input.name(),
@@ -50,7 +55,8 @@ std::string format_plan(const proto::Plan& plan) {
   if (!is_decoder && plan.inputs_size() > max_inputs)
     text += fmt::format("  and {} more\n", plan.inputs_size() - max_inputs);
   std::uint64_t state_bytes = 0;
-  for (const proto::Plan::Stage& stage : plan.stages()) state_bytes += stage.state_bytes();
+  for (const proto::Plan::Stage& stage : plan.stages())
+    state_bytes += stage.state_bytes() + stage.device_state_bytes();
   if (state_bytes > 0)
     text += fmt::format("  the estimates hold {} for the state of sequences\n",
                         format_bytes(state_bytes));
@@ -65,10 +71,16 @@ std::string format_plan(const proto::Plan& plan) {
                     format_seconds(std::max(stage.estimated_seconds(), stage.send_seconds())),
                     describe_end(plan, stage)});
   }
+  std::vector<Row> devices{{"rank", "estimate", "budget", "device"}};
+  for (const proto::Plan::Stage& stage : plan.stages()) {
+    if (stage.device_budget_bytes() == 0) continue;
+    devices.push_back({std::to_string(stage.rank()), format_bytes(stage.device_estimated_bytes()),
+                       format_bytes(stage.device_budget_bytes()), stage.device()});
+  }
   if (plan.split_weight_bytes() > 0)
     text += fmt::format("  matrices and tables of {} or more are split into blocks\n",
                         format_bytes(plan.split_weight_bytes()));
-  text += "\n" + align(rows) +
+  text += "\n" + align(rows) + on_devices(devices) +
           fmt::format("\nIf no ranks share cores: about {:.1f} {} taking {}.\n",
                       plan.requests_per_second(), describe_rate(plan),
                       format_seconds(plan.latency_seconds()));
@@ -94,7 +106,15 @@ std::string format_report(const proto::Report& report) {
          fmt::format("{}%", 100 * hits / std::max<std::uint64_t>(hits + rank.pool().misses(), 1)),
          fmt::format("{} on {}", rank.pid(), printable(rank.host()))});
   }
-  return align(rows);
+  std::vector<Row> devices{{"rank", "estimate", "peak", "now", "budget", "copied", "device"}};
+  for (const proto::RankReport& rank : report.ranks()) {
+    if (rank.device_budget_bytes() == 0) continue;
+    devices.push_back({std::to_string(rank.rank()), format_bytes(rank.device_estimated_bytes()),
+                       format_bytes(rank.device_peak_bytes()), format_bytes(rank.device_bytes()),
+                       format_bytes(rank.device_budget_bytes()),
+                       format_bytes(rank.device_copied_bytes()), rank.device_name()});
+  }
+  return align(rows) + on_devices(devices);
 }
 
 std::string format_profile(const proto::Profile& profile) {
@@ -106,10 +126,10 @@ std::string format_profile(const proto::Profile& profile) {
 
   std::vector slowest(profile.nodes().begin(), profile.nodes().end());
   std::ranges::stable_sort(slowest, std::greater(), &proto::Profile::Node::seconds);
-  std::vector<Row> nodes{{"rank", "share", "each run", "operator", "output", "node"}};
+  std::vector<Row> nodes{{"rank", "device", "share", "each run", "operator", "output", "node"}};
   for (const proto::Profile::Node& node : slowest | std::views::take(max_nodes)) {
     const std::uint64_t runs = std::max<std::uint64_t>(node.runs(), 1);
-    nodes.push_back({std::to_string(node.rank()), share(node.seconds()),
+    nodes.push_back({std::to_string(node.rank()), node.device(), share(node.seconds()),
                      format_seconds(node.seconds() / static_cast<double>(runs)), node.op_type(),
                      node.outputs().empty() ? "-"
                                             : format_shape({node.outputs(0).shape().begin(),

@@ -14,7 +14,7 @@
 namespace stagepipe {
 namespace {
 
-constexpr std::string_view widened_prefix = "InsertedPrecisionFreeCast_";
+constexpr std::string_view widened_prefix = inserted_cast_prefix;
 
 const std::string& made_by(const Graph& graph, ValueId id) {
   static const std::string nothing;

@@ -13,6 +13,9 @@ namespace stagepipe {
 // ONNX Runtime rewrites a graph before it runs it, and how depends on each node's neighbours. These
 // say what it does to the whole model, so that a cut either keeps that or is not taken.
 
+// It names its own casts around fp16 nodes so, and cancels any two of that name against each other.
+inline constexpr std::string_view inserted_cast_prefix = "InsertedPrecisionFreeCast_";
+
 // What becomes of a computed fp16 value.
 enum class HalfValue : std::uint8_t {
   narrow,  // It is rounded to 16 bits.

@@ -170,9 +170,11 @@ ValueTypes probe(const Model& model, const std::vector<std::string>& names,
   return found;
 }
 
+onnx::ModelProto without_weights(const Model& model) { return probing_model(model, {}); }
+
 onnx::GraphProto optimised_graph(const Model& model) {
   const Descriptor file(memfd_create("optimised", MFD_CLOEXEC));
-  open_without_running(probing_model(model, {}), model, ORT_ENABLE_EXTENDED,
+  open_without_running(without_weights(model), model, ORT_ENABLE_EXTENDED,
                        fmt::format("/proc/self/fd/{}", file.get()));
   onnx::ModelProto optimised;
   check_invariant(optimised.ParseFromFileDescriptor(file.get()));

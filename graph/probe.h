@@ -31,6 +31,9 @@ struct ProbeOptions {
 [[nodiscard]] ValueTypes probe(const Model& model, const std::vector<std::string>& names,
                                const ProbeOptions& options);
 
+// The model as `probe` opens it, with its large weights as inputs.
+[[nodiscard]] onnx::ModelProto without_weights(const Model& model);
+
 // What ONNX Runtime would run in place of the whole model, but for fusions that need the contents
 // of large weights. Throws as `probe` does.
 [[nodiscard]] onnx::GraphProto optimised_graph(const Model& model);

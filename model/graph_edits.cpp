@@ -48,6 +48,14 @@ void remove_attribute(onnx::NodeProto& node, const std::string& name) {
                              [&](const onnx::AttributeProto& each) { return each.name() == name; });
 }
 
+void import_domain(onnx::ModelProto& model, const std::string& domain) {
+  if (std::ranges::contains(model.opset_import(), domain, &onnx::OperatorSetIdProto::domain))
+    return;
+  onnx::OperatorSetIdProto& opset = *model.add_opset_import();
+  opset.set_domain(domain);
+  opset.set_version(1);
+}
+
 void drop_unread_weights(onnx::GraphProto& graph) {
   std::unordered_set<std::string_view> read;
   for (const onnx::NodeProto& node : graph.node()) read.insert_range(names_read(node));

@@ -22,6 +22,9 @@ void set_list_attribute(onnx::NodeProto& node, const std::string& name,
                         const std::vector<std::int64_t>& numbers);
 void remove_attribute(onnx::NodeProto& node, const std::string& name);
 
+// At version 1, unless the model has it already.
+void import_domain(onnx::ModelProto& model, const std::string& domain);
+
 // Of the main graph.
 void drop_unread_weights(onnx::GraphProto& graph);
 

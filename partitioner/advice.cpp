@@ -45,7 +45,10 @@ std::optional<std::string> advise_fewer_ranks(const Costs& costs,
                                               const std::vector<Resources>& ranks,
                                               const Cuts& cuts) {
   const std::uint64_t planned = bottleneck_of(costs, ranks, cuts).nanoseconds;
-  const std::uint64_t work = Tally::over(costs, 0, costs.nodes.size()).nanoseconds;
+  const auto all_on = [&](bool device) {
+    return Tally::over(costs, 0, costs.nodes.size(), device).nanoseconds;
+  };
+  const std::uint64_t work = std::min(all_on(false), all_on(!costs.device_nodes.empty()));
   std::uint64_t best = planned - planned / 10;
   std::size_t best_count = 0;
   double pace = 0;

@@ -15,16 +15,20 @@ struct Costs {
     std::uint64_t held_bytes = 0;    // In memory, once loaded.
     Position first_from = 0;  // In a stage that begins here or later, no earlier node needs it.
     std::uint64_t state_bytes = 0;  // The part of `held_bytes` that is sequences' state.
+    std::uint64_t device_bytes = 0;
+    std::uint64_t device_state_bytes = 0;  // Likewise.
   };
 
   struct Node {
     std::uint64_t nanoseconds = 0;
     std::uint64_t live_bytes = 0;  // While it runs.
+    std::uint64_t device_live_bytes = 0;
     std::uint64_t load_bytes = 0;  // Needed for a moment, while its weights are repacked.
     // Weights that a fusion rewrites; it keeps every version until all are done.
     std::uint64_t rewritten_bytes = 0;
     std::vector<Holding> holdings;
     bool ends_step = false;  // Its weight is read in as its step loads, so a step has only one.
+    bool is_left_to_cpu = false;
   };
 
   struct Cut {
@@ -35,7 +39,12 @@ struct Costs {
   };
 
   std::vector<Node> nodes;
-  std::vector<Cut> cuts;  // By position. The first holds the inputs, the last the outputs.
+  std::vector<Node> device_nodes;  // The same nodes on a rank with a device, if there is one.
+  std::vector<Cut> cuts;           // By position. The first holds the inputs, the last the outputs.
+
+  [[nodiscard]] const Node& node(Position position, bool on_device) const {
+    return (on_device ? device_nodes : nodes)[position];
+  }
 };
 
 // A cut is allowed wherever a step may end.

@@ -34,11 +34,17 @@ class Search {
       : costs_(costs), ranks_(ranks), roles_(roles), left_(costs.cuts.size()) {
     for (Position position = costs.nodes.size(); position-- > 0;) {
       Bottleneck& left = left_[position] = left_[position + 1];
-      left.nanoseconds += costs.nodes[position].nanoseconds;
-      left.bytes += bytes_per_node;
-      for (const Costs::Holding& holding : costs.nodes[position].holdings) {
-        if (holding.first_from == 0) left.bytes += holding.held_bytes;
-      }
+      const auto least = [&](const auto& measure) {
+        return std::min(measure(costs.nodes[position]),
+                        measure(costs.node(position, !costs.device_nodes.empty())));
+      };
+      left.nanoseconds += least([](const Costs::Node& node) { return node.nanoseconds; });
+      left.bytes += least([](const Costs::Node& node) {
+        std::uint64_t bytes = bytes_per_node;
+        for (const Costs::Holding& holding : node.holdings)
+          bytes += holding.first_from == 0 ? holding.held_bytes : 0;
+        return bytes;
+      });
     }
   }
 
@@ -112,7 +118,9 @@ class Search {
                                                              std::uint64_t out_bytes) {
       const Estimate estimate =
           estimate_stage(tally, costs_.cuts[tally.begin].bytes, out_bytes, ranks_[rank]);
-      return estimate.total_bytes <= bytes && estimate.nanoseconds() <= limits.nanoseconds;
+      return estimate.total_bytes <= bytes &&
+             estimate.device_bytes <= std::min(limits.bytes, ranks_[rank].device.budget_bytes) &&
+             estimate.nanoseconds() <= limits.nanoseconds;
     };
     Reach reach;
     std::vector<Tally> open;
@@ -121,7 +129,7 @@ class Search {
          ++position) {
       const Costs::Cut& cut = costs_.cuts[position];
       const bool is_start = next_start != starts.end() && next_start->end == position;
-      const Tally empty{.begin = position};
+      const Tally empty{.begin = position, .on_device = ranks_[rank].has_device()};
       // The first that fits has the narrowest frames.
       const auto best = std::ranges::find_if(
           open, [&](const Tally& tally) { return cut.allowed && allows(tally, cut.bytes); });
@@ -171,9 +179,10 @@ Bottleneck bottleneck_of(const Costs& costs, const std::vector<Resources>& ranks
                          const Cuts& cuts) {
   Bottleneck worst;
   for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
-    const Estimate estimate =
-        estimate_stage(costs, Tally::over(costs, cuts[rank], cuts[rank + 1]), ranks[rank]);
-    if (ranks[rank].budget_bytes > 0) worst.bytes = std::max(worst.bytes, estimate.total_bytes);
+    const Estimate estimate = estimate_stage(
+        costs, Tally::over(costs, cuts[rank], cuts[rank + 1], ranks[rank].has_device()),
+        ranks[rank]);
+    if (ranks[rank].budget_bytes > 0) worst.bytes = std::max(worst.bytes, estimate.largest_bytes());
     worst.nanoseconds = std::max(worst.nanoseconds, estimate.nanoseconds());
   }
   return worst;

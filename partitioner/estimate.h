@@ -16,10 +16,16 @@ inline constexpr std::uint64_t base_process_bytes = 64_MiB;
 
 inline constexpr std::uint64_t bytes_per_node = 8_KiB;
 
+// Of the host's memory, for a provider, a driver and its shader compiler; and of the device's, for
+// the blocks that small buffers are cut from.
+inline constexpr std::uint64_t driver_bytes = 320_MiB;
+inline constexpr std::uint64_t base_device_bytes = 48_MiB;
+
 // Sums over the nodes from `begin` to `end`.
 struct Tally {
   Position begin = 0;
   Position end = begin;
+  bool on_device = false;
   std::uint64_t nanoseconds = 0;
   std::uint64_t weight_bytes = 0;
   std::uint64_t held_bytes = 0;
@@ -27,24 +33,31 @@ struct Tally {
   std::uint64_t rewritten_bytes = 0;
   std::uint64_t live_bytes = 0;
   std::uint64_t load_bytes = 0;
+  std::uint64_t device_held_bytes = 0;
+  std::uint64_t device_state_bytes = 0;
+  std::uint64_t device_live_bytes = 0;
 
   // Takes in one more node.
   void grow(const Costs& costs) {
-    const Costs::Node& node = costs.nodes[end++];
+    const Costs::Node& node = costs.node(end++, on_device);
     nanoseconds += node.nanoseconds;
     rewritten_bytes += node.rewritten_bytes;
     live_bytes = std::max(live_bytes, node.live_bytes);
     load_bytes = std::max(load_bytes, node.load_bytes);
+    device_live_bytes = std::max(device_live_bytes, node.device_live_bytes);
     for (const Costs::Holding& holding : node.holdings) {
       if (begin < holding.first_from) continue;
       weight_bytes += holding.weight_bytes;
       held_bytes += holding.held_bytes;
       state_bytes += holding.state_bytes;
+      device_held_bytes += holding.device_bytes;
+      device_state_bytes += holding.device_state_bytes;
     }
   }
 
-  [[nodiscard]] static Tally over(const Costs& costs, Position begin, Position end) {
-    Tally tally{.begin = begin};
+  [[nodiscard]] static Tally over(const Costs& costs, Position begin, Position end,
+                                  bool on_device = false) {
+    Tally tally{.begin = begin, .on_device = on_device};
     while (tally.end < end) tally.grow(costs);
     return tally;
   }
@@ -53,9 +66,12 @@ struct Tally {
 struct Estimate {
   std::uint64_t process_bytes = 0;
   std::uint64_t frame_bytes = 0;
-  std::uint64_t total_bytes = 0;
+  std::uint64_t total_bytes = 0;  // Of the host's memory.
+  std::uint64_t device_bytes = 0;
   std::uint64_t busy_nanoseconds = 0;
   std::uint64_t send_nanoseconds = 0;
+
+  [[nodiscard]] std::uint64_t largest_bytes() const { return std::max(total_bytes, device_bytes); }
 
   // Between two microbatches: one is sent while the next is computed.
   [[nodiscard]] std::uint64_t nanoseconds() const {
@@ -68,9 +84,14 @@ struct Estimate {
   constexpr std::uint64_t bytes_per_thread = 256_KiB;
   constexpr std::uint64_t copied_bytes_per_nanosecond = 2;
 
-  const std::uint64_t process_bytes = base_process_bytes + rank.reserved_bytes +
-                                      (tally.end - tally.begin) * bytes_per_node +
-                                      rank.threads * bytes_per_thread;
+  constexpr std::uint64_t device_wait_nanoseconds =
+      200'000;  // For its results, once they are done.
+  const bool uses_device = tally.on_device && tally.end > tally.begin;
+  const std::uint64_t device_bytes =
+      uses_device ? base_device_bytes + tally.device_held_bytes + tally.device_live_bytes : 0;
+  const std::uint64_t process_bytes =
+      base_process_bytes + rank.reserved_bytes + (uses_device ? driver_bytes : 0) +
+      (tally.end - tally.begin) * bytes_per_node + rank.threads * bytes_per_thread;
   // Beside the microbatch being computed, two wait and one is being sent.
   const std::uint64_t frame_bytes = 2 * in_bytes + out_bytes + 2 * rank.result_bytes;
   // The pool rounds sizes up by an eighth at most.
@@ -79,12 +100,15 @@ struct Estimate {
   const std::uint64_t held_bytes = tally.held_bytes + (tally.held_bytes - tally.state_bytes) / 64;
   return {.process_bytes = process_bytes,
           .frame_bytes = frame_bytes,
-          .total_bytes =
-              process_bytes + std::max(held_bytes + std::max(tally.load_bytes, running_bytes),
-                                       tally.rewritten_bytes * 5 / 2),
+          .total_bytes = process_bytes +
+                         (rank.device.adapter.shares_host_memory() ? device_bytes : 0) +
+                         std::max(held_bytes + std::max(tally.load_bytes, running_bytes),
+                                  tally.rewritten_bytes * 5 / 2),
+          .device_bytes = device_bytes,
           .busy_nanoseconds =
               static_cast<std::uint64_t>(static_cast<double>(tally.nanoseconds) / rank.pace()) +
-              (in_bytes + out_bytes) / copied_bytes_per_nanosecond,
+              (in_bytes + out_bytes) / copied_bytes_per_nanosecond +
+              (uses_device ? device_wait_nanoseconds : 0),
           .send_nanoseconds =
               rank.link_bytes_per_second > 0
                   ? static_cast<std::uint64_t>(std::min(

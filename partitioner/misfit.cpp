@@ -18,15 +18,35 @@ constexpr std::size_t max_suggested_ranks = 256;
 std::string describe_budgets(const std::vector<Resources>& ranks) {
   std::vector<std::string> budgets;
   budgets.reserve(ranks.size());
-  for (const Resources& rank : ranks) budgets.push_back(format_bytes(rank.budget_bytes));
+  for (const Resources& rank : ranks) {
+    budgets.push_back(format_bytes(rank.budget_bytes) +
+                      (rank.has_device()
+                           ? fmt::format(" with {} on {}", format_bytes(rank.device.budget_bytes),
+                                         rank.device.choice.text())
+                           : ""));
+  }
   const bool all_equal = std::ranges::count(budgets, budgets.front()) == std::ssize(budgets);
   return count_of(ranks.size(), "rank") + " of " + (all_equal ? budgets.front() : list(budgets));
+}
+
+// In MiB, for every device alike; nothing if it is the hosts' memory that is short.
+std::optional<std::uint64_t> smallest_device_budget(const Costs& costs,
+                                                    std::vector<Resources> ranks,
+                                                    const std::vector<Role>& roles) {
+  constexpr std::uint64_t most = 1ULL << 24U;
+  const auto is_short = [&](std::uint64_t mebibytes) {
+    for (Resources& rank : ranks) rank.device.budget_bytes = mebibytes * 1_MiB;
+    return !fits(costs, ranks, roles);
+  };
+  if (costs.device_nodes.empty() || is_short(most)) return std::nullopt;
+  return *std::ranges::partition_point(std::views::iota(1UL, most + 1), is_short);
 }
 
 std::uint64_t smallest_budget_that_fits(const Costs& costs, std::vector<Resources> ranks,
                                         const std::vector<Role>& roles) {
   for (Resources& rank : ranks) {
     if (rank.budget_bytes > 0) rank.budget_bytes = std::numeric_limits<std::uint64_t>::max();
+    rank.device.budget_bytes = std::numeric_limits<std::uint64_t>::max();
   }
   const std::optional<Cuts> cuts = best_cuts(costs, ranks, roles, Balance::memory);
   return cuts ? bottleneck_of(costs, ranks, *cuts).bytes : 0;
@@ -67,8 +87,10 @@ Error explain_misfit(const Graph& graph, const Sizes& sizes, const Costs& costs,
                      std::size_t replicas) {
   // What is reserved is measured, and differs a little from start to start.
   const std::uint64_t slack = ranks.front().reserved_bytes > 0 ? 2_MiB : 0;
+  const std::optional<std::uint64_t> on_device = smallest_device_budget(costs, ranks, roles);
   const std::uint64_t mebibytes =
-      (smallest_budget_that_fits(costs, ranks, roles) + slack + 1_MiB - 1) / 1_MiB;
+      on_device ? *on_device
+                : (smallest_budget_that_fits(costs, ranks, roles) + slack + 1_MiB - 1) / 1_MiB;
   std::vector<Resources> wary = ranks;
   wary.front().reserved_bytes += slack;
   const std::optional<std::size_t> rank_count = fewest_ranks_that_fit(costs, wary);
@@ -76,9 +98,10 @@ Error explain_misfit(const Graph& graph, const Sizes& sizes, const Costs& costs,
       ErrorKind::does_not_fit,
       fmt::format("{} does not fit on {}\n"
                   "  at best, the largest stage needs {} MiB{}\n"
-                  "  it fits with --memory {}MiB{}{}{}",
+                  "  it fits with {} {}MiB{}{}{}",
                   quote(graph.model().path.string()), describe_budgets(ranks), mebibytes,
-                  describe_largest_value(graph, sizes, mebibytes * 1_MiB), mebibytes,
+                  describe_largest_value(graph, sizes, mebibytes * 1_MiB),
+                  on_device ? "--device-memory" : "--memory", mebibytes,
                   rank_count ? fmt::format(", or on {} such ranks", *rank_count * replicas) : "",
                   sizes.unsized.empty() ? ""
                                         : "\n  some sizes depend on data, so real requests may "

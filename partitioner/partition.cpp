@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/device/providers.h"
 #include "base/printable.h"
 #include "base/words.h"
 #include "partitioner/advice.h"
@@ -29,6 +30,16 @@ proto::Plan::Stage describe_stage(const Graph& graph, const Costs& costs, const 
   stage.set_send_seconds(static_cast<double>(estimate.send_nanoseconds) / 1e9);
   stage.set_threads(rank.threads);
   stage.set_state_bytes(tally.state_bytes);
+  stage.set_device(rank.device.choice.text());
+  if (!rank.device.adapter.kind().empty())
+    stage.set_device_name(describe_adapter(rank.device.adapter));
+  stage.set_device_estimated_bytes(estimate.device_bytes);
+  stage.set_device_budget_bytes(rank.device.budget_bytes);
+  stage.set_device_state_bytes(tally.device_state_bytes);
+  for (Position position = tally.begin; tally.on_device && position < tally.end; ++position) {
+    if (costs.device_nodes[position].is_left_to_cpu)
+      stage.add_cpu_nodes(printable(graph.nodes()[position].proto->name()));
+  }
   if (tally.end > tally.begin) {
     stage.set_first_node(printable(graph.nodes()[tally.begin].proto->name()));
     stage.set_last_node(printable(graph.nodes()[tally.end - 1].proto->name()));
@@ -62,6 +73,13 @@ std::vector<std::string> find_warnings(const proto::Plan& plan, const Sizes& siz
     warnings.push_back(fmt::format("{} of {} will only relay: there is no other cut that fits",
                                    spare, count_of(plan.stages_size(), "rank")));
   }
+  for (const proto::Plan::Stage& stage : plan.stages()) {
+    if (stage.node_count() > 0 && std::cmp_equal(stage.cpu_nodes_size(), stage.node_count())) {
+      warnings.push_back(
+          fmt::format("rank {} computes on its CPU alone: {} takes none of its nodes", stage.rank(),
+                      stage.device()));
+    }
+  }
   if (!sizes.shapes_refused.empty()) {
     warnings.push_back(
         "the model does not take the planned input sizes; set them with --dim or --shape. " +
@@ -77,9 +95,9 @@ std::vector<std::string> find_warnings(const proto::Plan& plan, const Sizes& siz
 }
 
 // Steps share nothing, not even a weight.
-void pay_for_a_step_at_each_node(Costs& costs) {
+void pay_for_a_step_at_each_node(std::vector<Costs::Node>& nodes) {
   constexpr std::uint64_t bytes_per_step = 48_KiB;
-  for (Costs::Node& node : costs.nodes) {
+  for (Costs::Node& node : nodes) {
     node.ends_step = true;
     node.holdings.push_back({.held_bytes = bytes_per_step});
     for (Costs::Holding& holding : node.holdings) {
@@ -107,11 +125,19 @@ void add_stage(const Graph& graph, const Costs& costs, const Tally& tally, const
          "the plan's stage {} needs {}, and that rank has {}; raise --memory, or plan again",
          stage.rank(), format_bytes(stage.estimated_bytes()), format_bytes(stage.budget_bytes()));
   }
+  if (stage.device_estimated_bytes() > stage.device_budget_bytes()) {
+    fail(ErrorKind::does_not_fit,
+         "the plan's stage {} needs {} on its device, and has {}; raise --device-memory, or plan "
+         "again",
+         stage.rank(), format_bytes(stage.device_estimated_bytes()),
+         format_bytes(stage.device_budget_bytes()));
+  }
   if (replica == 0)
     result.plan.set_latency_seconds(result.plan.latency_seconds() + stage.estimated_seconds() +
                                     stage.send_seconds());
   if (stage.budget_bytes() > 0)
-    result.bottleneck.bytes = std::max(result.bottleneck.bytes, stage.estimated_bytes());
+    result.bottleneck.bytes = std::max(
+        {result.bottleneck.bytes, stage.estimated_bytes(), stage.device_estimated_bytes()});
   result.stages.push_back(choose_steps(costs, tally));
 }
 
@@ -126,7 +152,9 @@ void add_stages(const Graph& graph, const Costs& costs, const std::vector<Resour
   for (const auto& [replica, ring] : std::views::enumerate(rings)) {
     idle_until(ring.first_rank);
     for (std::size_t stage = 0; stage < ring.ranks.size(); ++stage) {
-      add_stage(graph, costs, Tally::over(costs, ring.cuts[stage], ring.cuts[stage + 1]),
+      add_stage(graph, costs,
+                Tally::over(costs, ring.cuts[stage], ring.cuts[stage + 1],
+                            ring.ranks[stage].has_device()),
                 ring.ranks[stage], static_cast<int>(replica), result);
     }
     (ring.first_rank == 0 ? rate : fed_rate) += requests_per_second(costs, ring);
@@ -153,7 +181,10 @@ bool has_replicas(const proto::Plan& plan) {
 
 Partition partition(const Graph& graph, const Sizes& sizes, Costs costs,
                     const std::vector<Resources>& given_ranks, const CutChoices& choices) {
-  if (choices.one_node_per_step) pay_for_a_step_at_each_node(costs);
+  if (choices.one_node_per_step) {
+    pay_for_a_step_at_each_node(costs.nodes);
+    pay_for_a_step_at_each_node(costs.device_nodes);
+  }
   std::vector<Resources> ranks = given_ranks;
   if (ranks.size() > 1) ranks.front().result_bytes = costs.cuts.back().bytes;
   // With replicas, rank 0 takes in every microbatch of the window at once, lest one ring hold up

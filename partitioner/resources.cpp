@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <ranges>
 
+#include "backend/device/providers.h"
 #include "base/byte_size.h"
 #include "base/error.h"
 #include "base/words.h"
@@ -53,14 +55,92 @@ struct Sharers {
   }
 };
 
+// The ranks that use one adapter share what it has free.
+void share_devices(const std::vector<proto::Host>& hosts, const std::vector<RankChoices>& chosen,
+                   std::vector<Resources>& ranks) {
+  std::map<std::pair<std::string, DeviceChoice>, std::size_t> turns;
+  std::map<std::pair<std::string, std::string>, std::uint64_t> sharers;
+  for (auto [number, host, choices, rank] :
+       std::views::zip(std::views::iota(0), hosts, chosen, ranks)) {
+    if (rank.budget_bytes > 0) rank.device.choice = choices.device.value_or(DeviceChoice());
+    if (!rank.has_device() || !host.has_devices()) continue;
+    try {
+      const proto::Adapter& adapter = choose_adapter(host.devices(), rank.device.choice,
+                                                     turns[{host.name(), rank.device.choice}]++);
+      rank.device.adapter = adapter;
+      ++sharers[{host.name(), describe_adapter(adapter)}];
+    } catch (const Error& error) {
+      throw error.at(fmt::format("rank {} on {}", number, host.name()));
+    }
+  }
+  for (auto [host, choices, rank] : std::views::zip(hosts, chosen, ranks)) {
+    if (!rank.has_device()) continue;
+    const proto::Adapter& adapter = rank.device.adapter;
+    const std::uint64_t share =
+        adapter.free_bytes() / std::max(sharers[{host.name(), describe_adapter(adapter)}], 1UL);
+    rank.device.budget_bytes = choices.device_budget_bytes.value_or(
+        static_cast<std::uint64_t>(static_cast<double>(share) * budgets_share));
+    if (rank.device.budget_bytes == 0) {
+      fail(ErrorKind::invalid, "no memory is known to be free on {} of {}; give --device-memory",
+           rank.device.choice.text(), host.name());
+    }
+    // An integrated GPU has the memory and the power of a laptop's processor.
+    if (adapter.shares_host_memory() && !adapter.is_software()) rank.speed /= 5;
+  }
+}
+
+void check_list(std::string_view option, std::size_t count, std::string_view noun,
+                std::size_t rank_count) {
+  if (count <= 1 || count == rank_count) return;
+  fail(ErrorKind::invalid, "{} lists {} for {}; give one for all, or one each", option,
+       count_of(count, noun), count_of(rank_count, "rank"));
+}
+
+// Every rank's choices are among those of these ranks.
+auto distinct_ranks(const ResourceChoices& choices) {
+  return std::views::iota(
+      0UZ, std::max({choices.budget_bytes.size(), choices.devices.size(), choices.cluster.size(),
+                     choices.saved_devices.size(), 1UZ}));
+}
+
 }  // namespace
+
+RankChoices ResourceChoices::of_rank(std::size_t rank) const {
+  RankChoices chosen = rank < cluster.size() ? cluster[rank] : RankChoices();
+  const auto take = [&](auto& choice, const auto& given) {
+    if (!given.empty()) choice = given[rank % given.size()];
+  };
+  take(chosen.budget_bytes, budget_bytes);
+  take(chosen.device_budget_bytes, device_budget_bytes);
+  take(chosen.device, devices);
+  if (!chosen.device) take(chosen.device, saved_devices);
+  if (threads) chosen.threads = threads;
+  return chosen;
+}
+
+bool ResourceChoices::wants_device(std::size_t rank) const {
+  const RankChoices chosen = of_rank(rank);
+  return chosen.device && !chosen.device->kind.empty() && chosen.budget_bytes != 0U;
+}
+
+bool ResourceChoices::has_devices() const {
+  return std::ranges::any_of(distinct_ranks(*this),
+                             [&](std::size_t rank) { return wants_device(rank); });
+}
+
+bool ResourceChoices::has_only_devices() const {
+  return std::ranges::all_of(distinct_ranks(*this), [&](std::size_t rank) {
+    return wants_device(rank) || of_rank(rank).budget_bytes == 0U;
+  });
+}
 
 void check_choices(const ResourceChoices& choices, std::size_t rank_count) {
   const std::vector<std::uint64_t>& budgets = choices.budget_bytes;
-  if (budgets.size() > 1 && budgets.size() != rank_count) {
-    fail(ErrorKind::invalid, "--memory lists {} sizes for {}; give one for all, or one each",
-         budgets.size(), count_of(rank_count, "rank"));
-  }
+  check_list("--memory", budgets.size(), "size", rank_count);
+  check_list("--device", choices.devices.size(), "device", rank_count);
+  check_list("--device-memory", choices.device_budget_bytes.size(), "size", rank_count);
+  if (!choices.device_budget_bytes.empty() && !choices.has_devices())
+    fail(ErrorKind::invalid, "--device-memory needs a rank with a --device other than cpu");
   if (!choices.cluster.empty() && choices.cluster.size() != rank_count) {
     fail(ErrorKind::invalid, "the cluster file describes {}, not {}",
          count_of(choices.cluster.size(), "rank"), rank_count);
@@ -78,15 +158,12 @@ void check_choices(const ResourceChoices& choices, std::size_t rank_count) {
 std::vector<Resources> share_hosts(const std::vector<proto::Host>& hosts,
                                    const ResourceChoices& choices) {
   check_choices(choices, hosts.size());
-  std::vector<RankChoices> chosen = choices.cluster;
-  chosen.resize(hosts.size());
+  std::vector<RankChoices> chosen(hosts.size());
   std::vector<std::uint64_t> ceilings = choices.saved_budget_bytes;
   ceilings.resize(hosts.size(), std::numeric_limits<std::uint64_t>::max());
   std::map<std::string, Sharers> sharers;
   for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
-    if (!choices.budget_bytes.empty())
-      chosen[rank].budget_bytes = choices.budget_bytes[rank % choices.budget_bytes.size()];
-    if (choices.threads) chosen[rank].threads = choices.threads;
+    chosen[rank] = choices.of_rank(rank);
     if (chosen[rank].budget_bytes.value_or(ceilings[rank]) != 0)
       sharers[hosts[rank].name()].add(hosts[rank]);
   }
@@ -107,6 +184,7 @@ std::vector<Resources> share_hosts(const std::vector<proto::Host>& hosts,
         host.resident_bytes() - std::min(host.resident_bytes(), usual_resident_bytes);
     if (rank == 0 && sharers.size() > 1) ranks[rank].reserved_bytes += weight_server_bytes;
   }
+  share_devices(hosts, chosen, ranks);
   return ranks;
 }
 

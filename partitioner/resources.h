@@ -3,7 +3,11 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
+
+#include "partitioner/devices.h"
+#include "proto/program.pb.h"
 
 namespace stagepipe {
 
@@ -24,6 +28,28 @@ struct HostSlots {
   std::uint32_t slots = 1;
 };
 
+// What one rank has of a device. With the CPU as its choice, nothing.
+struct DeviceResources {
+  DeviceChoice choice;
+  proto::Adapter adapter;  // Empty in a plan that is made on a host without it.
+  std::uint64_t budget_bytes = 0;
+
+  void give_to(proto::Program& program) const {
+    if (choice.kind.empty()) return;
+    *program.mutable_device()->mutable_adapter() = adapter;
+    program.mutable_device()->set_budget_bytes(budget_bytes);
+  }
+
+  // Ranks with like devices get like cuts.
+  auto operator<=>(const DeviceResources& other) const { return key() <=> other.key(); }
+  bool operator==(const DeviceResources& other) const { return key() == other.key(); }
+
+ private:
+  [[nodiscard]] std::tuple<std::string, std::uint64_t, bool> key() const {
+    return {choice.kind, budget_bytes, adapter.shares_host_memory()};
+  }
+};
+
 // What one rank has to work with.
 struct Resources {
   std::uint64_t budget_bytes = 0;  // For its whole process. With 0, it only relays.
@@ -31,10 +57,12 @@ struct Resources {
   // Of the budget, for a coordinator in the same process, or a larger MPI.
   std::uint64_t reserved_bytes = 0;
   std::uint64_t result_bytes = 0;    // Of a frame that comes back round the ring to this rank.
-  double speed = 1;                  // Of each thread, where 1 is the time model's own core.
+  double speed = 1;                  // Of each thread, where 1 is the time model's own core or GPU.
   double link_bytes_per_second = 0;  // To the next rank. 0: it is on the same host.
+  DeviceResources device;
 
-  [[nodiscard]] double pace() const { return threads * speed; }
+  [[nodiscard]] bool has_device() const { return !device.choice.kind.empty(); }
+  [[nodiscard]] double pace() const { return has_device() ? speed : threads * speed; }
   auto operator<=>(const Resources&) const = default;
 };
 
@@ -44,21 +72,34 @@ struct RankChoices {
   std::optional<std::uint32_t> threads;
   double speed = 1;
   std::optional<double> link_bytes_per_second;
+  std::optional<DeviceChoice> device;
+  std::optional<std::uint64_t> device_budget_bytes;
 };
 
 // What the user said. Whatever is left out is the rank's share of its host.
 struct ResourceChoices {
   std::vector<std::uint64_t> budget_bytes;  // None, one for all, or one each.
   std::optional<std::uint32_t> threads;
-  std::vector<RankChoices> cluster;  // None, or one each. The two above win over it.
+  std::vector<DeviceChoice> devices;  // These two likewise.
+  std::vector<std::uint64_t> device_budget_bytes;
+  std::vector<RankChoices> cluster;  // None, or one each. Those above win over it.
   // A saved plan's: a rank's share is cut down to these.
   std::vector<std::uint64_t> saved_budget_bytes;
+  std::vector<DeviceChoice> saved_devices;  // Unless others are chosen. Replicas repeat them.
+
+  // With the options over the cluster file.
+  [[nodiscard]] RankChoices of_rank(std::size_t rank) const;
+  [[nodiscard]] bool wants_device(std::size_t rank) const;
+  // Whether any rank, or every rank that works, is to have one.
+  [[nodiscard]] bool has_devices() const;
+  [[nodiscard]] bool has_only_devices() const;
 };
 
 // Throws `invalid` if the choices do not suit that many ranks.
 void check_choices(const ResourceChoices& choices, std::size_t rank_count);
 
-// `hosts` has an entry for each rank. Those that only relay take no share.
+// `hosts` has an entry for each rank. Those that only relay take no share. A device on a host that
+// lists none must have a budget. Throws `invalid`.
 [[nodiscard]] std::vector<Resources> share_hosts(const std::vector<proto::Host>& hosts,
                                                  const ResourceChoices& choices);
 

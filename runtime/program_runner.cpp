@@ -1,10 +1,15 @@
 #include "runtime/program_runner.h"
 
+#include <algorithm>
 #include <list>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "backend/custom_ops.h"
+#include "backend/device/device.h"
+#include "backend/device/device_nodes.h"
+#include "backend/device/providers.h"
 #include "backend/environment.h"
 #include "backend/kernel_ops.h"
 #include "backend/pool_allocator.h"
@@ -18,10 +23,9 @@
 namespace stagepipe {
 namespace {
 
-struct Step {
-  Ort::Session session;
-  proto::Step bindings;  // Without its model.
-  NodeProfile profile;
+struct LoadedStep {
+  Ort::Session session{nullptr};
+  std::vector<Ort::Value> caches;  // On the device: two for each of the step's attentions.
 };
 
 Operators load_libraries(const proto::Program& program) {
@@ -40,7 +44,7 @@ Operators load_libraries(const proto::Program& program) {
 }
 
 Error explain_run_failure(const Ort::Exception& exception, std::size_t refused_bytes) {
-  const OrtFailure failure = parse_ort_failure(exception.what());
+  const OrtFailure failure = blame_checked_node(parse_ort_failure(exception.what()));
   const std::string node = failure.node.empty()
                                ? std::string("a step")
                                : fmt::format("node {} ({})", quote(failure.node), failure.op_type);
@@ -62,37 +66,39 @@ Error explain_run_failure(const Ort::Exception& exception, std::size_t refused_b
 
 class ProgramRunner::Steps {
  public:
-  Steps(const proto::Program& program, std::shared_ptr<Pool> pool, const Options& options)
+  Steps(proto::Program program, std::shared_ptr<Pool> pool, const Options& options)
       : allocator_(std::make_shared<PoolAllocator>(std::move(pool))),
         custom_ops_(options.operators ? options.operators : load_libraries(program), allocator_),
         kernel_ops_(
             {allocator_.get(), static_cast<std::size_t>(options.threads), program.cache_blocks()}),
+        program_(std::move(program)),
+        threads_(options.threads),
         profiling_(options.profiling) {
-    for (const proto::WeightFile& file : program.files()) {
+    for (const proto::WeightFile& file : program_.files()) {
       if (files_.emplace_back(file.path()).fingerprint() != file.fingerprint()) {
         fail(ErrorKind::invalid,
              "{} is not the file that was planned for; every host needs the same model there",
              quote(file.path()));
       }
     }
-    for (const proto::Step& step : program.steps()) {
-      Step& loaded = steps_.emplace_back(load(step, program.folder(), options));
-      *loaded.bindings.mutable_inputs() = step.inputs();
-      *loaded.bindings.mutable_outputs() = step.outputs();
-      *loaded.bindings.mutable_releases() = step.releases();
-      loaded.profile = {.name = step.node(), .op_type = step.op_type()};
-    }
-    check_files();
-    for (const WatchedFile& file : files_) {
-      if (!file.is_at_path())
-        fail(ErrorKind::model_changed, "the model was replaced while loading");
+    load_steps(options.stop);
+    for (auto [step, loaded] : std::views::zip(*program_.mutable_steps(), steps_)) {
+      profile_.push_back(
+          {{.name = step.node(), .op_type = step.op_type()},
+           device_ && !std::ranges::contains(nodes_on_cpu(loaded.session), step.node())});
+      if (!device_) std::string().swap(*step.mutable_model());  // It is never loaded again.
     }
   }
 
-  [[nodiscard]] std::vector<NodeProfile> profile() const {
+  [[nodiscard]] std::vector<StepProfile> profile() const {
     const std::scoped_lock lock(profile_mutex_);
-    if (!profiling_) return {};
-    return steps_ | std::views::transform(&Step::profile) | std::ranges::to<std::vector>();
+    return profiling_ ? profile_ : std::vector<StepProfile>();
+  }
+
+  [[nodiscard]] std::vector<std::string> cpu_nodes() const {
+    std::vector<std::string> names;
+    for (const LoadedStep& step : steps_) names.append_range(nodes_on_cpu(step.session));
+    return names;
   }
 
   [[nodiscard]] std::uint64_t used_cache_bytes() const { return kernel_ops_.used_cache_bytes(); }
@@ -105,7 +111,8 @@ class ProgramRunner::Steps {
     check_files();
     allocator_->begin_run();
     try {
-      for (Step& step : steps_) run(step, values, options, observer);
+      for (int index = 0; index < program_.steps_size(); ++index)
+        run_step(index, values, options, observer);
     } catch (const Ort::Exception& exception) {
       check_files();
       if (stop.stop_requested()) fail(ErrorKind::timed_out, "the step was stopped");
@@ -115,67 +122,143 @@ class ProgramRunner::Steps {
   }
 
  private:
-  Ort::Session load(const proto::Step& step, const std::string& folder, const Options& options) {
-    Ort::SessionOptions session_options = ort_options(folder, options.threads);
-    const std::stop_callback cancel(options.stop,
-                                    [&] { session_options.SetLoadCancellationFlag(true); });
+  void load_steps(const std::stop_token& stop) {
+    if (program_.has_device()) device_ = std::make_unique<Device>(program_.device());
+    for (const proto::Step& step : program_.steps()) {
+      steps_.push_back(load(step, stop));
+      check_device_room();
+    }
+    check_files();
+    for (const WatchedFile& file : files_) {
+      if (!file.is_at_path())
+        fail(ErrorKind::model_changed, "the model was replaced while loading");
+    }
+    is_fresh_ = true;
+  }
+
+  LoadedStep load(const proto::Step& step, const std::stop_token& stop) {
+    const std::string& folder = program_.folder();
+    Ort::SessionOptions session_options = ort_options(folder, threads_);
+    const std::stop_callback cancel(stop, [&] { session_options.SetLoadCancellationFlag(true); });
     try {
       custom_ops_.add_to(session_options);
+      if (device_) device_->add_to(session_options);
+      if (device_ || step.has_kernel_nodes()) kernel_ops_.add_to(session_options);
       std::string model = step.has_strided_weights()
                               ? with_strided_weights_read(step.model(), folder)
                               : step.model();
-      if (step.has_kernel_nodes()) {
-        kernel_ops_.add_to(session_options);
-        model = kernel_ops_.load(model, folder, options.stop);
+      if (step.has_kernel_nodes()) model = kernel_ops_.load(model, folder, stop);
+      LoadedStep loaded{allocator_->create_session(model, session_options)};
+      for (const proto::DeviceAttention& attention : step.attentions()) {
+        for (int cache = 0; cache < attention.caches_size(); ++cache)
+          loaded.caches.push_back(device_->make_cache(attention, program_.cache_blocks()));
       }
-      return allocator_->create_session(model, session_options);
+      return loaded;
     } catch (const std::bad_alloc&) {
       fail_for_room();
     } catch (const Ort::Exception& exception) {
       check_files();
+      check_device_room();
       if (allocator_->refused_bytes() > 0) fail_for_room();
       fail(ErrorKind::invalid, "ONNX Runtime cannot load the model: {}",
            parse_ort_failure(exception.what()).reason);
     }
   }
 
-  void run(Step& step, ValueMap& values, const Ort::RunOptions& options, const Observer& observer) {
+  void check_device_room() const {
+    if (!device_ || !device_->is_exhausted()) return;
+    fail(ErrorKind::does_not_fit,
+         "its weights do not fit in the memory of {}; free some, or raise --device-memory",
+         describe_adapter(program_.device().adapter()));
+  }
+
+  // The provider keeps the buffers that it failed to get, among those that it has to spare. Only
+  // closing the device gets rid of both.
+  void reopen_device() {
+    const std::string name = describe_adapter(program_.device().adapter());
+    if (device_->is_lost()) throw DeviceLost(name + " has been lost");
+    if (program_.cache_blocks() > 0) throw DeviceLost(name + " has run out of memory");
+    steps_.clear();
+    device_.reset();
+    try {
+      load_steps({});
+    } catch (const Error& error) {
+      throw DeviceLost(fmt::format("{} has run out of memory, and then: {}", name, error.what()));
+    }
+  }
+
+  // A step that exhausts the device fails only if no earlier one has left anything there.
+  template <class Compute>
+  std::vector<Ort::Value> on_sound_device(const Compute& compute) {
+    while (true) {
+      const bool was_fresh = std::exchange(is_fresh_, false);
+      const auto is_sound = [&] { return !device_->is_exhausted() && !device_->is_lost(); };
+      try {
+        if (std::vector<Ort::Value> outputs = compute(); is_sound()) return outputs;
+      } catch (const Ort::Exception&) {
+        if (is_sound()) throw;
+      }
+      reopen_device();
+      if (!was_fresh) continue;
+      fail(ErrorKind::does_not_fit,
+           "it needs more memory than {} has room for; send a smaller request, or raise "
+           "--device-memory",
+           describe_adapter(program_.device().adapter()));
+    }
+  }
+
+  std::vector<Ort::Value> compute(int index, const ValueMap& values,
+                                  const Ort::RunOptions& options) {
+    const proto::Step& step = program_.steps(index);
     std::vector<const char*> input_names;
-    std::vector<Ort::Value> inputs;
-    for (const proto::Binding& input : step.bindings.inputs()) {
+    std::vector<Ort::Value> borrowed;
+    std::vector<const OrtValue*> inputs;
+    for (const proto::Binding& input : step.inputs()) {
       const Value* value = values.get(ValueId{input.id()});
       if (value == nullptr && !input.is_optional())
         fail(ErrorKind::invalid, "input {} is missing", quote(input.name()));
-      Ort::Value given = value != nullptr ? to_ort(*value) : Ort::Value(nullptr);
-      if (given == nullptr) continue;
+      if (value == nullptr || borrowed.emplace_back(to_ort(*value)) == nullptr) continue;
       input_names.push_back(input.name().c_str());
-      inputs.push_back(std::move(given));
+      inputs.push_back(borrowed.back());
     }
+    for (const proto::DeviceAttention& attention : step.attentions()) {
+      for (const std::string& cache : attention.caches()) input_names.push_back(cache.c_str());
+    }
+    for (const Ort::Value& cache : steps_[index].caches) inputs.push_back(cache);
     std::vector<const char*> output_names;
-    for (const proto::Binding& output : step.bindings.outputs())
+    for (const proto::Binding& output : step.outputs())
       output_names.push_back(output.name().c_str());
-    const auto start = std::chrono::steady_clock::now();
-    std::vector<Ort::Value> outputs =
-        step.session.Run(options, input_names.data(), inputs.data(), inputs.size(),
-                         output_names.data(), output_names.size());
-    const auto duration = std::chrono::steady_clock::now() - start;
-    auto result = outputs.begin();
-    for (const proto::Binding& output : step.bindings.outputs()) {
-      values.insert(ValueId{output.id()},
-                    from_ort(std::move(*result++), allocator_, allocator_->pool()));
-      if (observer) observer(ValueId{output.id()}, *values.get(ValueId{output.id()}));
-    }
-    if (profiling_) note_run(step, duration, values);
-    for (const std::uint32_t id : step.bindings.releases()) values.remove(ValueId{id});
+    std::vector<OrtValue*> outputs(output_names.size());
+    Ort::ThrowOnError(Ort::GetApi().Run(steps_[index].session, options, input_names.data(),
+                                        inputs.data(), inputs.size(), output_names.data(),
+                                        outputs.size(), outputs.data()));
+    return {outputs.begin(), outputs.end()};
   }
 
-  void note_run(Step& step, std::chrono::nanoseconds duration, const ValueMap& values) {
+  void run_step(int index, ValueMap& values, const Ort::RunOptions& options,
+                const Observer& observer) {
+    const proto::Step& step = program_.steps(index);
+    const auto start = std::chrono::steady_clock::now();
+    const auto once = [&] { return compute(index, values, options); };
+    std::vector<Ort::Value> outputs = device_ ? on_sound_device(once) : once();
+    const auto duration = std::chrono::steady_clock::now() - start;
+    for (auto [output, result] : std::views::zip(step.outputs(), outputs)) {
+      values.insert(ValueId{output.id()},
+                    from_ort(std::move(result), allocator_, allocator_->pool()));
+      if (observer) observer(ValueId{output.id()}, *values.get(ValueId{output.id()}));
+    }
+    if (profiling_) note_run(index, duration, values);
+    for (const std::uint32_t id : step.releases()) values.remove(ValueId{id});
+  }
+
+  void note_run(int index, std::chrono::nanoseconds duration, const ValueMap& values) {
     const std::scoped_lock lock(profile_mutex_);
-    ++step.profile.runs;
-    step.profile.duration += duration;
-    step.profile.output_shapes.clear();
-    for (const proto::Binding& output : step.bindings.outputs())
-      step.profile.output_shapes.push_back(values.get(ValueId{output.id()})->shape);
+    NodeProfile& profile = profile_[index];
+    ++profile.runs;
+    profile.duration += duration;
+    profile.output_shapes.clear();
+    for (const proto::Binding& output : program_.steps(index).outputs())
+      profile.output_shapes.push_back(values.get(ValueId{output.id()})->shape);
   }
 
   void check_files() {
@@ -185,15 +268,20 @@ class ProgramRunner::Steps {
   std::shared_ptr<PoolAllocator> allocator_;
   CustomOps custom_ops_;
   KernelOps kernel_ops_;
+  proto::Program program_;
+  int threads_;
   bool profiling_;
   mutable std::mutex profile_mutex_;
+  std::vector<StepProfile> profile_;
   std::list<WatchedFile> files_;
-  std::list<Step> steps_;
+  std::unique_ptr<Device> device_;
+  bool is_fresh_ = false;  // Nothing has run since the steps were loaded.
+  std::vector<LoadedStep> steps_;
 };
 
-ProgramRunner::ProgramRunner(const proto::Program& program, std::shared_ptr<Pool> pool,
+ProgramRunner::ProgramRunner(proto::Program program, std::shared_ptr<Pool> pool,
                              const Options& options)
-    : steps_(std::make_unique<Steps>(program, std::move(pool), options)) {}
+    : steps_(std::make_unique<Steps>(std::move(program), std::move(pool), options)) {}
 
 ProgramRunner::~ProgramRunner() = default;
 
@@ -201,7 +289,9 @@ void ProgramRunner::run(ValueMap& values, const std::stop_token& stop, const Obs
   steps_->run(values, stop, observer);
 }
 
-std::vector<NodeProfile> ProgramRunner::profile() const { return steps_->profile(); }
+std::vector<ProgramRunner::StepProfile> ProgramRunner::profile() const { return steps_->profile(); }
+
+std::vector<std::string> ProgramRunner::cpu_nodes() const { return steps_->cpu_nodes(); }
 
 std::uint64_t ProgramRunner::used_cache_bytes() const { return steps_->used_cache_bytes(); }
 

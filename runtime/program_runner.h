@@ -2,9 +2,11 @@
 
 #include <functional>
 #include <memory>
+#include <stdexcept>
 #include <stop_token>
 #include <vector>
 
+#include "proto/program.pb.h"
 #include "stagepipe/session.h"
 #include "tensor/operator_set.h"
 #include "tensor/pool.h"
@@ -12,9 +14,11 @@
 
 namespace stagepipe {
 
-namespace proto {
-class Program;
-}
+// The device has failed, or has had to give up caches. The runner computes no more.
+class DeviceLost : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
 
 // Runs a program's steps, each an ONNX Runtime session, over a ValueMap and a Pool.
 // One thread uses it at a time.
@@ -27,23 +31,30 @@ class ProgramRunner {
     bool profiling = false;
   };
 
+  struct StepProfile : NodeProfile {
+    bool is_on_device = false;
+  };
+
   using Observer = std::function<void(ValueId, const Value&)>;
 
   // Maps the weights that the program's steps use, and no others.
-  ProgramRunner(const proto::Program& program, std::shared_ptr<Pool> pool, const Options& options);
+  ProgramRunner(proto::Program program, std::shared_ptr<Pool> pool, const Options& options);
   ~ProgramRunner();
   ProgramRunner(const ProgramRunner&) = delete;
   ProgramRunner& operator=(const ProgramRunner&) = delete;
 
   // Takes inputs from `values`, adds results, and releases each value after its last use. Other
   // values stay untouched. `stop` ends the run at the next node, with `timed_out`.
-  // After an Error, `values` holds leftovers and the session is as good as before.
+  // After an Error, `values` holds leftovers and the session is as good as before. It may also
+  // throw DeviceLost.
   void run(ValueMap& values, const std::stop_token& stop = {}, const Observer& observer = {});
 
   // One entry for each step, if profiling is on. Thread-safe.
-  [[nodiscard]] std::vector<NodeProfile> profile() const;
+  [[nodiscard]] std::vector<StepProfile> profile() const;
   // Of a packed decoder's caches, what has been written to. Thread-safe.
   [[nodiscard]] std::uint64_t used_cache_bytes() const;
+  // The nodes that the program's device leaves to the CPU.
+  [[nodiscard]] std::vector<std::string> cpu_nodes() const;
 
  private:
   class Steps;

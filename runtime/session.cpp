@@ -167,7 +167,8 @@ std::optional<PoolStats> Session::pool_stats() const {
 std::optional<std::vector<NodeProfile>> Session::profiling_results() const {
   if (!state_->options.profiling) return std::nullopt;
   const std::scoped_lock lock(state_->mutex);
-  return state_->loaded ? state_->loaded->runner.profile() : std::vector<NodeProfile>();
+  if (!state_->loaded) return std::vector<NodeProfile>();
+  return state_->loaded->runner.profile() | std::ranges::to<std::vector<NodeProfile>>();
 }
 
 std::string Session::export_dot() const {

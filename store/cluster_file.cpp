@@ -60,10 +60,15 @@ void add_ranks(const toml::table& table, std::vector<RankChoices>& ranks) {
       rank.speed = parse_in_range(text_of(value), 0.001, 1000.0);
     else if (key == "link")
       rank.link_bytes_per_second = parse_link(text_of(value));
+    else if (key == "device")
+      rank.device = DeviceChoice::parse(text_of(value));
+    else if (key == "device_memory")
+      rank.device_budget_bytes = parse_bytes(text_of(value));
     else if (key == "count")
       count = parse_in_range(text_of(value), 1U, max_ranks);
     else
-      fail(ErrorKind::invalid, "a rank has only memory, threads, speed, link and count");
+      fail(ErrorKind::invalid,
+           "a rank has only memory, threads, speed, link, device, device_memory and count");
   });
   ranks.insert(ranks.end(), count, rank);
   if (ranks.size() > max_ranks)

@@ -71,8 +71,11 @@ void follow(const proto::Plan& plan, PlanChoices& choices) {
         shape.front() = 1;  // It was a whole microbatch's.
     }
   }
-  for (const proto::Plan::Stage& stage : plan.stages())
+  for (const proto::Plan::Stage& stage : plan.stages()) {
     choices.resources.saved_budget_bytes.push_back(stage.budget_bytes());
+    choices.resources.saved_devices.push_back(
+        stage.device().empty() ? DeviceChoice() : DeviceChoice::parse(stage.device()));
+  }
 }
 
 void locate(const ModelSource& source, PlanChoices& choices, const std::stop_token& stop) {

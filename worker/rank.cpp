@@ -4,6 +4,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "backend/device/providers.h"
 #include "base/build_id.h"
 #include "base/clock.h"
 #include "base/host.h"
@@ -34,9 +35,16 @@ class Rank {
         rank_count_(world != nullptr ? world->size() : 1),
         host_(describe_host()),
         stage_(rank_, pool_,
-               [world](bool computing) {
-                 if (world != nullptr) world->set_computing(computing);
-               }),
+               {.on_computing =
+                    [world](bool computing) {
+                      if (world != nullptr) world->set_computing(computing);
+                    },
+                .on_device_lost =
+                    [this](const DeviceLost& loss) {
+                      proto::Control message;
+                      message.set_lost_device(loss.what());
+                      tell(std::move(message));
+                    }}),
         control_(rank_ == 0 ? std::move(uplink.control)
                             : world->connect(0, MpiWorld::Channel::control)),
         frames_(std::move(uplink.frames)) {
@@ -104,7 +112,8 @@ class Rank {
       set_up(order.setup());
     } else if (order.has_load()) {
       load(std::move(*order.mutable_load()));
-    } else if (order.has_time_pieces() || order.has_measure_link()) {
+    } else if (order.has_time_pieces() || order.has_measure_link() || order.has_list_devices() ||
+               order.has_try_device()) {
       errand_ = std::jthread([this, order = std::move(order)](const std::stop_token& stop) mutable {
         measure(std::move(order), stop);
       });
@@ -117,7 +126,7 @@ class Rank {
     if (question.has_ping()) question.mutable_ping()->set_answered_ns(steady_nanoseconds());
     if (question.has_ask_report()) *question.mutable_report() = report();
     if (question.has_ask_profile())
-      *question.mutable_profile() = describe_profile(rank_, stage_.profile());
+      *question.mutable_profile() = describe_profile(planned_, stage_.profile());
     if (question.has_measure_cache()) *question.mutable_measurement() = describe_cache(setup_);
     return question;
   }
@@ -130,13 +139,20 @@ class Rank {
         for (const double seconds :
              time_pieces(std::move(*order.mutable_time_pieces()), *weights_, stop))
           measurement.add_piece_seconds(seconds);
+      } else if (order.has_list_devices()) {
+        if (order.list_devices()) *measurement.mutable_devices() = list_devices();
+      } else if (order.has_try_device()) {
+        for (std::string& name :
+             ProgramRunner(order.try_device(), pool_, {.stop = stop}).cpu_nodes())
+          measurement.add_cpu_nodes(std::move(name));
       } else if (rank_count_ > 1) {
         if (!probe_) probe_ = std::make_unique<LinkProbe>(*world_);
         if (order.measure_link())
           measurement.set_link_bytes_per_second(probe_->bytes_per_second(stop));
       }
     } catch (const std::exception& exception) {
-      tell_failure(to_error(exception).at("--calibrate"));
+      const bool is_timing = order.has_time_pieces() || order.has_measure_link();
+      tell_failure(is_timing ? to_error(exception).at("--calibrate") : to_error(exception));
       return;
     }
     trim_heap();

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "backend/vulkan/adapters.h"
 #include "base/error.h"
 #include "base/printable.h"
 #include "base/process_memory.h"
@@ -9,11 +10,13 @@
 
 namespace stagepipe {
 
-proto::Profile describe_profile(std::uint32_t rank, const std::vector<NodeProfile>& nodes) {
+proto::Profile describe_profile(const proto::Plan::Stage& planned,
+                                const std::vector<ProgramRunner::StepProfile>& nodes) {
   proto::Profile profile;
-  for (const NodeProfile& node : nodes) {
+  for (const ProgramRunner::StepProfile& node : nodes) {
     proto::Profile::Node& entry = *profile.add_nodes();
-    entry.set_rank(rank);
+    entry.set_rank(planned.rank());
+    entry.set_device(node.is_on_device ? planned.device() : "cpu");
     entry.set_name(printable(node.name));
     entry.set_op_type(printable(node.op_type));
     entry.set_runs(node.runs);
@@ -34,6 +37,16 @@ proto::RankReport describe_memory(const proto::Host& host, const proto::Plan::St
   report.set_weight_bytes(planned.weight_bytes());
   report.set_rss_bytes(resident_bytes());
   report.set_peak_rss_bytes(std::max(peak_resident_bytes(), report.rss_bytes()));
+  report.set_device(planned.device());
+  report.set_device_name(planned.device_name());
+  report.set_device_budget_bytes(planned.device_budget_bytes());
+  report.set_device_estimated_bytes(planned.device_estimated_bytes());
+  if (planned.device_budget_bytes() > 0) {
+    const VulkanMeter& meter = vulkan_meter();
+    report.set_device_bytes(meter.used_bytes);
+    report.set_device_peak_bytes(meter.peak_bytes);
+    report.set_device_copied_bytes(meter.copied_bytes);
+  }
   const Pool::Stats stats = pool.stats();
   proto::RankReport::Pool& counters = *report.mutable_pool();
   counters.set_in_use_bytes(stats.in_use_bytes);

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "proto/control.pb.h"
-#include "stagepipe/session.h"
+#include "runtime/program_runner.h"
 #include "tensor/pool.h"
 
 namespace stagepipe {
@@ -16,7 +16,7 @@ namespace stagepipe {
 // Whether the weight cache can be written to, and its room.
 [[nodiscard]] proto::Measurement describe_cache(const proto::Setup& setup);
 
-[[nodiscard]] proto::Profile describe_profile(std::uint32_t rank,
-                                              const std::vector<NodeProfile>& nodes);
+[[nodiscard]] proto::Profile describe_profile(const proto::Plan::Stage& planned,
+                                              const std::vector<ProgramRunner::StepProfile>& nodes);
 
 }  // namespace stagepipe

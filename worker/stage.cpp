@@ -11,11 +11,11 @@
 
 namespace stagepipe {
 
-Stage::Stage(std::uint32_t rank, std::shared_ptr<Pool> pool, std::function<void(bool)> on_computing)
+Stage::Stage(std::uint32_t rank, std::shared_ptr<Pool> pool, Listener listener)
     : rank_(rank),
       name_(fmt::format("rank {}", rank)),
       pool_(std::move(pool)),
-      on_computing_(std::move(on_computing)) {
+      listener_(std::move(listener)) {
   values_.set_profiling(true);
 }
 
@@ -33,7 +33,11 @@ void Stage::start(proto::Load load, WeightSupply& weights, Link* out, OnLoaded o
     }
     loaded_ = true;
     on_loaded(std::nullopt);
-    if (out != nullptr) serve(*out, stop);
+    try {
+      if (out != nullptr) serve(*out, stop);
+    } catch (const DeviceLost& loss) {
+      listener_.on_device_lost(loss);
+    }
   });
 }
 
@@ -41,7 +45,7 @@ void Stage::push(Message frame) { inbox_.push({std::move(frame), steady_nanoseco
 
 void Stage::load_runner(proto::Load load, WeightSupply& weights, const std::stop_token& stop) {
   map_large_allocations();
-  const std::unique_ptr<WeightCache> held = weights.provide(*load.mutable_program(), stop);
+  held_weights_ = weights.provide(*load.mutable_program(), stop);
   pool_->configure(pool_options_for_loading(load));
   runner_ = std::make_unique<ProgramRunner>(
       load.program(), pool_,
@@ -49,6 +53,7 @@ void Stage::load_runner(proto::Load load, WeightSupply& weights, const std::stop
                              .stop = stop,
                              .profiling = load.profiling()});
   load.mutable_program()->mutable_steps()->DeleteSubrange(0, load.program().steps_size());
+  if (!load.program().has_device()) held_weights_.reset();
   trim_heap();
   release_code_of("/libonnxruntime.so");  // Most of what loading has touched is never run again.
   pool_->configure(pool_options_for_running(load, *pool_));
@@ -82,6 +87,8 @@ void Stage::run_within_budget(const std::stop_token& stop) {
   const HeapShare heap(*pool_);
   try {
     runner_->run(values_, stop);
+  } catch (const DeviceLost&) {
+    throw;
   } catch (const std::exception& exception) {
     if (!heap.was_refused()) throw;
     const std::string_view what = exception.what();
@@ -95,7 +102,7 @@ void Stage::run_within_budget(const std::stop_token& stop) {
 void Stage::compute(Frame& frame) {
   const LogContext context(frame.microbatch, rank_);
   const bool has_state = frame.itinerary.has_step();
-  on_computing_(true);
+  listener_.on_computing(true);
   const std::stop_token stop = guard_.begin(frame.microbatch);
   try {
     values_.extend(std::exchange(frame.values, {}));
@@ -109,13 +116,15 @@ void Stage::compute(Frame& frame) {
       values_.insert(*logits_, std::move(tokens));
     }
     frame.values = values_.remove_all();
+  } catch (const DeviceLost&) {
+    throw;
   } catch (const std::exception& exception) {
     values_.remove_all();
     frame.error = to_error(exception);
     if (frame.error->kind() != ErrorKind::node_failed) trim_heap();
   }
   const std::optional<Error> why_stopped = guard_.end();
-  on_computing_(false);
+  listener_.on_computing(false);
   ++microbatches_;
   if (frame.error) {
     const bool was_stopped = frame.error->kind() == ErrorKind::timed_out;
@@ -124,8 +133,8 @@ void Stage::compute(Frame& frame) {
   spdlog::debug("{}", frame.error ? frame.error->what() : "computed");
 }
 
-std::vector<NodeProfile> Stage::profile() const {
-  return loaded_ ? runner_->profile() : std::vector<NodeProfile>();
+std::vector<ProgramRunner::StepProfile> Stage::profile() const {
+  return loaded_ ? runner_->profile() : std::vector<ProgramRunner::StepProfile>();
 }
 
 void Stage::fill_in(proto::RankReport& report) const {

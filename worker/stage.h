@@ -24,8 +24,13 @@ class Stage {
  public:
   using OnLoaded = std::function<void(std::optional<Error>)>;
 
-  // `on_computing` runs on the stage's thread, as each microbatch starts and ends.
-  Stage(std::uint32_t rank, std::shared_ptr<Pool> pool, std::function<void(bool)> on_computing);
+  // These run on the stage's thread.
+  struct Listener {
+    std::function<void(bool)> on_computing;                 // As each microbatch starts and ends.
+    std::function<void(const DeviceLost&)> on_device_lost;  // That microbatch goes no further.
+  };
+
+  Stage(std::uint32_t rank, std::shared_ptr<Pool> pool, Listener listener);
   ~Stage() { stop(); }
   Stage(const Stage&) = delete;
   Stage& operator=(const Stage&) = delete;
@@ -45,7 +50,7 @@ class Stage {
   void stop();
 
   // For the thread that calls `start`.
-  [[nodiscard]] std::vector<NodeProfile> profile() const;
+  [[nodiscard]] std::vector<ProgramRunner::StepProfile> profile() const;
   void fill_in(proto::RankReport& report) const;
 
  private:
@@ -62,13 +67,14 @@ class Stage {
   std::uint32_t rank_;
   std::string name_;
   std::shared_ptr<Pool> pool_;
-  std::function<void(bool)> on_computing_;
+  Listener listener_;
   std::shared_ptr<Credit> send_credit_ = std::make_shared<Credit>();
   ValueMap values_;
   Queue<Arrival> inbox_;
   StepGuard guard_;
   std::unique_ptr<StateStore> state_;
-  std::optional<ValueId> logits_;  // If this stage picks tokens.
+  std::optional<ValueId> logits_;              // If this stage picks tokens.
+  std::unique_ptr<WeightCache> held_weights_;  // While they may be loaded again.
   std::unique_ptr<ProgramRunner> runner_;
   std::atomic<bool> loaded_ = false;
   std::atomic<std::int64_t> busy_nanoseconds_ = 0;

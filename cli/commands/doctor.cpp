@@ -1,3 +1,6 @@
+#include <ranges>
+
+#include "backend/device/providers.h"
 #include "base/build_id.h"
 #include "base/printable.h"
 #include "base/words.h"
@@ -19,6 +22,7 @@ class Doctor {
     LaunchedJob::Options options = launch_options(1, command_.launch.hostfile);
     options.rank_count =
         command_.launch.rank_count.value_or(std::max(count_ranks(options.hosts), 1U));
+    check_choices(command_.deploy.plan.resources, options.rank_count);
     LaunchedJob job(std::move(options));
     job.leave_out(find_unfit_hosts(job.other_hosts()));
     try {
@@ -73,7 +77,7 @@ class Doctor {
   }
 
   void check_ranks(Ranks& ranks) {
-    const std::vector<proto::Host> hosts = ranks.wait_for_hosts(stop_);
+    std::vector<proto::Host> hosts = ranks.wait_for_hosts(stop_);
     say("ok", "MPI",
         fmt::format("{} started, all of build {}", count_of(hosts.size(), "rank"), build_id()));
     proto::Setup setup;
@@ -96,6 +100,45 @@ class Doctor {
           fmt::format(
               "{:.0f} Mbit/s to rank {}{}", megabits, (rank + 1) % hosts.size(),
               megabits < 50 ? "; look for a faster network, or plan with --calibrate" : ""));
+    }
+    ranks.list_devices(hosts, [](std::uint32_t) { return true; }, stop_);
+    for (const auto on_host : hosts | std::views::chunk_by([](const auto& one, const auto& next) {
+                                return one.name() == next.name();
+                              }))
+      show_devices(on_host.front());
+    try_devices(ranks, hosts);
+  }
+
+  void show_devices(const proto::Host& host) {
+    for (const proto::Adapter& adapter : host.devices().adapters()) {
+      say("info", host.name(),
+          describe_adapter(adapter) +
+              (adapter.total_bytes() == 0
+                   ? ""
+                   : fmt::format(", with {} of {} free", format_bytes(adapter.free_bytes()),
+                                 format_bytes(adapter.total_bytes()))));
+    }
+    for (const std::string& kind : device_kinds()) {
+      if (const auto lack = host.devices().lacks().find(kind); lack != host.devices().lacks().end())
+        say("info", host.name(), fmt::format("for --device {}: {}", kind, lack->second));
+    }
+  }
+
+  void try_devices(Ranks& ranks, const std::vector<proto::Host>& hosts) {
+    try {
+      for (const auto& [rank, share] :
+           std::views::enumerate(share_hosts(hosts, command_.deploy.plan.resources))) {
+        if (!share.has_device()) continue;
+        proto::Program empty;
+        share.device.give_to(empty);
+        std::ignore = ranks.try_device(static_cast<std::uint32_t>(rank), empty, stop_);
+        say(share.device.adapter.is_software() ? "warn" : "ok",
+            fmt::format("rank {} on {}", rank, hosts[rank].name()),
+            "computes on " + describe_adapter(share.device.adapter));
+      }
+    } catch (const Error& error) {
+      if (stop_.stop_requested()) throw;
+      say("FAIL", "--device", error.what());
     }
   }
 

@@ -6,8 +6,6 @@
 namespace stagepipe {
 namespace {
 
-// In tokens at position 0. Products are at full speed by then, and a stream's gaps grow with it.
-constexpr double least_budget = 24;
 constexpr int max_fruitless_starts = 8;
 
 std::size_t divide_up(std::size_t count, std::size_t parts) { return (count + parts - 1) / parts; }
@@ -287,7 +285,7 @@ std::vector<GenerationScheduler::Row> GenerationScheduler::next_packed(Replica& 
   double budget =
       replica.depth == 1 ? most : work.prompt_cost / static_cast<double>(4 * replica.depth);
   if (work.decoding > 0) budget = 2.5 * cost;
-  budget = std::max(std::min(budget, most), least_budget);
+  budget = std::max(std::min(budget, most), limits_.least_budget);
   std::size_t tokens = rows.size();
   for (Generation* generation : work.prompts) {
     if (generation->is_suspect && !rows.empty()) break;

@@ -28,6 +28,9 @@ class GenerationScheduler {
     // In one microbatch.
     std::size_t max_rows = 1;
     std::size_t max_tokens = 1;
+    // A budget is never less, in tokens at position 0. Products should be at full speed by then,
+    // but a stream's gaps grow with it.
+    double least_budget = 24;
     double position_cost = 0;  // What each earlier token adds to a token's cost of 1.
     std::optional<std::size_t> rotary_switch;  // See PackedDecoder.
   };

@@ -20,6 +20,7 @@ Generator::Generator(Dispatcher& dispatcher, Signature signature, Decoding decod
                   .max_context = max_context,
                   .max_rows = decoding_.max_rows,
                   .max_tokens = decoding_.max_tokens,
+                  .least_budget = decoding_.is_on_devices ? 256.0 : 24.0,
                   .position_cost = decoding_.position_cost,
                   .rotary_switch = decoding_.rotary_switch}) {
   const auto restart = [this](const Rings& rings) {
@@ -54,7 +55,8 @@ void Generator::generate(Prompt prompt, std::stop_token client_left, Listener li
 }
 
 std::optional<Error> Generator::warm_up() {
-  const Prompt prompt{.tokens = Tokens(std::clamp(max_context_ - 2, 1UZ, 16UZ)), .max_tokens = 2};
+  const std::size_t length = decoding_.is_on_devices ? 80 : 16;  // Long ones have other shaders.
+  const Prompt prompt{.tokens = Tokens(std::clamp(max_context_ - 2, 1UZ, length)), .max_tokens = 2};
   std::vector<std::future<std::optional<Error>>> endings;
   for (std::size_t replica = 0, count = dispatcher_.depths().size(); replica < count; ++replica) {
     std::promise<std::optional<Error>> ending;

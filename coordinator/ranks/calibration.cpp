@@ -6,6 +6,8 @@
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
+#include "backend/device/providers.h"
+#include "backend/library.h"
 #include "base/build_id.h"
 #include "base/host.h"
 #include "base/sha256.h"
@@ -24,14 +26,15 @@ namespace fs = std::filesystem;
 fs::path cache_file(const SizedModel& model, const std::vector<proto::Host>& hosts,
                     const std::vector<Resources>& resources) {
   const Model& stored = model.graph.model();
-  std::string key =
-      fmt::format("{} {} {}\n", build_id(), stored.fingerprint, model.graph.nodes().size());
+  std::string key = fmt::format("{} {} {} {}\n", build_id(), onnxruntime_version(),
+                                stored.fingerprint, model.graph.nodes().size());
   for (const auto& [location, fingerprint] : stored.files) key += fmt::format("{}\n", fingerprint);
   for (const onnx::TensorProto& fixed : stored.fixed_inputs) key += fixed.SerializeAsString();
   for (const OperatorSet::Library& library : stored.operators->libraries()) key += library.sha256;
   for (const auto& [name, shape] : model.timed_shapes) key += name + format_shape(shape);
   for (const auto& [host, rank] : std::views::zip(hosts, resources))
-    key += fmt::format("{} {} {}\n", host.name(), rank.threads, rank.budget_bytes > 0);
+    key += fmt::format("{} {} {} {}\n", host.name(), rank.threads, rank.budget_bytes > 0,
+                       describe_adapter(rank.device.adapter));
   Sha256 hash;
   hash.add(key);
   return cache_home() / "calibration" / hash.finish().substr(0, 32);
@@ -47,30 +50,37 @@ void save(const proto::Calibration& calibration, const fs::path& path) {
   fs::remove(draft, ignored);
 }
 
-// Each fits the smallest rank.
+// Each fits the smallest of those ranks, which all have a device or all have none.
 std::vector<StepBounds> choose_pieces(const SizedModel& model,
-                                      const std::vector<Resources>& resources) {
-  Resources smallest{.budget_bytes = std::numeric_limits<std::uint64_t>::max()};
-  for (const Resources& rank : resources) {
-    if (rank.budget_bytes > 0)
-      smallest.budget_bytes = std::min(smallest.budget_bytes, rank.budget_bytes);
+                                      const std::vector<Resources>& ranks) {
+  Resources smallest{.budget_bytes = std::numeric_limits<std::uint64_t>::max(),
+                     .device = ranks.front().device};
+  for (const Resources& rank : ranks) {
+    smallest.budget_bytes = std::min(smallest.budget_bytes, rank.budget_bytes);
+    smallest.reserved_bytes = std::max(smallest.reserved_bytes, rank.reserved_bytes);
+    if (rank.device.budget_bytes < smallest.device.budget_bytes) smallest.device = rank.device;
   }
-  smallest.reserved_bytes = resources.front().reserved_bytes;
-  try {
-    std::vector<StepBounds> pieces =
-        partition(model.graph, model.sizes, model.costs,
-                  std::vector(std::max(4 * resources.size(), 24UZ), smallest), {})
-            .stages;
-    std::erase_if(pieces, [](const StepBounds& bounds) { return bounds.front() == bounds.back(); });
-    return pieces;
-  } catch (const Error& error) {
-    throw error.at("--calibrate runs every piece of the model on the smallest rank");
+  // A device waits for its host at each piece's ends, so there they are as few as fit.
+  const std::size_t most = std::max(4 * ranks.size(), 24UZ);
+  for (std::size_t count = smallest.has_device() ? 3 : most;; count *= 2) {
+    try {
+      std::vector<StepBounds> pieces = partition(model.graph, model.sizes, model.costs_for(ranks),
+                                                 std::vector(count, smallest), {})
+                                           .stages;
+      std::erase_if(pieces, [](const StepBounds& each) { return each.front() == each.back(); });
+      return pieces;
+    } catch (const Error& error) {
+      if (count >= most)
+        throw error.at("--calibrate runs every piece of the model on the smallest rank");
+    }
   }
 }
 
-proto::Trial make_trial(const SizedModel& model, const std::vector<StepBounds>& pieces) {
+proto::Trial make_trial(const SizedModel& model, const std::vector<StepBounds>& pieces,
+                        bool on_device) {
   proto::Trial trial;
-  for (proto::Program& program : extract_programs(model.graph, pieces))
+  for (proto::Program& program :
+       extract_programs(model.graph, pieces, std::vector(pieces.size(), on_device)))
     (*trial.add_pieces() = std::move(program)).set_cache_blocks(1);
   const Signature signature = Signature::of(model.graph, model.sizes);
   const auto pool = std::make_shared<Pool>();
@@ -93,35 +103,64 @@ double total_seconds(const proto::Control& timing) {
                      timing.measurement().piece_seconds().end());
 }
 
-// A piece's time is its median share over the ranks; within it, the time model gives the shares.
-proto::Calibration summarise(const SizedModel& model, const std::vector<StepBounds>& pieces,
-                             const std::vector<proto::Control>& timings) {
+// Returns the time for each node, and notes each timed rank's pace. A piece's time is its median
+// share over the ranks; within it, the time model gives the shares.
+std::vector<std::uint64_t> summarise(const Costs& costs, bool on_device,
+                                     const std::vector<StepBounds>& pieces,
+                                     const std::vector<proto::Control>& timings,
+                                     proto::Calibration& calibration) {
   auto timed = timings | std::views::filter([](const proto::Control& timing) {
                  return total_seconds(timing) > 0;
                });
   const double usual =
       median(timed | std::views::transform(total_seconds) | std::ranges::to<std::vector>());
-  proto::Calibration calibration;
+  std::vector<std::uint64_t> nanoseconds;
   for (int piece = 0; piece < std::ssize(pieces); ++piece) {
     std::vector<double> shares;
     for (const proto::Control& timing : timed)
       shares.push_back(timing.measurement().piece_seconds(piece) / total_seconds(timing));
-    const Tally modelled = Tally::over(model.costs, pieces[piece].front(), pieces[piece].back());
+    const Tally modelled =
+        Tally::over(costs, pieces[piece].front(), pieces[piece].back(), on_device);
     const double scale = median(shares) * usual * 1e9 / static_cast<double>(modelled.nanoseconds);
     for (Position node = modelled.begin; node < modelled.end; ++node) {
-      calibration.add_node_nanoseconds(
-          static_cast<std::uint64_t>(scale *
-                                     static_cast<double>(model.costs.nodes[node].nanoseconds)) +
-          1);
+      const auto guess = static_cast<double>(costs.node(node, on_device).nanoseconds);
+      nanoseconds.push_back(static_cast<std::uint64_t>(scale * guess) + 1);
     }
   }
-  for (const proto::Control& timing : timings) {
+  for (const proto::Control& timing : timed) {
     // Smaller differences between ranks would only unbalance the plan.
     constexpr double noise = 0.08;
-    const double pace = total_seconds(timing) > 0 ? usual / total_seconds(timing) : 1;
-    calibration.add_ranks()->set_pace(std::abs(pace - 1) < noise ? 1 : pace);
+    const double pace = usual / total_seconds(timing);
+    if (std::abs(pace - 1) >= noise)
+      calibration.mutable_ranks(static_cast<int>(timing.rank()))->set_pace(pace);
   }
-  return calibration;
+  return nanoseconds;
+}
+
+// Of the working ranks with a device, or of those without. Nothing if there are none.
+std::vector<std::uint64_t> time_nodes_on(bool on_device, const SizedModel& model, Ranks& ranks,
+                                         const std::vector<Resources>& resources,
+                                         proto::Calibration& calibration,
+                                         const std::stop_token& stop) {
+  const auto takes_part = [&](const Resources& rank) {
+    return rank.budget_bytes > 0 && rank.has_device() == on_device;
+  };
+  const auto alike = resources | std::views::filter(takes_part) | std::ranges::to<std::vector>();
+  const std::vector<StepBounds> pieces =
+      alike.empty() ? std::vector<StepBounds>() : choose_pieces(model, alike);
+  if (pieces.empty()) return {};
+  spdlog::info("calibrating: timing {} on each {}", count_of(pieces.size(), "piece"),
+               on_device ? "device" : "rank");
+  const proto::Trial trial = make_trial(model, pieces, on_device);
+  const auto ask = [&](std::uint32_t rank, proto::Control& order) {
+    proto::Trial& own = *order.mutable_time_pieces();
+    if (takes_part(resources[rank])) own = trial;
+    for (proto::Program& piece : *own.mutable_pieces()) resources[rank].device.give_to(piece);
+    own.mutable_stage()->set_threads(resources[rank].threads);
+    own.mutable_stage()->set_budget_bytes(resources[rank].budget_bytes);
+  };
+  return summarise(model.costs_for(alike), on_device, pieces, ranks.ask_all(ask, stop),
+                   calibration);
 }
 
 }  // namespace
@@ -135,23 +174,18 @@ proto::Calibration calibrate(const SizedModel& model, Ranks& ranks,
   if (std::ifstream file(cached, std::ios::binary);
       when == Calibrate::once && calibration.ParseFromIstream(&file) &&
       std::cmp_equal(calibration.ranks_size(), hosts.size()) &&
-      std::cmp_equal(calibration.node_nanoseconds_size(), model.graph.nodes().size())) {
+      std::cmp_equal(
+          std::max(calibration.node_nanoseconds_size(), calibration.device_node_nanoseconds_size()),
+          model.graph.nodes().size())) {
     spdlog::info("using an earlier calibration; --recalibrate measures again");
     return calibration;
   }
-  const std::vector<StepBounds> pieces = choose_pieces(model, resources);
-  if (pieces.empty()) return {};
-  spdlog::info("calibrating: timing {} on each rank", count_of(pieces.size(), "piece"));
-  const proto::Trial trial = make_trial(model, pieces);
-  calibration = summarise(model, pieces,
-                          ranks.ask_all(
-                              [&](std::uint32_t rank, proto::Control& order) {
-                                proto::Trial& own = *order.mutable_time_pieces();
-                                if (resources[rank].budget_bytes > 0) own = trial;
-                                own.mutable_stage()->set_threads(resources[rank].threads);
-                                own.mutable_stage()->set_budget_bytes(resources[rank].budget_bytes);
-                              },
-                              stop));
+  calibration.Clear();
+  for (std::size_t rank = 0; rank < hosts.size(); ++rank) calibration.add_ranks()->set_pace(1);
+  for (const std::uint64_t time : time_nodes_on(false, model, ranks, resources, calibration, stop))
+    calibration.add_node_nanoseconds(time);
+  for (const std::uint64_t time : time_nodes_on(true, model, ranks, resources, calibration, stop))
+    calibration.add_device_node_nanoseconds(time);
   const std::vector<double> links = ranks.measure_links(stop);
   for (auto [rank, link] : std::views::zip(*calibration.mutable_ranks(), links))
     rank.set_link_bytes_per_second(link);

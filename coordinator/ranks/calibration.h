@@ -11,7 +11,7 @@ namespace stagepipe {
 enum class Calibrate : std::uint8_t { no, once, again };
 
 // Times the model's pieces on each rank, and the links. With `once`, takes what an earlier start
-// measured for the same model, sizes, build, hosts and threads, if there was one.
+// measured for the same model, sizes, build, hosts, threads and devices, if there was one.
 [[nodiscard]] proto::Calibration calibrate(const SizedModel& model, Ranks& ranks,
                                            const std::vector<proto::Host>& hosts,
                                            const std::vector<Resources>& resources, Calibrate when,

@@ -32,6 +32,7 @@ void log_plan(const Partition& partition, const Workload& workload) {
   } else {
     spdlog::info("planned for {}", list(inputs));
   }
+  for (const std::string& line : describe_devices(partition.plan)) spdlog::info("{}", line);
   for (const std::string& warning : partition.warnings) spdlog::warn("{}", warning);
   spdlog::info("loading weights on {}{}: {}", count_of(weights.size(), "rank"),
                replicas > 1 ? fmt::format(", as {} replicas", replicas) : "", list(weights));
@@ -95,16 +96,6 @@ void Deployer::keep_files() {
   watch_files();
 }
 
-// Times were measured for the nodes as they are, so a model whose weights are split has none.
-Partition Deployer::plan(const std::vector<Resources>& resources, const PlanChoices& choices) {
-  Partition result = plan_model(model_, resources, choices);
-  if (model_->measured_nanoseconds.empty()) return result;
-  for (auto [node, nanoseconds] :
-       std::views::zip(model_->costs.nodes, model_->measured_nanoseconds))
-    node.nanoseconds = nanoseconds;
-  return plan_as_it_is(*model_, resources, choices);
-}
-
 void Deployer::check_files() {
   for (auto [file, entry] : std::views::zip(files_, setup_.files())) {
     file.check_unchanged();
@@ -120,7 +111,14 @@ PlanChoices Deployer::choices_for(const std::vector<std::uint32_t>& remaining) c
   PlanChoices choices = options_.plan;
   if (remaining.empty()) return choices;
   keep_only(choices.resources.budget_bytes, remaining);
+  keep_only(choices.resources.devices, remaining);
+  keep_only(choices.resources.device_budget_bytes, remaining);
   keep_only(choices.resources.cluster, remaining);
+  choices.resources.saved_devices.clear();
+  for (const std::uint32_t rank : remaining) {
+    choices.resources.saved_devices.push_back(
+        options_.plan.resources.of_rank(rank).device.value_or(DeviceChoice()));
+  }
   choices.resources.saved_budget_bytes.clear();
   choices.cuts.saved.reset();
   choices.cuts.cut_after.clear();
@@ -135,35 +133,45 @@ void Deployer::apply_calibration(std::vector<Resources>& resources,
   for (int rank = 0; calibration_ && rank < std::ssize(resources); ++rank) {
     const int first_number = remaining.empty() ? rank : static_cast<int>(remaining[rank]);
     if (first_number >= calibration_->ranks_size()) continue;
-    resources[rank].speed = calibration_->ranks(first_number).pace() / resources[rank].threads;
+    resources[rank].speed *= calibration_->ranks(first_number).pace() / resources[rank].pace();
     resources[rank].link_bytes_per_second =
         calibration_->ranks(first_number).link_bytes_per_second();
   }
 }
 
-Deployment Deployer::deploy(Ranks& ranks, const std::vector<proto::Host>& hosts,
+Deployment Deployer::deploy(Ranks& ranks, std::vector<proto::Host> hosts,
                             const std::vector<std::uint32_t>& remaining,
                             const std::stop_token& stop) {
   ranks.set_up(setup_);
-  const PlanChoices choices = choices_for(remaining);
+  PlanChoices choices = choices_for(remaining);
+  if (choices.resources.has_devices()) {
+    ranks.list_devices(
+        hosts, [&](std::uint32_t rank) { return choices.resources.wants_device(rank); }, stop);
+  }
   std::vector<Resources> resources = share_hosts(hosts, choices.resources);
+  if (const auto first = std::ranges::find_if(resources, &Resources::has_device);
+      first != resources.end()) {
+    choices.try_device = [&, first](proto::Program program) {
+      first->device.give_to(program);
+      return ranks.try_device(static_cast<std::uint32_t>(first - resources.begin()), program, stop);
+    };
+  }
   const SharedBudget shared(*model_, Window(hosts.size(), false).size());
   if (shares_process_)
     resources.front().reserved_bytes =
         std::max(resources.front().reserved_bytes, shared.reserved_bytes());
   apply_calibration(resources, remaining);
-  Partition result = plan(resources, choices);
+  Partition result = plan_model(model_, resources, choices);
   if (options_.calibrate != Calibrate::no && !calibration_ && remaining.empty()) {
-    const proto::Calibration& measured =
+    model_->measured =
         calibration_.emplace(calibrate(*model_, ranks, hosts, resources, options_.calibrate, stop));
-    model_->measured_nanoseconds.assign_range(measured.node_nanoseconds());
     apply_calibration(resources, remaining);
-    result = plan(resources, choices);
+    result = plan_model(model_, resources, choices);
   }
   // Later plans may hold fewer sequences, but none that is running may become too long.
   if (model_->workload.kind == ModelKind::decoder)
     options_.plan.state.max_context = model_->workload.capacity.max_context;
-  result.plan.set_calibrated(!model_->measured_nanoseconds.empty());
+  result.plan.set_calibrated(model_->is_calibrated());
   std::optional<std::uint64_t> queue_bytes;
   const ResourceChoices& given = choices.resources;
   if (!shares_process_ && given.budget_bytes.empty() && given.cluster.empty() &&
@@ -172,7 +180,7 @@ Deployment Deployer::deploy(Ranks& ranks, const std::vector<proto::Host>& hosts,
   log_plan(result, model_->workload);
 
   Deployment deployment{result.plan, model_->signature(), model_->workload, queue_bytes};
-  std::vector<proto::Load> loads = make_loads(*model_, result);
+  std::vector<proto::Load> loads = make_loads(*model_, result, resources);
   for (proto::Load& load : loads) {
     load.set_step_timeout_seconds(options_.step_timeout_seconds);
     load.set_profiling(choices.cuts.one_node_per_step);

@@ -38,7 +38,7 @@ class Deployer {
   Deployer(DeployOptions options, bool shares_process);
 
   // `remaining` has each rank's first number, or is empty if all are there.
-  [[nodiscard]] Deployment deploy(Ranks& ranks, const std::vector<proto::Host>& hosts,
+  [[nodiscard]] Deployment deploy(Ranks& ranks, std::vector<proto::Host> hosts,
                                   const std::vector<std::uint32_t>& remaining,
                                   const std::stop_token& stop);
 
@@ -49,7 +49,6 @@ class Deployer {
  private:
   void watch_files();
   void check_files();
-  [[nodiscard]] Partition plan(const std::vector<Resources>& resources, const PlanChoices& choices);
   [[nodiscard]] PlanChoices choices_for(const std::vector<std::uint32_t>& remaining) const;
   void apply_calibration(std::vector<Resources>& resources,
                          const std::vector<std::uint32_t>& remaining) const;

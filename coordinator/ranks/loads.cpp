@@ -1,5 +1,7 @@
 #include "coordinator/ranks/loads.h"
 
+#include <ranges>
+
 #include "graph/cut/extract.h"
 #include "graph/kinds/packed.h"
 
@@ -27,18 +29,22 @@ proto::StateLayout state_layout(const SizedModel& model, Position begin, Positio
 
 }  // namespace
 
-std::vector<proto::Load> make_loads(const SizedModel& model, const Partition& partition) {
+std::vector<proto::Load> make_loads(const SizedModel& model, const Partition& partition,
+                                    const std::vector<Resources>& ranks) {
   proto::Load shared;
   for (const proto::Plan::Stage& stage : partition.plan.stages()) {
     if (stage.replica() == shared.rings_size()) shared.add_rings()->set_first_rank(stage.rank());
     if (stage.replica() >= 0) shared.mutable_rings(stage.replica())->set_last_rank(stage.rank());
   }
-  std::vector<proto::Program> programs = extract_programs(model.graph, partition.stages);
+  std::vector<proto::Program> programs = extract_programs(
+      model.graph, partition.stages,
+      ranks | std::views::transform(&Resources::has_device) | std::ranges::to<std::vector>());
   std::vector<proto::Load> loads;
   for (const proto::Plan::Stage& stage : partition.plan.stages()) {
     proto::Load& load = loads.emplace_back(shared);
     *load.mutable_stage() = stage;
     *load.mutable_program() = std::move(programs[stage.rank()]);
+    if (stage.node_count() > 0) ranks[stage.rank()].device.give_to(*load.mutable_program());
     const StepBounds& bounds = partition.stages[stage.rank()];
     *load.mutable_state() = state_layout(model, bounds.front(), bounds.back());
     const Workload& workload = model.workload;

@@ -9,6 +9,7 @@ namespace stagepipe {
 
 // What each rank needs to take its place in the plan, but for the options.
 [[nodiscard]] std::vector<proto::Load> make_loads(const SizedModel& model,
-                                                  const Partition& partition);
+                                                  const Partition& partition,
+                                                  const std::vector<Resources>& ranks);
 
 }  // namespace stagepipe

@@ -148,6 +148,27 @@ std::vector<double> Ranks::measure_links(const std::stop_token& stop) {
   return rates;
 }
 
+void Ranks::list_devices(std::vector<proto::Host>& hosts,
+                         const std::function<bool(std::uint32_t)>& wants,
+                         const std::stop_token& stop) {
+  for (const proto::Control& answer : ask_all(
+           [&](std::uint32_t rank, proto::Control& order) { order.set_list_devices(wants(rank)); },
+           stop)) {
+    if (wants(answer.rank()))
+      *hosts[answer.rank()].mutable_devices() = answer.measurement().devices();
+  }
+}
+
+std::vector<std::string> Ranks::try_device(std::uint32_t rank, const proto::Program& program,
+                                           const std::stop_token& stop) {
+  const std::vector<proto::Control> answers = ask_all(
+      [&](std::uint32_t each, proto::Control& order) {
+        *order.mutable_try_device() = each == rank ? program : proto::Program();
+      },
+      stop);
+  return answers[rank].measurement().cpu_nodes() | std::ranges::to<std::vector>();
+}
+
 proto::Report Ranks::last_report() {
   const std::scoped_lock lock(mutex_);
   proto::Report report;
@@ -203,18 +224,19 @@ std::vector<proto::Control> Ranks::ask_all(const Ask& ask, const std::stop_token
   return answers;
 }
 
-void Ranks::lose_stuck(const proto::Control& message) {
+void Ranks::lose_rank(const proto::Control& message) {
   std::unique_lock lock(mutex_);
-  const std::string why =
-      name_of(message.rank()) + " is stuck in a kernel, long past --step-timeout";
+  const std::string why = name_of(message.rank()) +
+                          (message.has_stuck() ? " is stuck in a kernel, long past --step-timeout"
+                                               : ": " + message.lost_device());
   lock.unlock();
-  if (listener_.on_stuck)
+  if (message.has_stuck() && listener_.on_stuck)
     listener_.on_stuck(CorrelationId::from_saved(message.stuck()), {ErrorKind::timed_out, why});
   lose({ErrorKind::unavailable, why});
 }
 
 void Ranks::receive(proto::Control message) {
-  if (message.has_stuck()) return lose_stuck(message);
+  if (message.has_stuck() || message.has_lost_device()) return lose_rank(message);
   const std::scoped_lock lock(mutex_);
   Rank& rank = ranks_[message.rank()];
   rank.silence = {};

@@ -55,6 +55,15 @@ class Ranks {
   // The bytes a second from each rank to the next.
   [[nodiscard]] std::vector<double> measure_links(const std::stop_token& stop);
 
+  // Adds their devices to the hosts of the ranks that `wants` names.
+  void list_devices(std::vector<proto::Host>& hosts,
+                    const std::function<bool(std::uint32_t)>& wants, const std::stop_token& stop);
+
+  // Has that rank load the program on its device. Returns the nodes that are left to the CPU.
+  [[nodiscard]] std::vector<std::string> try_device(std::uint32_t rank,
+                                                    const proto::Program& program,
+                                                    const std::stop_token& stop);
+
   // From the last heartbeats. Does not block.
   [[nodiscard]] proto::Report last_report();
 
@@ -80,7 +89,7 @@ class Ranks {
   };
 
   void receive(proto::Control message);
-  void lose_stuck(const proto::Control& message);
+  void lose_rank(const proto::Control& message);
   void read_clock(std::uint32_t number, const proto::Ping& ping);
   void ping_all();
   void watch_heartbeats(const std::stop_token& stop);

@@ -32,6 +32,8 @@ requirements:
     - cli11 2.*
     - simdjson 4.*
     - libzip
+    - libvulkan-loader
+    - libvulkan-headers
     - libcurl
     - openssl
     - tomlplusplus 3.*

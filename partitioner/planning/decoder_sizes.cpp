@@ -13,7 +13,6 @@
 namespace stagepipe {
 namespace {
 
-constexpr std::uint32_t max_packed_tokens = 128;
 constexpr std::uint32_t usual_max_rows = 64;
 
 std::size_t usual_position(const Capacity& capacity) {
@@ -43,6 +42,8 @@ void size_packed(SizedModel& model, const PlanChoices& choices) {
   const Graph& graph = model.graph;
   Decoding& decoding = model.workload.decoding;
   const Capacity& capacity = model.workload.capacity;
+  decoding.is_on_devices = choices.resources.has_only_devices();
+  const std::int64_t max_packed_tokens = decoding.is_on_devices ? 512 : 128;
   // ONNX Runtime's RotaryEmbedding refuses more tokens than its table has rows.
   decoding.max_tokens = static_cast<std::uint32_t>(std::min<std::int64_t>(
       max_packed_tokens, decoding.decoder.config.position_count.value_or(max_packed_tokens)));
@@ -96,16 +97,11 @@ void reserve_caches(SizedModel& model) {
   }
 }
 
-Costs plain_costs(const Graph& graph, const Sizes& sizes, const Workload& workload,
-                  bool needs_axis_counts) {
-  return measure_stateful_costs(graph, sizes, decoder_state(graph, workload.decoding.decoder),
-                                workload.capacity.max_sequences, needs_axis_counts);
-}
-
 void size_plain(SizedModel& model, const PlanChoices& choices) {
   const Graph& graph = model.graph;
   Decoding& decoding = model.workload.decoding;
   const std::int64_t context = model.workload.capacity.max_context;
+  const std::uint64_t sequences = model.workload.capacity.max_sequences;
   const auto sizes_of = [&](const Graph& which, std::int64_t tokens, std::int64_t past) {
     Sizes sizes = size_values(which, decoder_shapes(which, decoding.decoder, tokens, past),
                               decoder_numbers(decoding.decoder, past));
@@ -119,11 +115,14 @@ void size_plain(SizedModel& model, const PlanChoices& choices) {
   decoding.max_tokens = decoding.takes_one_token ? 1 : static_cast<std::uint32_t>(context);
   model.state = decoder_state(graph, decoding.decoder);
   model.sizes = sizes_of(graph, decoding.max_tokens, context - decoding.max_tokens);
-  model.costs = plain_costs(graph, model.sizes, model.workload, choices.cuts.needs_axis_counts);
+  model.costs = measure_stateful_costs(graph, model.sizes, model.state, sequences,
+                                       choices.cuts.needs_axis_counts);
   if (model.source) {
     // The If holds a branch's values, and each branch packs the weights for itself.
     const Graph branch(*model.source);
-    const Costs inner = plain_costs(branch, sizes_of(branch, context, 0), model.workload, false);
+    const Costs inner =
+        measure_stateful_costs(branch, sizes_of(branch, context, 0),
+                               decoder_state(branch, decoding.decoder), sequences, false);
     const Tally all = Tally::over(inner, 0, inner.nodes.size());
     Costs::Node& choice = model.costs.nodes[model.state.pairs.front().end - 1];
     choice.live_bytes += all.live_bytes;

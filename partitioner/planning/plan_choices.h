@@ -1,12 +1,14 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <vector>
 
 #include "graph/kinds/state.h"
 #include "graph/passes/fixed_inputs.h"
 #include "partitioner/partition.h"
+#include "proto/program.pb.h"
 
 namespace stagepipe {
 
@@ -36,6 +38,9 @@ struct PlanChoices {
   StateChoices state;
   ResourceChoices resources;
   CutChoices cuts;
+  // Loads a `weightless_program` on a rank's device, and names the nodes that it leaves to the CPU.
+  // Without this, a device is taken to run all that it could be given.
+  std::function<std::vector<std::string>(proto::Program)> try_device;
 };
 
 }  // namespace stagepipe

@@ -9,9 +9,11 @@
 #include "base/error.h"
 #include "base/printable.h"
 #include "base/words.h"
+#include "graph/cut/extract.h"
 #include "partitioner/estimate.h"
 #include "partitioner/planning/capacity.h"
 #include "partitioner/planning/decoder_sizes.h"
+#include "partitioner/planning/device_costs.h"
 
 namespace stagepipe {
 namespace {
@@ -31,6 +33,9 @@ Attempt attempt(const SizedModel& model, const std::vector<Resources>& ranks,
 // With the largest capacity that fits, or else the error of the smallest.
 Attempt attempt_capacities(SizedModel& model, const std::vector<Resources>& ranks,
                            const PlanChoices& choices) {
+  if (choices.try_device && !model.cpu_nodes)
+    model.cpu_nodes =
+        choices.try_device(weightless_program(model.graph)) | std::ranges::to<std::set>();
   if (model.workload.kind != ModelKind::decoder) return attempt(model, ranks, choices);
   const std::vector<Capacity> capacities =
       decoder_capacities(model.workload.decoding, choices.state);
@@ -60,7 +65,7 @@ Attempt attempt_splitting(SizedModel& model, std::unique_ptr<SizedModel>& split,
       !choices.cuts.saved && choices.cuts.cut_after.empty() && model.split_weight_bytes == 0;
   // Between the blocks of a decoder's output matrix, logits would travel.
   const bool may_gain =
-      ranks.size() > 1 && model.measured_nanoseconds.empty() &&
+      ranks.size() > 1 && !model.is_calibrated() &&
       (model.workload.kind != ModelKind::decoder || choices.cuts.balance == Balance::memory);
   if (!is_free || (result && !may_gain)) return result;
   std::unique_ptr<SizedModel> other_model =
@@ -97,7 +102,9 @@ void predict_decoding(const SizedModel& model, Partition& partition) {
     for (proto::Plan::Stage& stage : stages) {
       const StepBounds& bounds = partition.stages[stage.rank()];
       const auto time = [&](std::size_t tokens, std::size_t sampled) {
-        return decoding_nanoseconds(model, bounds.front(), bounds.back(), tokens, sampled) + 1;
+        const double launches = stage.device_budget_bytes() > 0 ? stage.node_count() : 0;
+        return decoding_nanoseconds(model, bounds.front(), bounds.back(), tokens, sampled) +
+               launches * launch_nanoseconds * device_speed + 1;
       };
       const double unit = stage.estimated_seconds() / time(usual.tokens, usual.sequences);
       const double each_sent = stage.send_seconds() / decoding.max_tokens;
@@ -116,6 +123,18 @@ void predict_decoding(const SizedModel& model, Partition& partition) {
     plan.set_prompt_tokens_per_second(plan.prompt_tokens_per_second() +
                                       static_cast<double>(chunk) / slowest_chunk);
     plan.set_total_sequences(plan.total_sequences() + sequences);
+  }
+}
+
+void check_cache_buffers(const SizedModel& model, const std::vector<Resources>& ranks) {
+  const std::uint64_t needed = largest_device_cache(model);
+  for (const Resources& rank : ranks) {
+    const std::uint64_t most = rank.device.adapter.max_buffer_bytes();
+    if (most == 0 || needed <= most) continue;
+    fail(ErrorKind::does_not_fit,
+         "a layer's keys take {}, and a buffer on {} holds {} at most; lower --max-sequences, "
+         "--max-context or --cache-tokens",
+         format_bytes(needed), rank.device.choice.text(), format_bytes(most));
   }
 }
 
@@ -144,7 +163,9 @@ void describe_decoding(const SizedModel& model, const PlanChoices& choices, Part
 Partition plan_as_it_is(const SizedModel& model, const std::vector<Resources>& ranks,
                         const PlanChoices& choices) {
   constexpr std::array kinds{"stateless", "stateful", "decoder"};
-  Partition result = partition(model.graph, model.sizes, model.costs, ranks, choices.cuts);
+  check_cache_buffers(model, ranks);
+  Partition result =
+      partition(model.graph, model.sizes, model.costs_for(ranks), ranks, choices.cuts);
   proto::Plan& plan = result.plan;
   plan.set_name(printable(choices.name));
   plan.set_kind(kinds.at(std::to_underlying(model.workload.kind)));
@@ -183,6 +204,21 @@ std::vector<std::string> describe_decoder_plan(const proto::Plan& plan) {
                       replicas > 1 ? fmt::format(", on each of {} replicas: {} in all", replicas,
                                                  plan.total_sequences())
                                    : "")};
+}
+
+std::vector<std::string> describe_devices(const proto::Plan& plan) {
+  std::vector<std::string> lines;
+  for (const proto::Plan::Stage& stage : plan.stages()) {
+    if (stage.device_budget_bytes() == 0 || stage.node_count() == 0) continue;
+    std::string& line = lines.emplace_back(
+        fmt::format("rank {} computes on {}", stage.rank(),
+                    stage.device_name().empty() ? stage.device() : stage.device_name()));
+    if (stage.cpu_nodes().empty()) continue;
+    line +=
+        fmt::format(", which leaves {} to the CPU: {}", count_of(stage.cpu_nodes_size(), "node"),
+                    list({stage.cpu_nodes().begin(), stage.cpu_nodes().end()}, 3));
+  }
+  return lines;
 }
 
 std::uint32_t fewest_ranks(SizedModel& model,

@@ -17,6 +17,9 @@ namespace stagepipe {
 // In lines: how a decoder generates and why, and for how many sequences.
 [[nodiscard]] std::vector<std::string> describe_decoder_plan(const proto::Plan& plan);
 
+// A line for each rank that has a device: which, and what it leaves to the CPU.
+[[nodiscard]] std::vector<std::string> describe_devices(const proto::Plan& plan);
+
 // The fewest ranks that `plan_model` finds a plan for, where `ranks_for` gives that many. Throws
 // `does_not_fit`.
 [[nodiscard]] std::uint32_t fewest_ranks(

@@ -63,7 +63,9 @@ PreparedModel prepare_decoder(const Model& stored, Decoder decoder, const PlanCh
 
   decoding.why_plain = saved ? saved->decoding_reason() : "--decoding plain asks for it";
   if (wanted.value_or(true)) {
-    auto packed = pack_decoder(graph, decoder, context, choices.state.cache_is_fp16);
+    std::optional<bool> is_fp16 = choices.state.cache_is_fp16;
+    if (!is_fp16 && choices.resources.has_devices()) is_fp16 = true;  // They have no other.
+    auto packed = pack_decoder(graph, decoder, context, is_fp16);
     if (packed) {
       decoding = {.decoder = decoder,
                   .is_packed = true,

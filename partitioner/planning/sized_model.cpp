@@ -1,10 +1,13 @@
 #include "partitioner/planning/sized_model.h"
 
+#include <ranges>
+
 #include "base/error.h"
 #include "graph/kinds/decoder.h"
 #include "graph/passes/split_weights.h"
 #include "graph/row_mixing.h"
 #include "partitioner/planning/decoder_sizes.h"
+#include "partitioner/planning/device_costs.h"
 #include "partitioner/state_costs.h"
 
 namespace stagepipe {
@@ -77,6 +80,14 @@ std::unique_ptr<SizedModel> SizedModel::with_split_weights(std::uint64_t min_byt
 
 std::unique_ptr<SizedModel> open_model(PlanChoices& choices) {
   return std::make_unique<SizedModel>(prepare_for(choices), choices);
+}
+
+Costs SizedModel::costs_for(const std::vector<Resources>& ranks) const {
+  Costs result = costs;
+  for (auto [node, nanoseconds] : std::views::zip(result.nodes, measured.node_nanoseconds()))
+    node.nanoseconds = nanoseconds;
+  if (std::ranges::any_of(ranks, &Resources::has_device)) result.device_nodes = device_costs(*this);
+  return result;
 }
 
 Signature SizedModel::signature() const {

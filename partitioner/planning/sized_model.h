@@ -1,8 +1,12 @@
 #pragma once
 
+#include <optional>
+#include <set>
+
 #include "graph/signature.h"
 #include "partitioner/costs.h"
 #include "partitioner/planning/prepared_model.h"
+#include "proto/calibration.pb.h"
 
 namespace stagepipe {
 
@@ -24,6 +28,11 @@ struct SizedModel {
   [[nodiscard]] std::unique_ptr<SizedModel> with_split_weights(std::uint64_t min_bytes,
                                                                const PlanChoices& choices) const;
 
+  [[nodiscard]] bool is_calibrated() const { return !measured.ranks().empty(); }
+
+  // `costs`, with the times that were measured, and for devices too if a rank has one.
+  [[nodiscard]] Costs costs_for(const std::vector<Resources>& ranks) const;
+
   Graph graph;
   std::vector<std::string> passes;
   std::uint64_t split_weight_bytes = 0;
@@ -33,8 +42,9 @@ struct SizedModel {
   InputShapes timed_shapes;  // What `costs` takes its times for.
   Sizes sizes;
   Costs costs;
-  std::vector<std::uint64_t> measured_nanoseconds;  // By node, once it has been calibrated.
-  std::vector<TokenTime> token_times;               // A decoder's, for each node.
+  proto::Calibration measured;  // Its times by node, once it has been calibrated.
+  std::optional<std::set<std::string>> cpu_nodes;  // Once a device has said which it declines.
+  std::vector<TokenTime> token_times;              // A decoder's, for each node.
 };
 
 // Reads, prepares and sizes it: see `prepare_for`.

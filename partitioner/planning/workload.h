@@ -20,6 +20,7 @@ struct Decoding {
   std::uint32_t max_rows = 1;
   std::uint32_t max_tokens = 1;
   bool takes_one_token = false;  // Its graph is not for whole prompts.
+  bool is_on_devices = false;    // Then many tokens take hardly longer than one.
   double position_cost = 0;      // See GenerationScheduler::Limits.
 };
 

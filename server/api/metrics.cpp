@@ -85,6 +85,11 @@ void add_ranks(MetricWriter& out, const proto::Report& report) {
   add("peak_rss_bytes", "Resident memory at its peak", &Rank::peak_rss_bytes);
   add("estimated_bytes", "The plan's estimate of that peak", &Rank::estimated_bytes);
   add("budget_bytes", "The memory that the rank may use", &Rank::budget_bytes);
+  add("device_bytes", "Memory on its device", &Rank::device_bytes);
+  add("device_peak_bytes", "That memory at its peak", &Rank::device_peak_bytes);
+  add("device_estimated_bytes", "The plan's estimate of that peak", &Rank::device_estimated_bytes);
+  add("device_budget_bytes", "What it may use of its device", &Rank::device_budget_bytes);
+  add("device_copied_bytes_total", "Copied to, from and within it", &Rank::device_copied_bytes);
   add("state_bytes", "State kept for sequences", &Rank::state_bytes);
   add("busy_seconds_total", "Time spent computing", &Rank::busy_seconds);
   add("sent_bytes_total", "Frames sent on", &Rank::sent_bytes);

@@ -100,9 +100,7 @@ PackedDecoder pack(const Graph& graph, const Decoder& decoder, std::int64_t cont
   writer.finish();
   packed.rotary_switch = writer.rotary_switch();
 
-  onnx::OperatorSetIdProto& opset = *packed.model.proto.add_opset_import();
-  opset.set_domain(kernel_domain);
-  opset.set_version(1);
+  import_domain(packed.model.proto, kernel_domain);
   packed.model.overridable.clear();
   use_own_products(result);
   sort_nodes(result);

@@ -164,10 +164,11 @@ void PackedWriter::add_attention(const AttentionSite& site, bool is_last) {
                                   PackedInput::past_lengths,
                                   PackedInput::block_table};
   inputs.resize(AttentionInput::count);
+  std::int64_t pairs = 0;
   if (!site.cosines.empty()) {
     const std::optional<RotarySwitch> choice = find_rotary_switch(trials_, site.cosines);
-    const std::int64_t pairs = choice ? choice->table(trials_, site.cosines, true).dims(1)
-                                      : trials_.shape(site.cosines).back();
+    pairs = choice ? choice->table(trials_, site.cosines, true).dims(1)
+                   : trials_.shape(site.cosines).back();
     if (pairs < 1 || 2 * pairs > site.size || varies(site.cosines) || varies(site.sines))
       decline("{} has unusual rotary tables", describe_node(*site.last));
     const Rotary turned = rotary(PackedInput::positions, site.cosines, site.sines);
@@ -192,6 +193,7 @@ void PackedWriter::add_attention(const AttentionSite& site, bool is_last) {
   set_attribute(node, "size", site.size);
   set_attribute(node, "cache_is_fp16", cache_is_fp16_ ? 1 : 0);
   set_attribute(node, "window", site.window);
+  set_attribute(node, "pairs", pairs);
   set_attribute(node, "interleaved", site.interleaved ? 1 : 0);
   set_float_attribute(node, "scale", site.scale);
   set_float_attribute(node, "softcap", site.softcap);

@@ -1,12 +1,18 @@
-"""A tiny decoder with seeded weights, laid out as Microsoft's builder lays them out."""
+"""A decoder with seeded weights, laid out as Microsoft's builder does it. By default it is tiny."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
+from graph_writer import GraphWriter
+
 VOCABULARY = 97
+Matrix = tuple[list[str], dict[str, Any]]
 
 
 @dataclass
@@ -33,38 +39,39 @@ class FusedDecoder:
     tied: bool = False
     joined: bool = True
     operator: str = "GroupQueryAttention"
-    attention: dict = field(default_factory=dict)
+    attention: dict[str, Any] = field(default_factory=dict)
     turned_pairs: int = 8
     sinks: bool = False
     switch: int = 0
     pruned: bool = False
 
-    def save(self, path):
-        self._random = np.random.default_rng(0)
-        self._nodes, self._weights = [], []
+    def save(self, path: Path) -> Path:
+        self._graph = GraphWriter(self.floats)
         self._width = self.heads * self.size
-        length = self._add("Gather", [self._add("Shape", ["attention_mask"]), self._number(1)])
-        last = self._add("ReduceSum", ["attention_mask", self._number([1])], keepdims=0)
+        length = self._graph.add(
+            "Gather", [self._graph.add("Shape", ["attention_mask"]), self._graph.number(1)]
+        )
+        last = self._graph.add("ReduceSum", ["attention_mask", self._graph.number([1])], keepdims=0)
         self._lengths = [
-            self._add("Cast", [value], to=TensorProto.INT32)
-            for value in (self._add("Sub", [last, self._number([1])]), length)
+            self._graph.add("Cast", [value], to=TensorProto.INT32)
+            for value in (self._graph.add("Sub", [last, self._graph.number([1])]), length)
         ]
         self._tables = self._rotary_tables(length)
         head = self._matrix(self._width, self.vocabulary, 2)
         hidden = self._embed(head)
         for layer in range(self.layers):
-            hidden = self._add("Add", [hidden, self._attend(layer, self._norm(hidden))])
-            hidden = self._add("Add", [hidden, self._perceptron(self._norm(hidden))])
+            hidden = self._graph.add("Add", [hidden, self._attend(layer, self._norm(hidden))])
+            hidden = self._graph.add("Add", [hidden, self._perceptron(self._norm(hidden))])
         hidden = self._norm(hidden)
         if self.pruned:
-            row = self._add("Gather", [hidden, self._number(-1)], axis=1)
-            hidden = self._add("Unsqueeze", [row, self._number([1])])
+            row = self._graph.add("Gather", [hidden, self._graph.number(-1)], axis=1)
+            hidden = self._graph.add("Unsqueeze", [row, self._graph.number([1])])
         self._product(hidden, head)
-        self._nodes[-1].output[0] = "logits"
+        self._graph.nodes[-1].output[0] = "logits"
         onnx.save(self._model(), path)
         return path
 
-    def _model(self):
+    def _model(self) -> onnx.ModelProto:
         declare = helper.make_tensor_value_info
         kind = helper.np_dtype_to_tensor_dtype(np.dtype(self.floats))
         grouped = self.operator == "GroupQueryAttention"
@@ -81,38 +88,14 @@ class FusedDecoder:
             outputs.append(
                 declare(f"present.{cache}", kind, ["batch", self.cache_heads, "total", size])
             )
-        graph = helper.make_graph(self._nodes, "decoder", inputs, outputs, self._weights)
-        version = 23 if self.operator == "Attention" else 21
-        opsets = [helper.make_opsetid("", version), helper.make_opsetid("com.microsoft", 1)]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+        return self._graph.model(inputs, outputs, 23 if self.operator == "Attention" else 21)
 
-    def _add(self, operator, inputs, more_outputs=(), **attributes):
-        name = f"{operator}_{len(self._nodes)}"
-        contrib = ("NBits", "Quantized", "QueryAttention", "HeadAttention", "Embedding")
-        domain = "com.microsoft" if operator.endswith(contrib) else ""
-        self._nodes.append(
-            helper.make_node(
-                operator, inputs, [name, *more_outputs], name, domain=domain, **attributes
-            )
-        )
-        return name
-
-    def _weight(self, array):
-        self._weights.append(numpy_helper.from_array(array, f"w{len(self._weights)}"))
-        return self._weights[-1].name
-
-    def _number(self, numbers):
-        return self._weight(np.array(numbers, np.int64))
-
-    def _normal(self, *shape, scale=1.0, mean=0.0):
-        return self._weight((mean + scale * self._random.normal(size=shape)).astype(self.floats))
-
-    def _rotary_tables(self, length):
-        def tables(rows, base):
+    def _rotary_tables(self, length: str) -> list[str]:
+        def tables(rows: int, base: float) -> list[NDArray[Any]]:
             angles = np.arange(rows)[:, None] * base ** -np.linspace(0, 1, self.turned_pairs)
             return [function(angles).astype(self.floats) for function in (np.cos, np.sin)]
 
-        def branch(name, rows, base):
+        def branch(name: str, rows: int, base: float) -> onnx.GraphProto:
             nodes = [
                 helper.make_node(
                     "Constant", [], [f"{name}{i}"], value=numpy_helper.from_array(table)
@@ -123,50 +106,67 @@ class FusedDecoder:
             return helper.make_graph(nodes, name, [], declared)
 
         if not self.switch:
-            return [self._weight(table) for table in tables(self.positions, 100.0)]
-        is_long = self._add("Greater", [length, self._number(self.switch)])
+            return [self._graph.weight(table) for table in tables(self.positions, 100.0)]
+        is_long = self._graph.add("Greater", [length, self._graph.number(self.switch)])
         long, short = branch("long", self.positions, 5000.0), branch("short", self.switch, 100.0)
-        return [self._add("If", [is_long], ["sines"], then_branch=long, else_branch=short), "sines"]
+        return [
+            self._graph.add("If", [is_long], ["sines"], then_branch=long, else_branch=short),
+            "sines",
+        ]
 
-    def _matrix(self, depth, columns, gain=1.0):
+    def _matrix(self, depth: int, columns: int, gain: float = 1.0) -> Matrix:
         """The inputs and the attributes of a product with it."""
         if not self.bits:
-            return [self._normal(depth, columns, scale=gain / depth**0.5)], {}
+            return [self._graph.normal(depth, columns, scale=gain / depth**0.5)], {}
         blocks, levels = -(-depth // self.block), 2**self.bits
-        codes = self._random.integers(
+        codes = self._graph.random.integers(
             256, size=(columns, blocks, self.block * self.bits // 8), dtype=np.uint8
         )
-        signs = self._random.choice([-1, 1], (columns, blocks))
-        scales = signs * self._random.uniform(2, 4, signs.shape) * gain / levels / depth**0.5
-        inputs = [self._weight(codes), self._weight(scales.astype(self.floats)), "", "", ""]
+        signs = self._graph.random.choice([-1, 1], (columns, blocks))
+        scales = signs * self._graph.random.uniform(2, 4, signs.shape) * gain / levels / depth**0.5
+        inputs = [
+            self._graph.weight(codes),
+            self._graph.weight(scales.astype(self.floats)),
+            "",
+            "",
+            "",
+        ]
         if self.zeros == "floats":
-            inputs[2] = self._normal(columns, blocks, mean=levels / 2)
+            inputs[2] = self._graph.normal(columns, blocks, mean=levels / 2)
         if self.zeros == "packed":
             shape = (columns, -(-blocks * self.bits // 8))
-            inputs[2] = self._weight(self._random.integers(256, size=shape, dtype=np.uint8))
+            inputs[2] = self._graph.weight(
+                self._graph.random.integers(256, size=shape, dtype=np.uint8)
+            )
         if self.bias:
-            inputs[4] = self._normal(columns, scale=0.3)
+            inputs[4] = self._graph.normal(columns, scale=0.3)
         sizes = {"K": depth, "N": columns, "bits": self.bits, "block_size": self.block}
         return inputs, sizes | {"accuracy_level": self.accuracy_level}
 
-    def _product(self, rows, matrix):
+    def _product(self, rows: str, matrix: Matrix) -> str:
         inputs, attributes = matrix
-        return self._add("MatMulNBits" if self.bits else "MatMul", [rows, *inputs], **attributes)
+        return self._graph.add(
+            "MatMulNBits" if self.bits else "MatMul", [rows, *inputs], **attributes
+        )
 
-    def _embed(self, head):
+    def _embed(self, head: Matrix) -> str:
         if not self.tied:
-            return self._add("Gather", [self._normal(self.vocabulary, self._width), "input_ids"])
+            return self._graph.add(
+                "Gather", [self._graph.normal(self.vocabulary, self._width), "input_ids"]
+            )
         (codes, scales, *_), _ = head
-        table = self._add("Reshape", [codes, self._number([self.vocabulary, self._width // 2])])
-        return self._add(
+        table = self._graph.add(
+            "Reshape", [codes, self._graph.number([self.vocabulary, self._width // 2])]
+        )
+        return self._graph.add(
             "GatherBlockQuantized", [table, "input_ids", scales], bits=4, block_size=self.block
         )
 
-    def _norm(self, rows):
-        scale = self._normal(self._width, scale=0.1, mean=1)
-        return self._add("SimplifiedLayerNormalization", [rows, scale], axis=-1, epsilon=1e-5)
+    def _norm(self, rows: str) -> str:
+        scale = self._graph.normal(self._width, scale=0.1, mean=1)
+        return self._graph.add("SimplifiedLayerNormalization", [rows, scale], axis=-1, epsilon=1e-5)
 
-    def _attend(self, layer, rows):
+    def _attend(self, layer: int, rows: str) -> str:
         """Sharp and loud, so that a fault anywhere in a cache soon changes a token."""
         widths = [self._width, *2 * [self.cache_heads * self.size]]
         if self.joined and self.operator == "GroupQueryAttention":
@@ -176,12 +176,16 @@ class FusedDecoder:
         pasts = [f"past_key_values.{layer}.{part}" for part in ("key", "value")]
         presents = [f"present.{layer}.{part}" for part in ("key", "value")]
         if self.operator == "GroupQueryAttention":
-            sinks = ["", "", self._normal(self.heads, mean=2)] if self.sinks else []
+            sinks = ["", "", self._graph.normal(self.heads, mean=2)] if self.sinks else []
             inputs = [*parts, *pasts, *self._lengths, *self._tables, *sinks]
-            settings = {"num_heads": self.heads, "kv_num_heads": self.cache_heads, "do_rotary": 1}
+            settings: dict[str, Any] = {
+                "num_heads": self.heads,
+                "kv_num_heads": self.cache_heads,
+                "do_rotary": 1,
+            }
         else:
             parts[:2] = [
-                self._add("RotaryEmbedding", [part, "position_ids", *self._tables])
+                self._graph.add("RotaryEmbedding", [part, "position_ids", *self._tables])
                 for part in parts[:2]
             ]
             inputs, settings = {
@@ -194,10 +198,12 @@ class FusedDecoder:
                     {"q_num_heads": self.heads, "kv_num_heads": self.cache_heads, "is_causal": 1},
                 ),
             }[self.operator]
-        mixed = self._add(self.operator, inputs, presents, **settings | self.attention)
+        mixed = self._graph.add(self.operator, inputs, presents, **settings | self.attention)
         return self._product(mixed, self._matrix(self._width, self._width, 1.5))
 
-    def _perceptron(self, rows):
+    def _perceptron(self, rows: str) -> str:
         gate, up = (self._product(rows, self._matrix(self._width, self.inner)) for _ in range(2))
-        silu = self._add("Mul", [gate, self._add("Sigmoid", [gate])])
-        return self._product(self._add("Mul", [silu, up]), self._matrix(self.inner, self._width))
+        silu = self._graph.add("Mul", [gate, self._graph.add("Sigmoid", [gate])])
+        return self._product(
+            self._graph.add("Mul", [silu, up]), self._matrix(self.inner, self._width)
+        )

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "backend/ort_api.h"
+#include "proto/program.pb.h"
+
+namespace stagepipe {
+
+struct VulkanMeter;
+
+// A rank's GPU, opened. A process has one at a time, which must outlive its sessions and tensors.
+// Once all those are gone, so is everything that it held.
+class Device {
+ public:
+  // Throws `invalid` unless it computes.
+  explicit Device(proto::DeviceShare share);
+
+  [[nodiscard]] const proto::DeviceShare& share() const { return share_; }
+
+  void add_to(Ort::SessionOptions& options);
+
+  // For a PagedAttention: its keys or its values. Not all drivers run the provider's shaders
+  // rightly, so the first of each form is tried against a plain loop. Throws `invalid` if it fails.
+  [[nodiscard]] Ort::Value make_cache(const proto::DeviceAttention& attention, std::size_t blocks);
+
+  // Whether it has been refused memory. From then on, nothing that it computes can be trusted.
+  [[nodiscard]] bool is_exhausted() const;
+  [[nodiscard]] bool is_lost() const;
+
+ private:
+  [[nodiscard]] Ort::Session open(const std::string& model);
+  void try_attention(const proto::DeviceAttention& attention);
+
+  proto::DeviceShare share_;
+  VulkanMeter* meter_ = nullptr;  // Only Vulkan's devices have one.
+  const OrtMemoryInfo* memory_ = nullptr;
+  Ort::Session anchor_{nullptr};  // The provider closes the device with its last session.
+  Ort::Allocator allocator_{nullptr};
+  std::vector<std::string> tried_forms_;
+};
+
+// The names of the nodes that run on the CPU, in a session whose options a Device was added to.
+[[nodiscard]] std::vector<std::string> nodes_on_cpu(const Ort::Session& session);
+
+}  // namespace stagepipe

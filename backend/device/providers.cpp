@@ -1,0 +1,133 @@
+#include "backend/device/providers.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <mutex>
+#include <ranges>
+
+#include "backend/environment.h"
+#include "backend/library.h"
+#include "backend/vulkan/adapters.h"
+#include "base/error.h"
+#include "base/printable.h"
+
+namespace stagepipe {
+namespace {
+
+struct Provider {
+  std::string kind;
+  std::string name;
+  // Its own wheel, whose GPUs Vulkan lists. If empty, it comes with a build of ONNX Runtime.
+  std::string wheel;
+  std::vector<std::pair<const char*, const char*>> options;
+
+  [[nodiscard]] std::filesystem::path library() const {
+    const std::string file = fmt::format("libonnxruntime_providers_{}.so", kind);
+    std::filesystem::path beside = onnxruntime_path().parent_path() / file;
+    if (std::error_code missing; wheel.empty() || exists(beside, missing)) return beside;
+    return carried_folder() / ("onnxruntime_ep_" + kind) / file;
+  }
+};
+
+const std::vector<Provider>& providers() {
+  // Without robustness, a bad index would read or write other tensors before its check failed.
+  static const std::vector<Provider> all{{"webgpu",
+                                          "WebGpuExecutionProvider",
+                                          "onnxruntime-ep-webgpu==0.4.*",
+                                          {{"enableRobustness", "1"}}},
+                                         {"cuda", "CUDAExecutionProvider"}};
+  return all;
+}
+
+void require_installed(const Provider& provider) {
+  if (std::error_code missing; exists(provider.library(), missing)) return;
+  if (provider.wheel.empty()) {
+    fail(ErrorKind::invalid,
+         "this ONNX Runtime has no provider for it; name one that has with --onnxruntime");
+  }
+  fail(ErrorKind::invalid,
+       "its provider is not installed; run `python3 -m pip install --no-deps --target {} '{}'`",
+       quote(carried_folder().string()), provider.wheel);
+}
+
+// The first call for a provider opens its library.
+std::vector<Ort::ConstEpDevice> devices_of(const Provider& provider) {
+  static std::mutex mutex;
+  static std::map<std::string, std::vector<Ort::ConstEpDevice>> opened;
+  const std::scoped_lock lock(mutex);
+  if (opened.contains(provider.kind)) return opened[provider.kind];
+  require_installed(provider);
+  Ort::Env& environment = ort_environment();
+  try {
+    environment.RegisterExecutionProviderLibrary(provider.name.c_str(), provider.library());
+    for (const Ort::ConstEpDevice& device : environment.GetEpDevices()) {
+      if (device.EpName() != provider.name) continue;
+      // Sessions take the environment's allocators for the sake of our pool, and this one is slow.
+      environment.ReleaseSharedAllocator(device, OrtDeviceMemoryType_DEFAULT);
+      opened[provider.kind].push_back(device);
+    }
+  } catch (const Ort::Exception& exception) {
+    fail(ErrorKind::invalid, "its provider does not load: {}",
+         parse_ort_failure(exception.what()).reason);
+  }
+  return opened[provider.kind];
+}
+
+std::vector<proto::Adapter> adapters_of(const Provider& provider) {
+  if (!provider.wheel.empty()) return list_vulkan_adapters();
+  std::vector<proto::Adapter> adapters;
+  for (const Ort::ConstEpDevice& device : devices_of(provider))
+    adapters.emplace_back().set_name(printable(device.Device().Vendor()));
+  return adapters;
+}
+
+}  // namespace
+
+std::vector<std::string> device_kinds() {
+  return providers() | std::views::transform(&Provider::kind) | std::ranges::to<std::vector>();
+}
+
+proto::Devices list_devices() {
+  proto::Devices devices;
+  devices.set_allows_software(allows_software_adapter());
+  for (const Provider& provider : providers()) {
+    try {
+      std::uint32_t count = 0;
+      for (proto::Adapter& adapter : adapters_of(provider)) {
+        adapter.set_kind(provider.kind);
+        adapter.set_index(count++);
+        *devices.add_adapters() = std::move(adapter);
+      }
+      if (count == 0) {
+        fail(ErrorKind::invalid, "no GPU was found; install its {}driver",
+             provider.wheel.empty() ? "" : "Vulkan ");
+      }
+      require_installed(provider);
+    } catch (const Error& error) {
+      (*devices.mutable_lacks())[provider.kind] = error.what();
+    }
+  }
+  return devices;
+}
+
+std::string describe_adapter(const proto::Adapter& adapter) {
+  return fmt::format("{}:{} ({}{})", adapter.kind(), adapter.index(), adapter.name(),
+                     adapter.is_software() ? ", a software adapter that runs on the CPU" : "");
+}
+
+const OrtMemoryInfo* add_provider(const proto::Adapter& adapter, OrtSessionOptions* options) {
+  const Provider& provider = *std::ranges::find(providers(), adapter.kind(), &Provider::kind);
+  const std::vector<Ort::ConstEpDevice> devices = devices_of(provider);
+  // Among Vulkan's GPUs it is our layer that chooses.
+  const std::size_t index = adapter.id().empty() ? adapter.index() : 0;
+  if (index >= devices.size()) fail(ErrorKind::invalid, "its provider does not find it");
+  const OrtEpDevice* device = devices[index];
+  const auto keys = provider.options | std::views::keys | std::ranges::to<std::vector>();
+  const auto values = provider.options | std::views::values | std::ranges::to<std::vector>();
+  Ort::ThrowOnError(Ort::GetApi().SessionOptionsAppendExecutionProvider_V2(
+      options, ort_environment(), &device, 1, keys.data(), values.data(), keys.size()));
+  return devices[index].GetMemoryInfo(OrtDeviceMemoryType_DEFAULT);
+}
+
+}  // namespace stagepipe

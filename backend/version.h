@@ -1,9 +1,0 @@
-#pragma once
-
-#include <string>
-
-namespace stagepipe {
-
-[[nodiscard]] std::string onnxruntime_version();
-
-}  // namespace stagepipe
