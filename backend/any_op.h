@@ -1,6 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <string>
+
+#include <fmt/format.h>
 
 #include "backend/lowering.h"
 #include "backend/ort_api.h"
@@ -19,12 +22,16 @@ inline ValueType input_type(const OrtShapeInferContext* context, std::size_t ind
 
 inline void set_output_type(const OrtShapeInferContext* context, std::size_t index,
                             const ValueType& type) {
+  static std::atomic<std::uint64_t> unnamed_count = 0;
   Shape sizes;
   std::vector<std::string> names;
   for (const Dimension& dimension :
        type.dimensions.value_or(std::vector<Dimension>(unknown_rank))) {
     sizes.push_back(dimension.size);
     names.push_back(dimension.size < 0 ? dimension.name : "");
+    // Without a name it would be a size of -1, which a Shape of this value is then folded to.
+    if (dimension.size < 0 && dimension.name.empty())
+      names.back() = fmt::format("{}{}", unnamed_dimension, unnamed_count++);
   }
   const Ort::TensorTypeAndShapeInfo info(data_type_to_ort(type.element), sizes, &names);
   Ort::ThrowOnError(Ort::GetApi().ShapeInferContext_SetOutputTypeShape(context, index, info));

@@ -93,8 +93,9 @@ std::vector<Dimension> dimensions_from_ort(Ort::ConstTensorTypeAndShapeInfo info
   std::vector<Dimension> dimensions;
   const std::vector<const char*> names = info.GetSymbolicDimensions();
   for (const std::int64_t size : info.GetShape()) {
-    dimensions.push_back(
-        {.size = std::max<std::int64_t>(size, -1), .name = names[dimensions.size()]});
+    const std::string name = names[dimensions.size()];
+    dimensions.push_back({.size = std::max<std::int64_t>(size, -1),
+                          .name = name.starts_with(unnamed_dimension) ? "" : name});
   }
   return dimensions;
 }

@@ -11,6 +11,8 @@ namespace stagepipe {
 [[nodiscard]] ONNXTensorElementDataType data_type_to_ort(DataType type);
 [[nodiscard]] DataType data_type_from_ort(ONNXTensorElementDataType type);
 
+// A name that starts so stands for none.
+inline constexpr std::string_view unnamed_dimension = "stagepipe unnamed ";
 [[nodiscard]] std::vector<Dimension> dimensions_from_ort(Ort::ConstTensorTypeAndShapeInfo info);
 
 // Borrows the tensor's bytes. Strings are copied into `pool`.

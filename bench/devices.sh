@@ -23,7 +23,8 @@ for program in mpirun prterun prte; do
   cp "$root/deploy/package/launcher.sh" "bin/$program"
 done
 ldd "$root/build/bin/stagepipe" "$toolchain"/bin/{mpirun,prte} | grep -oP "=> \K$root/\S+" |
-  xargs cp --dereference --force --target-directory=lib
+  xargs realpath --no-symlinks | sort -u | xargs cp --dereference --target-directory=lib
+strip lib/lib{stdc++,gcc_s,uc}*
 cp -r "$toolchain"/share/{openmpi,pmix,prte} share
 cp -r "$toolchain"/lib/python3.??/site-packages/onnxruntime bench
 rm -r bench/onnxruntime/{quantization,tools,transformers,capi/libonnxruntime.so.*}
@@ -35,5 +36,5 @@ export STAGEPIPE_BUILD="$kit" PYTHONPATH="$kit/bench"
 exec python3 -u -m devices "$@"
 RUN
 chmod +x run
-tar --exclude=__pycache__ --owner=0 --group=0 --create --use-compress-program='xz -T0 -3' --file "$archive" .
+tar --exclude=__pycache__ --owner=0 --group=0 --create --use-compress-program='xz -T0 --x86 --lzma2' --file "$archive" .
 echo "$archive"

@@ -29,6 +29,9 @@ target_link_libraries(test_ops PRIVATE stagepipe_runtime)
 add_library(ort_ops MODULE plugins/ort_ops.cpp)
 target_link_libraries(ort_ops PRIVATE imported::onnxruntime)
 
+add_library(mock_gpu MODULE plugins/mock_gpu.cpp)
+target_link_libraries(mock_gpu PRIVATE Vulkan::Headers ${CMAKE_DL_LIBS})
+
 # The system tests build the examples as a user would, and fuzz/run.sh the fuzzers. This target only
 # shows them to clang-tidy.
 file(GLOB built_elsewhere CONFIGURE_DEPENDS ../examples/*/*.cpp fuzz/*.cpp)

@@ -10,6 +10,7 @@ namespace stagepipe {
 
 std::vector<double> time_pieces(proto::Trial trial, WeightSupply& weights,
                                 const std::stop_token& stop) {
+  if (trial.pieces().empty()) return {};
   map_large_allocations();
   proto::Load load;
   *load.mutable_stage() = trial.stage();

@@ -59,6 +59,7 @@ def copies_do_not_grow(decoder: Path, short: int, long: int) -> str:
             streamed_tokens(server.address, [1] * length, count)
             return int(server.ranks()[0]["device_copied_bytes"]) - before
 
+        copied(short, 9)  # Some copies are made only once.
         early, late = ((copied(length, 9) - copied(length, 1)) // 8 for length in (short, long))
     assert 0 < late <= early + (long - short) // 4 + 16, (early, late)
     return f"{early} bytes a token after {short} tokens, and {late} after {long}"

@@ -1,4 +1,4 @@
-// Each rank's memory against its estimate and its budget.
+// Each rank's memory against its estimate and its budget: its host's, and then its device's.
 
 import { byId, empty, html, show, table } from "./dom.js";
 import { bytes, percent } from "./format.js";
@@ -15,46 +15,55 @@ const COLUMNS = [
   ["Sent", "number"],
 ];
 
-function meter(rank, scale) {
-  const bar = (kind, size) => {
+const onHost = (rank) => ({
+  good: rank.rss_bytes,
+  peak: rank.peak_rss_bytes,
+  estimate: rank.estimated_bytes,
+  budget: rank.budget_bytes,
+});
+
+const onDevice = (rank) => ({
+  good: rank.device_bytes,
+  peak: rank.device_peak_bytes,
+  estimate: rank.device_estimated_bytes,
+  budget: rank.device_budget_bytes,
+});
+
+function memoryCells(memory, scale) {
+  const bar = (kind) => {
     const element = html("div", { class: kind });
-    element.style.width = `${Math.min(100, (100 * size) / scale)}%`;
+    element.style.width = `${Math.min(100, (100 * memory[kind]) / scale)}%`;
     return element;
   };
-  return html(
-    "div",
-    { class: "meter" },
-    bar("budget", rank.budget_bytes),
-    bar("peak", rank.peak_rss_bytes),
-    bar("good", rank.rss_bytes),
-    bar("estimate", rank.estimated_bytes),
-  );
+  const isOver = memory.budget > 0 && memory.peak > memory.budget;
+  return [
+    html("div", { class: "meter" }, ["budget", "peak", "good", "estimate"].map(bar)),
+    bytes(memory.good),
+    html("td", { class: isOver ? "number over" : "number" }, bytes(memory.peak)),
+    bytes(memory.estimate),
+    bytes(memory.budget),
+  ];
 }
 
 export function showRanks(ranks, loads, rings) {
   if (!ranks) return show(byId("ranks"), empty("No report yet."));
   // All share one scale. A budget far above any use runs off its end, lest the rest be slivers.
-  const used = Math.max(1, ...ranks.flatMap((rank) => [rank.peak_rss_bytes, rank.estimated_bytes]));
-  const scale = Math.max(
-    used,
-    Math.min(3 * used, Math.max(...ranks.map((rank) => rank.budget_bytes))),
-  );
-  const row = (rank) => {
-    const isOver = rank.budget_bytes > 0 && rank.peak_rss_bytes > rank.budget_bytes;
+  const all = [...ranks.map(onHost), ...ranks.map(onDevice)];
+  const used = Math.max(1, ...all.flatMap((memory) => [memory.peak, memory.estimate]));
+  const scale = Math.max(used, Math.min(3 * used, Math.max(...all.map((each) => each.budget))));
+  const rows = (rank) => {
     const isBottleneck = rings.some(
       (ring) => ring.isMeasured && ring.bottleneck?.rank === rank.rank,
     );
-    return [
+    const host = [
       [rank.rank, isBottleneck && html("span", { class: "tag" }, "bottleneck")],
       rank.host,
       percent(loads.get(rank.rank)?.share),
-      meter(rank, scale),
-      bytes(rank.rss_bytes),
-      html("td", { class: isOver ? "number over" : "number" }, bytes(rank.peak_rss_bytes)),
-      bytes(rank.estimated_bytes),
-      bytes(rank.budget_bytes),
+      ...memoryCells(onHost(rank), scale),
       bytes(rank.sent_bytes),
     ];
+    const device = ["", rank.device_name, "", ...memoryCells(onDevice(rank), scale), ""];
+    return rank.device_budget_bytes > 0 ? [host, device] : [host];
   };
-  show(byId("ranks"), table(COLUMNS, ranks.map(row)));
+  show(byId("ranks"), table(COLUMNS, ranks.flatMap(rows)));
 }

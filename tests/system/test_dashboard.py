@@ -107,6 +107,17 @@ def test_it_shows_the_pipeline_at_work(page, path):
         assert all(url.startswith((f"{server.url}/", "data:")) for url in asked)
 
 
+def test_a_device_has_a_row_under_its_rank(page, perceptron, software_gpu):
+    with Server(perceptron, "--device", "cpu,webgpu", "--device-memory", "1GiB", ranks=2) as server:
+        page.open(server.url)
+        page.wait_for_text("#ranks", "a software adapter")
+        assert page.texts("#ranks td:first-child") == ["0", "1", ""]
+        estimate, budget = page.texts("#ranks tr:last-child td:nth-child(n+7)")[:2]
+        planned = server.ranks()[1]["device_estimated_bytes"] / 2**20
+        assert float(estimate.removesuffix(" MiB")) == pytest.approx(planned, rel=0.01)
+        assert budget == "1 GiB"
+
+
 def test_each_replica_has_a_ring(page, perceptron):
     with Server(perceptron, "--replicas", 2, ranks=4) as server:
         page.open(server.url)

@@ -166,3 +166,10 @@ def test_any_name_stays_text_in_a_drawing(perceptron):
     assert {*names[:-1], "two\\x0alines", "[rows, 64]"} <= set(texts)
     assert texts.count("MatMul") == 6
     assert len(drawing.findall(".//{*}ellipse[@fill='lightgrey']")) == 6
+
+
+def test_the_shape_of_an_operators_result_is_the_real_one(path):
+    nodes = "same = local.CrashIfNegative(x)\n y = Shape(same)"
+    build(path, f"g (float[?, 3] x) => (int64[2] y) {{ {nodes} }}")
+    with Server(path, "--op-library", TEST_OPS) as server:
+        assert infer(server, {"x": np.ones((5, 3), "f4")})["y"].tolist() == [5, 3]

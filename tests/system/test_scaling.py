@@ -148,6 +148,13 @@ def test_calibration_gives_a_slow_rank_less_and_is_cached(path, tmp_path):
             assert ("earlier calibration" in server.log()) == is_cached
 
 
+def test_calibration_leaves_out_a_rank_that_only_relays(perceptron, tmp_path):
+    options = ("--memory", "0,1GiB,1GiB", "--calibrate")
+    cache = {"XDG_CACHE_HOME": str(tmp_path)}
+    with Server(perceptron, *options, ranks=3, environment=cache) as server:
+        assert server.get("/api/v1/plan")["calibrated"]
+
+
 def test_a_trace_follows_each_microbatch_round_the_ring(perceptron, tmp_path):
     stagepipe("run", perceptron, "--random", 20, "--trace", tmp_path / "t.json", ranks=3)
     slices = [
