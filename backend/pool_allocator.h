@@ -15,6 +15,7 @@ class PoolAllocator : private OrtAllocator {
  public:
   explicit PoolAllocator(std::shared_ptr<Pool> pool);
 
+  [[nodiscard]] OrtAllocator* for_ort() { return this; }
   [[nodiscard]] Pool& pool() const { return *pool_; }
 
   // A session that takes its prepacked weights and all its tensors from the pool.

@@ -1,7 +1,8 @@
 """How long `stagepipe plan` takes for 64 ranks, and in how much memory, as models grow.
 
 The targets: 50,000 nodes, or 8 GiB of weights, in 5 s and 300 MiB; and `inspect` of those weights
-in 2 s. Exits with 1 if one is missed.
+in 2 s; and four times the live branches in six times the time.
+Exits with 1 if one is missed.
 """
 
 import os
@@ -47,11 +48,22 @@ def generate(path: Path, nodes: int, width: int) -> None:
     onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), path)
 
 
-def measure(path: Path, balance: str) -> tuple[float, float]:
+def generate_branches(path: Path, count: int) -> None:
+    """All stay live until they are summed."""
+    nodes = [helper.make_node("Mul", ["x", f"w{i}"], [f"b{i}"]) for i in range(count)]
+    nodes.append(helper.make_node("Sum", [f"b{i}" for i in range(count)], ["y"]))
+    weights = [helper.make_tensor(f"w{i}", TensorProto.FLOAT, [], [i + 2]) for i in range(count)]
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", 64]) for name in "xy")
+    graph = helper.make_graph(nodes, "branches", [x], [y], weights)
+    opsets = [helper.make_opsetid("", 17)]
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), path)
+
+
+def measure(path: Path, balance: str, ranks: int = 64) -> tuple[float, float]:
     """Seconds, and peak MiB."""
     arguments = ["plan", path, "--memory", "1g", "--dim", "rows=16", "--balance", balance]
     start = time.perf_counter()
-    with subprocess.Popen(command(arguments, 64), stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command(arguments, ranks), stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status != 0:
         sys.exit("planning failed")
@@ -77,6 +89,12 @@ def main() -> None:
         seconds = time.perf_counter() - start
         met = met and seconds < 2
         print(f"inspecting the last takes {seconds:.2f} s")
+        times = []
+        for count in (1000, 4000):
+            generate_branches(path, count)
+            times.append(measure(path, "time", 8)[0])
+            print(f"{count} live branches on 8 ranks take {times[-1]:.2f} s")
+        met = met and times[1] < 6 * times[0]
     print("targets met" if met else "a target was missed")
     sys.exit(not met)
 

@@ -1,6 +1,7 @@
 #include "partitioner/partition.h"
 
 #include <algorithm>
+#include <map>
 
 #include "backend/device/providers.h"
 #include "base/printable.h"
@@ -35,11 +36,21 @@ proto::Plan::Stage describe_stage(const Graph& graph, const Costs& costs, const 
     stage.set_device_name(describe_adapter(rank.device.adapter));
   stage.set_device_estimated_bytes(estimate.device_bytes);
   stage.set_device_budget_bytes(rank.device.budget_bytes);
-  stage.set_device_state_bytes(tally.device_state_bytes);
-  for (Position position = tally.begin; tally.on_device && position < tally.end; ++position) {
-    if (costs.device_nodes[position].is_left_to_cpu)
-      stage.add_cpu_nodes(printable(graph.nodes()[position].proto->name()));
+  if (rank.device.adapter.shares_host_memory() && estimate.device_bytes > 0) {
+    // Of what the host's budget has to spare, a third; the queue may take half, and the pool the
+    // rest.
+    const std::uint64_t spare =
+        rank.budget_bytes - std::min(rank.budget_bytes, estimate.total_bytes);
+    stage.set_device_budget_bytes(
+        std::min(rank.device.budget_bytes, estimate.device_bytes + spare / 3));
   }
+  stage.set_device_state_bytes(tally.device_state_bytes);
+  std::multimap<std::uint64_t, std::string, std::greater<>> left_to_cpu;  // The slowest first.
+  for (Position position = tally.begin; tally.on_device && position < tally.end; ++position) {
+    if (const Costs::Node& node = costs.device_nodes[position]; node.is_left_to_cpu)
+      left_to_cpu.emplace(node.nanoseconds, printable(graph.nodes()[position].proto->name()));
+  }
+  for (const std::string& name : left_to_cpu | std::views::values) stage.add_cpu_nodes(name);
   if (tally.end > tally.begin) {
     stage.set_first_node(printable(graph.nodes()[tally.begin].proto->name()));
     stage.set_last_node(printable(graph.nodes()[tally.end - 1].proto->name()));

@@ -14,6 +14,7 @@
 namespace stagepipe {
 namespace {
 
+constexpr std::uint64_t no_ceiling = std::numeric_limits<std::uint64_t>::max();
 constexpr double ten_gigabits = 1.25e9;  // In bytes.
 
 // What the estimate allows a rank that has only started MPI. Drivers for networks take more.
@@ -57,7 +58,7 @@ struct Sharers {
 
 // The ranks that use one adapter share what it has free.
 void share_devices(const std::vector<proto::Host>& hosts, const std::vector<RankChoices>& chosen,
-                   std::vector<Resources>& ranks) {
+                   const std::vector<RankChoices>& ceilings, std::vector<Resources>& ranks) {
   std::map<std::pair<std::string, DeviceChoice>, std::size_t> turns;
   std::map<std::pair<std::string, std::string>, std::uint64_t> sharers;
   for (auto [number, host, choices, rank] :
@@ -73,15 +74,16 @@ void share_devices(const std::vector<proto::Host>& hosts, const std::vector<Rank
       throw error.at(fmt::format("rank {} on {}", number, host.name()));
     }
   }
-  for (auto [host, choices, rank] : std::views::zip(hosts, chosen, ranks)) {
+  for (auto [host, choices, ceiling, rank] : std::views::zip(hosts, chosen, ceilings, ranks)) {
     if (!rank.has_device()) continue;
     const proto::Adapter& adapter = rank.device.adapter;
     const std::uint64_t share =
         adapter.free_bytes() / std::max(sharers[{host.name(), describe_adapter(adapter)}], 1UL);
+    const auto most = static_cast<std::uint64_t>(static_cast<double>(share) * budgets_share);
     rank.device.budget_bytes = choices.device_budget_bytes.value_or(
-        static_cast<std::uint64_t>(static_cast<double>(share) * budgets_share));
+        std::min(most, ceiling.device_budget_bytes.value_or(no_ceiling)));
     if (rank.device.budget_bytes == 0) {
-      fail(ErrorKind::invalid, "no memory is known to be free on {} of {}; give --device-memory",
+      fail(ErrorKind::invalid, "{} on {} has no budget; give a --device-memory above 0",
            rank.device.choice.text(), host.name());
     }
     // An integrated GPU has the memory and the power of a laptop's processor.
@@ -98,9 +100,8 @@ void check_list(std::string_view option, std::size_t count, std::string_view nou
 
 // Every rank's choices are among those of these ranks.
 auto distinct_ranks(const ResourceChoices& choices) {
-  return std::views::iota(
-      0UZ, std::max({choices.budget_bytes.size(), choices.devices.size(), choices.cluster.size(),
-                     choices.saved_devices.size(), 1UZ}));
+  return std::views::iota(0UZ, std::max({choices.budget_bytes.size(), choices.devices.size(),
+                                         choices.cluster.size(), choices.saved.size(), 1UZ}));
 }
 
 }  // namespace
@@ -113,7 +114,9 @@ RankChoices ResourceChoices::of_rank(std::size_t rank) const {
   take(chosen.budget_bytes, budget_bytes);
   take(chosen.device_budget_bytes, device_budget_bytes);
   take(chosen.device, devices);
-  if (!chosen.device) take(chosen.device, saved_devices);
+  if (!saved.empty() && !chosen.device) chosen.device = saved[rank % saved.size()].device;
+  if (rank < saved.size() && !chosen.budget_bytes && saved[rank].budget_bytes == 0U)
+    chosen.budget_bytes = 0;
   if (threads) chosen.threads = threads;
   return chosen;
 }
@@ -159,13 +162,12 @@ std::vector<Resources> share_hosts(const std::vector<proto::Host>& hosts,
                                    const ResourceChoices& choices) {
   check_choices(choices, hosts.size());
   std::vector<RankChoices> chosen(hosts.size());
-  std::vector<std::uint64_t> ceilings = choices.saved_budget_bytes;
-  ceilings.resize(hosts.size(), std::numeric_limits<std::uint64_t>::max());
+  std::vector<RankChoices> ceilings = choices.saved;
+  ceilings.resize(hosts.size());
   std::map<std::string, Sharers> sharers;
   for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
     chosen[rank] = choices.of_rank(rank);
-    if (chosen[rank].budget_bytes.value_or(ceilings[rank]) != 0)
-      sharers[hosts[rank].name()].add(hosts[rank]);
+    if (chosen[rank].budget_bytes != 0U) sharers[hosts[rank].name()].add(hosts[rank]);
   }
   std::vector<Resources> ranks(hosts.size());
   for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
@@ -174,17 +176,17 @@ std::vector<Resources> share_hosts(const std::vector<proto::Host>& hosts,
     if (hosts.size() > 1)
       ranks[rank].link_bytes_per_second =
           chosen[rank].link_bytes_per_second.value_or(leaves_host ? ten_gigabits : 0);
-    if (chosen[rank].budget_bytes.value_or(ceilings[rank]) == 0) continue;
+    if (chosen[rank].budget_bytes == 0U) continue;
     const Sharers& on_host = sharers.at(host.name());
-    ranks[rank].budget_bytes =
-        chosen[rank].budget_bytes.value_or(std::min(on_host.memory_share(host), ceilings[rank]));
+    ranks[rank].budget_bytes = chosen[rank].budget_bytes.value_or(
+        std::min(on_host.memory_share(host), ceilings[rank].budget_bytes.value_or(no_ceiling)));
     ranks[rank].threads = chosen[rank].threads.value_or(on_host.core_share(host));
     ranks[rank].speed = chosen[rank].speed;
     ranks[rank].reserved_bytes =
         host.resident_bytes() - std::min(host.resident_bytes(), usual_resident_bytes);
     if (rank == 0 && sharers.size() > 1) ranks[rank].reserved_bytes += weight_server_bytes;
   }
-  share_devices(hosts, chosen, ranks);
+  share_devices(hosts, chosen, ceilings, ranks);
   return ranks;
 }
 

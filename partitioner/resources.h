@@ -83,9 +83,9 @@ struct ResourceChoices {
   std::vector<DeviceChoice> devices;  // These two likewise.
   std::vector<std::uint64_t> device_budget_bytes;
   std::vector<RankChoices> cluster;  // None, or one each. Those above win over it.
-  // A saved plan's: a rank's share is cut down to these.
-  std::vector<std::uint64_t> saved_budget_bytes;
-  std::vector<DeviceChoice> saved_devices;  // Unless others are chosen. Replicas repeat them.
+  // A saved plan's budgets and devices, for each of its stages. A rank's share is cut down to
+  // those, and it has that device unless another is chosen; replicas repeat them.
+  std::vector<RankChoices> saved;
 
   // With the options over the cluster file.
   [[nodiscard]] RankChoices of_rank(std::size_t rank) const;

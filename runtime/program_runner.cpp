@@ -13,6 +13,7 @@
 #include "backend/environment.h"
 #include "backend/kernel_ops.h"
 #include "backend/pool_allocator.h"
+#include "backend/step_session.h"
 #include "backend/tensors.h"
 #include "base/printable.h"
 #include "base/watched_file.h"
@@ -22,11 +23,6 @@
 
 namespace stagepipe {
 namespace {
-
-struct LoadedStep {
-  Ort::Session session{nullptr};
-  std::vector<Ort::Value> caches;  // On the device: two for each of the step's attentions.
-};
 
 Operators load_libraries(const proto::Program& program) {
   auto operators = std::make_shared<OperatorSet>();
@@ -83,9 +79,8 @@ class ProgramRunner::Steps {
     }
     load_steps(options.stop);
     for (auto [step, loaded] : std::views::zip(*program_.mutable_steps(), steps_)) {
-      profile_.push_back(
-          {{.name = step.node(), .op_type = step.op_type()},
-           device_ && !std::ranges::contains(nodes_on_cpu(loaded.session), step.node())});
+      profile_.push_back({{.name = step.node(), .op_type = step.op_type()},
+                          device_ && !std::ranges::contains(loaded.cpu_nodes(), step.node())});
       if (!device_) std::string().swap(*step.mutable_model());  // It is never loaded again.
     }
   }
@@ -97,13 +92,14 @@ class ProgramRunner::Steps {
 
   [[nodiscard]] std::vector<std::string> cpu_nodes() const {
     std::vector<std::string> names;
-    for (const LoadedStep& step : steps_) names.append_range(nodes_on_cpu(step.session));
+    for (const StepSession& step : steps_) names.append_range(step.cpu_nodes());
     return names;
   }
 
   [[nodiscard]] std::uint64_t used_cache_bytes() const { return kernel_ops_.used_cache_bytes(); }
 
-  void run(ValueMap& values, const std::stop_token& stop, const Observer& observer) {
+  void run(ValueMap& values, const std::stop_token& stop, const Observer& observer,
+           const NumberedValues& next) {
     const Pool::Burst burst(allocator_->pool());
     Ort::RunOptions options;
     options.SetRunLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
@@ -112,7 +108,7 @@ class ProgramRunner::Steps {
     allocator_->begin_run();
     try {
       for (int index = 0; index < program_.steps_size(); ++index)
-        run_step(index, values, options, observer);
+        run_step(index, values, options, observer, next);
     } catch (const Ort::Exception& exception) {
       check_files();
       if (stop.stop_requested()) fail(ErrorKind::timed_out, "the step was stopped");
@@ -136,7 +132,7 @@ class ProgramRunner::Steps {
     is_fresh_ = true;
   }
 
-  LoadedStep load(const proto::Step& step, const std::stop_token& stop) {
+  StepSession load(const proto::Step& step, const std::stop_token& stop) {
     const std::string& folder = program_.folder();
     Ort::SessionOptions session_options = ort_options(folder, threads_);
     const std::stop_callback cancel(stop, [&] { session_options.SetLoadCancellationFlag(true); });
@@ -148,12 +144,8 @@ class ProgramRunner::Steps {
                               ? with_strided_weights_read(step.model(), folder)
                               : step.model();
       if (step.has_kernel_nodes()) model = kernel_ops_.load(model, folder, stop);
-      LoadedStep loaded{allocator_->create_session(model, session_options)};
-      for (const proto::DeviceAttention& attention : step.attentions()) {
-        for (int cache = 0; cache < attention.caches_size(); ++cache)
-          loaded.caches.push_back(device_->make_cache(attention, program_.cache_blocks()));
-      }
-      return loaded;
+      return {step, allocator_->create_session(model, session_options), device_.get(),
+              program_.cache_blocks()};
     } catch (const std::bad_alloc&) {
       fail_for_room();
     } catch (const Ort::Exception& exception) {
@@ -177,7 +169,8 @@ class ProgramRunner::Steps {
   void reopen_device() {
     const std::string name = describe_adapter(program_.device().adapter());
     if (device_->is_lost()) throw DeviceLost(name + " has been lost");
-    if (program_.cache_blocks() > 0) throw DeviceLost(name + " has run out of memory");
+    if (program_.cache_blocks() > 0)
+      throw DeviceLost(name + " has run out of memory", exhaustion());
     steps_.clear();
     device_.reset();
     try {
@@ -187,60 +180,39 @@ class ProgramRunner::Steps {
     }
   }
 
-  // A step that exhausts the device fails only if no earlier one has left anything there.
-  template <class Compute>
-  std::vector<Ort::Value> on_sound_device(const Compute& compute) {
-    while (true) {
-      const bool was_fresh = std::exchange(is_fresh_, false);
-      const auto is_sound = [&] { return !device_->is_exhausted() && !device_->is_lost(); };
+  // A step that exhausts the device fails only if no other has left anything there.
+  std::vector<Ort::Value> compute(int index, const ValueMap& values, const Ort::RunOptions& options,
+                                  NumberedValues next) {
+    const auto once = [&] {
+      return steps_[index].run(values, options, next, allocator_->for_ort());
+    };
+    if (!device_) return once();
+    const auto is_sound = [&] { return !device_->is_exhausted() && !device_->is_lost(); };
+    for (;; next.clear()) {
+      const bool was_alone = std::exchange(is_fresh_, false) && next.empty();
       try {
-        if (std::vector<Ort::Value> outputs = compute(); is_sound()) return outputs;
+        if (std::vector<Ort::Value> outputs = once(); is_sound()) return outputs;
       } catch (const Ort::Exception&) {
         if (is_sound()) throw;
       }
       reopen_device();
-      if (!was_fresh) continue;
-      fail(ErrorKind::does_not_fit,
-           "it needs more memory than {} has room for; send a smaller request, or raise "
-           "--device-memory",
-           describe_adapter(program_.device().adapter()));
+      if (was_alone) throw exhaustion();
     }
   }
 
-  std::vector<Ort::Value> compute(int index, const ValueMap& values,
-                                  const Ort::RunOptions& options) {
-    const proto::Step& step = program_.steps(index);
-    std::vector<const char*> input_names;
-    std::vector<Ort::Value> borrowed;
-    std::vector<const OrtValue*> inputs;
-    for (const proto::Binding& input : step.inputs()) {
-      const Value* value = values.get(ValueId{input.id()});
-      if (value == nullptr && !input.is_optional())
-        fail(ErrorKind::invalid, "input {} is missing", quote(input.name()));
-      if (value == nullptr || borrowed.emplace_back(to_ort(*value)) == nullptr) continue;
-      input_names.push_back(input.name().c_str());
-      inputs.push_back(borrowed.back());
-    }
-    for (const proto::DeviceAttention& attention : step.attentions()) {
-      for (const std::string& cache : attention.caches()) input_names.push_back(cache.c_str());
-    }
-    for (const Ort::Value& cache : steps_[index].caches) inputs.push_back(cache);
-    std::vector<const char*> output_names;
-    for (const proto::Binding& output : step.outputs())
-      output_names.push_back(output.name().c_str());
-    std::vector<OrtValue*> outputs(output_names.size());
-    Ort::ThrowOnError(Ort::GetApi().Run(steps_[index].session, options, input_names.data(),
-                                        inputs.data(), inputs.size(), output_names.data(),
-                                        outputs.size(), outputs.data()));
-    return {outputs.begin(), outputs.end()};
+  [[nodiscard]] Error exhaustion() const {
+    return {ErrorKind::does_not_fit,
+            fmt::format("it needs more memory than {} has room for; send a smaller request, or "
+                        "raise --device-memory",
+                        describe_adapter(program_.device().adapter()))};
   }
 
   void run_step(int index, ValueMap& values, const Ort::RunOptions& options,
-                const Observer& observer) {
+                const Observer& observer, const NumberedValues& next) {
     const proto::Step& step = program_.steps(index);
     const auto start = std::chrono::steady_clock::now();
-    const auto once = [&] { return compute(index, values, options); };
-    std::vector<Ort::Value> outputs = device_ ? on_sound_device(once) : once();
+    std::vector<Ort::Value> outputs =
+        compute(index, values, options, device_ && index == 0 ? next : NumberedValues());
     const auto duration = std::chrono::steady_clock::now() - start;
     for (auto [output, result] : std::views::zip(step.outputs(), outputs)) {
       values.insert(ValueId{output.id()},
@@ -276,7 +248,7 @@ class ProgramRunner::Steps {
   std::list<WatchedFile> files_;
   std::unique_ptr<Device> device_;
   bool is_fresh_ = false;  // Nothing has run since the steps were loaded.
-  std::vector<LoadedStep> steps_;
+  std::vector<StepSession> steps_;
 };
 
 ProgramRunner::ProgramRunner(proto::Program program, std::shared_ptr<Pool> pool,
@@ -285,8 +257,9 @@ ProgramRunner::ProgramRunner(proto::Program program, std::shared_ptr<Pool> pool,
 
 ProgramRunner::~ProgramRunner() = default;
 
-void ProgramRunner::run(ValueMap& values, const std::stop_token& stop, const Observer& observer) {
-  steps_->run(values, stop, observer);
+void ProgramRunner::run(ValueMap& values, const std::stop_token& stop, const Observer& observer,
+                        const NumberedValues& next) {
+  steps_->run(values, stop, observer, next);
 }
 
 std::vector<ProgramRunner::StepProfile> ProgramRunner::profile() const { return steps_->profile(); }

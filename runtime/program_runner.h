@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <stop_token>
 #include <vector>
@@ -15,9 +16,11 @@
 namespace stagepipe {
 
 // The device has failed, or has had to give up caches. The runner computes no more.
-class DeviceLost : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
+struct DeviceLost : std::runtime_error {
+  explicit DeviceLost(const std::string& what, std::optional<Error> error = {})
+      : std::runtime_error(what), blame(std::move(error)) {}
+
+  std::optional<Error> blame;  // For the run, if it was the cause.
 };
 
 // Runs a program's steps, each an ONNX Runtime session, over a ValueMap and a Pool.
@@ -46,8 +49,9 @@ class ProgramRunner {
   // Takes inputs from `values`, adds results, and releases each value after its last use. Other
   // values stay untouched. `stop` ends the run at the next node, with `timed_out`.
   // After an Error, `values` holds leftovers and the session is as good as before. It may also
-  // throw DeviceLost.
-  void run(ValueMap& values, const std::stop_token& stop = {}, const Observer& observer = {});
+  // throw DeviceLost. If `next` has the values of the next run, a device is sent those meanwhile.
+  void run(ValueMap& values, const std::stop_token& stop = {}, const Observer& observer = {},
+           const NumberedValues& next = {});
 
   // One entry for each step, if profiling is on. Thread-safe.
   [[nodiscard]] std::vector<StepProfile> profile() const;

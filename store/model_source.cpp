@@ -72,9 +72,10 @@ void follow(const proto::Plan& plan, PlanChoices& choices) {
     }
   }
   for (const proto::Plan::Stage& stage : plan.stages()) {
-    choices.resources.saved_budget_bytes.push_back(stage.budget_bytes());
-    choices.resources.saved_devices.push_back(
-        stage.device().empty() ? DeviceChoice() : DeviceChoice::parse(stage.device()));
+    RankChoices& rank = choices.resources.saved.emplace_back(stage.budget_bytes());
+    if (stage.device_budget_bytes() == 0) continue;
+    rank.device = DeviceChoice::parse(stage.device());
+    rank.device_budget_bytes = stage.device_budget_bytes();
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "backend/vulkan/adapters.h"
 #include "base/error.h"
 #include "base/process_memory.h"
 
@@ -41,8 +42,11 @@ Pool::Options pool_options_for_running(const proto::Load& load, const Pool& pool
   std::vector<std::string> files(load.program().cached_files().begin(),
                                  load.program().cached_files().end());
   for (const proto::WeightFile& file : load.program().files()) files.push_back(file.path());
-  const std::uint64_t taken = resident_bytes() + untouched_bytes(files) + paged_bytes +
-                              margin_bytes + load.coordinator_bytes();
+  const proto::DeviceShare& device = load.program().device();
+  const std::uint64_t device_bytes =
+      device.adapter().shares_host_memory() ? device.budget_bytes() - vulkan_meter().used_bytes : 0;
+  const std::uint64_t taken = resident_bytes() + device_bytes + untouched_bytes(files) +
+                              paged_bytes + margin_bytes + load.coordinator_bytes();
   if (taken >= stage.budget_bytes()) {
     fail(ErrorKind::does_not_fit,
          "with its weights loaded it needs {}, and its budget is {}; raise --memory",

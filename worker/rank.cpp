@@ -39,12 +39,7 @@ class Rank {
                     [world](bool computing) {
                       if (world != nullptr) world->set_computing(computing);
                     },
-                .on_device_lost =
-                    [this](const DeviceLost& loss) {
-                      proto::Control message;
-                      message.set_lost_device(loss.what());
-                      tell(std::move(message));
-                    }}),
+                .on_device_lost = std::bind_front(&Rank::tell_loss, this)}),
         control_(rank_ == 0 ? std::move(uplink.control)
                             : world->connect(0, MpiWorld::Channel::control)),
         frames_(std::move(uplink.frames)) {
@@ -101,6 +96,15 @@ class Rank {
     tell(std::move(message));
   }
 
+  void tell_loss(const DeviceLost& lost, const CorrelationId& microbatch) {
+    proto::Control message;
+    proto::DeviceLoss& loss = *message.mutable_lost_device();
+    loss.set_what(lost.what());
+    loss.set_microbatch(microbatch.saved());
+    if (lost.blame) *loss.mutable_blame() = to_proto(*lost.blame);
+    tell(std::move(message));
+  }
+
   void obey(proto::Control order) {
     if (order.has_heartbeat()) return;
     if (order.has_abandon()) {
@@ -142,6 +146,7 @@ class Rank {
       } else if (order.has_list_devices()) {
         if (order.list_devices()) *measurement.mutable_devices() = list_devices();
       } else if (order.has_try_device()) {
+        const auto held = weights_->provide(*order.mutable_try_device(), stop);
         for (std::string& name :
              ProgramRunner(order.try_device(), pool_, {.stop = stop}).cpu_nodes())
           measurement.add_cpu_nodes(std::move(name));

@@ -22,6 +22,7 @@ Stage::Stage(std::uint32_t rank, std::shared_ptr<Pool> pool, Listener listener)
 void Stage::start(proto::Load load, WeightSupply& weights, Link* out, OnLoaded on_loaded) {
   guard_.set_limits(load.step_timeout_seconds(), load.stage().budget_bytes());
   state_ = std::make_unique<StateStore>(load.state(), pool_);
+  looks_ahead_ = load.program().has_device();
   if (load.has_logits()) logits_ = ValueId{load.logits()};
   thread_ = std::jthread([this, &weights, out, load = std::move(load),
                           on_loaded = std::move(on_loaded)](const std::stop_token& stop) mutable {
@@ -33,11 +34,7 @@ void Stage::start(proto::Load load, WeightSupply& weights, Link* out, OnLoaded o
     }
     loaded_ = true;
     on_loaded(std::nullopt);
-    try {
-      if (out != nullptr) serve(*out, stop);
-    } catch (const DeviceLost& loss) {
-      listener_.on_device_lost(loss);
-    }
+    if (out != nullptr) serve(*out, stop);
   });
 }
 
@@ -59,16 +56,30 @@ void Stage::load_runner(proto::Load load, WeightSupply& weights, const std::stop
   pool_->configure(pool_options_for_running(load, *pool_));
 }
 
+Frame Stage::open_frame(Arrival arrival) const {
+  Frame frame = decode_frame(std::move(arrival.frame), name_);
+  proto::Visit& visit = *frame.itinerary.add_visits();
+  visit.set_rank(rank_);
+  visit.set_arrived_ns(arrival.nanoseconds);
+  return frame;
+}
+
 void Stage::serve(Link& out, const std::stop_token& stop) {
-  while (std::optional<Arrival> arrival = inbox_.pop()) {
+  const auto take = [&] {
+    return inbox_.pop().transform(std::bind_front(&Stage::open_frame, this));
+  };
+  while (std::optional<Frame> taken = std::exchange(next_, {}).or_else(take)) {
     if (stop.stop_requested()) return;
-    Frame frame = decode_frame(std::move(arrival->frame), name_);
-    proto::Visit& visit = *frame.itinerary.add_visits();
-    visit.set_rank(rank_);
-    visit.set_arrived_ns(arrival->nanoseconds);
+    if (looks_ahead_ && !inbox_.is_empty()) next_ = take();
+    Frame& frame = *taken;
+    proto::Visit& visit = *frame.itinerary.mutable_visits()->rbegin();
     visit.set_started_ns(steady_nanoseconds());
     const bool only_ends = frame.itinerary.only_ends_sequence();
-    if (!frame.error && !only_ends) compute(frame);
+    try {
+      if (!frame.error && !only_ends) compute(frame);
+    } catch (const DeviceLost& loss) {
+      return listener_.on_device_lost(loss, frame.microbatch);
+    }
     if (frame.itinerary.has_step() && (frame.error || only_ends))
       state_->drop(frame.itinerary.step());
     visit.set_finished_ns(steady_nanoseconds());
@@ -86,7 +97,7 @@ void Stage::serve(Link& out, const std::stop_token& stop) {
 void Stage::run_within_budget(const std::stop_token& stop) {
   const HeapShare heap(*pool_);
   try {
-    runner_->run(values_, stop);
+    runner_->run(values_, stop, {}, next_ ? next_->values : NumberedValues());
   } catch (const DeviceLost&) {
     throw;
   } catch (const std::exception& exception) {

@@ -26,8 +26,9 @@ class Stage {
 
   // These run on the stage's thread.
   struct Listener {
-    std::function<void(bool)> on_computing;                 // As each microbatch starts and ends.
-    std::function<void(const DeviceLost&)> on_device_lost;  // That microbatch goes no further.
+    std::function<void(bool)> on_computing;  // As each microbatch starts and ends.
+    // That microbatch goes no further, and no other is started.
+    std::function<void(const DeviceLost&, const CorrelationId&)> on_device_lost;
   };
 
   Stage(std::uint32_t rank, std::shared_ptr<Pool> pool, Listener listener);
@@ -61,6 +62,7 @@ class Stage {
 
   void load_runner(proto::Load load, WeightSupply& weights, const std::stop_token& stop);
   void serve(Link& out, const std::stop_token& stop);
+  [[nodiscard]] Frame open_frame(Arrival arrival) const;
   void run_within_budget(const std::stop_token& stop);
   void compute(Frame& frame);
 
@@ -71,6 +73,8 @@ class Stage {
   std::shared_ptr<Credit> send_credit_ = std::make_shared<Credit>();
   ValueMap values_;
   Queue<Arrival> inbox_;
+  bool looks_ahead_ = false;  // With a device, which is sent one frame as it computes another.
+  std::optional<Frame> next_;
   StepGuard guard_;
   std::unique_ptr<StateStore> state_;
   std::optional<ValueId> logits_;              // If this stage picks tokens.

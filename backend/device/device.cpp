@@ -40,9 +40,22 @@ bool computes(Ort::Session& smallest) {
                  .GetTensorData<float>() == -1;
 }
 
+Ort::Value copy_to(OrtAllocator* allocator, const Ort::Value& tensor) {
+  const Ort::TensorTypeAndShapeInfo info = tensor.GetTensorTypeAndShapeInfo();
+  const Shape shape = info.GetShape();
+  Ort::Value copy =
+      Ort::Value::CreateTensor(allocator, shape.data(), shape.size(), info.GetElementType());
+  const OrtValue* from = tensor;
+  OrtValue* to = copy;
+  if (info.GetElementCount() > 0)
+    Ort::ThrowOnError(Ort::GetApi().CopyTensors(ort_environment(), &from, &to, nullptr, 1));
+  return copy;
+}
+
 }  // namespace
 
-Device::Device(proto::DeviceShare share) : share_(std::move(share)) {
+Device::Device(proto::DeviceShare share)
+    : share_(std::move(share)), provider_(share_.adapter().kind()) {
   const proto::Adapter& adapter = share_.adapter();
   if (!adapter.id().empty()) {
     meter_ = &vulkan_meter();
@@ -56,7 +69,7 @@ Device::Device(proto::DeviceShare share) : share_(std::move(share)) {
   };
   try {
     anchor_ = open(smallest_model());
-    allocator_ = Ort::Allocator(anchor_, memory_);
+    allocator_ = Ort::Allocator(anchor_, provider_.memory(adapter));
     if (!computes(anchor_)) refuse("it fails the simplest trial; update its driver");
   } catch (const Ort::Exception& exception) {
     refuse(is_exhausted() ? "it has no memory to spare"
@@ -68,7 +81,7 @@ Device::Device(proto::DeviceShare share) : share_(std::move(share)) {
 
 void Device::add_to(Ort::SessionOptions& options) {
   options.AddConfigEntry(kOrtSessionOptionsRecordEpGraphAssignmentInfo, "1");
-  memory_ = add_provider(share_.adapter(), options);
+  provider_.add_to(options, share_.adapter());
 }
 
 Ort::Session Device::open(const std::string& model) {
@@ -106,6 +119,12 @@ void Device::try_attention(const proto::DeviceAttention& attention) {
        "attention fails its trial on {}: {}; update its driver, or keep attention on the CPU with "
        "--cache-type fp32",
        describe_adapter(share_.adapter()), fault);
+}
+
+Ort::Value Device::upload(const Value& value) { return copy_to(allocator_, to_ort(value)); }
+
+Ort::Value Device::download(const Ort::Value& tensor, OrtAllocator* host) {
+  return copy_to(host, tensor);
 }
 
 bool Device::is_exhausted() const { return meter_ != nullptr && meter_->was_refused; }

@@ -4,8 +4,10 @@
 #include <string>
 #include <vector>
 
+#include "backend/device/providers.h"
 #include "backend/ort_api.h"
 #include "proto/program.pb.h"
+#include "tensor/value.h"
 
 namespace stagepipe {
 
@@ -18,13 +20,15 @@ class Device {
   // Throws `invalid` unless it computes.
   explicit Device(proto::DeviceShare share);
 
-  [[nodiscard]] const proto::DeviceShare& share() const { return share_; }
-
   void add_to(Ort::SessionOptions& options);
 
   // For a PagedAttention: its keys or its values. Not all drivers run the provider's shaders
   // rightly, so the first of each form is tried against a plain loop. Throws `invalid` if it fails.
   [[nodiscard]] Ort::Value make_cache(const proto::DeviceAttention& attention, std::size_t blocks);
+
+  [[nodiscard]] Ort::Value upload(const Value& value);
+  // It waits for all the work that the device has been given.
+  [[nodiscard]] static Ort::Value download(const Ort::Value& tensor, OrtAllocator* host);
 
   // Whether it has been refused memory. From then on, nothing that it computes can be trusted.
   [[nodiscard]] bool is_exhausted() const;
@@ -35,8 +39,8 @@ class Device {
   void try_attention(const proto::DeviceAttention& attention);
 
   proto::DeviceShare share_;
+  OpenProvider provider_;
   VulkanMeter* meter_ = nullptr;  // Only Vulkan's devices have one.
-  const OrtMemoryInfo* memory_ = nullptr;
   Ort::Session anchor_{nullptr};  // The provider closes the device with its last session.
   Ort::Allocator allocator_{nullptr};
   std::vector<std::string> tried_forms_;

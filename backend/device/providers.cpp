@@ -1,9 +1,6 @@
 #include "backend/device/providers.h"
 
 #include <algorithm>
-#include <array>
-#include <map>
-#include <mutex>
 #include <ranges>
 
 #include "backend/environment.h"
@@ -51,34 +48,15 @@ void require_installed(const Provider& provider) {
        quote(carried_folder().string()), provider.wheel);
 }
 
-// The first call for a provider opens its library.
-std::vector<Ort::ConstEpDevice> devices_of(const Provider& provider) {
-  static std::mutex mutex;
-  static std::map<std::string, std::vector<Ort::ConstEpDevice>> opened;
-  const std::scoped_lock lock(mutex);
-  if (opened.contains(provider.kind)) return opened[provider.kind];
-  require_installed(provider);
-  Ort::Env& environment = ort_environment();
-  try {
-    environment.RegisterExecutionProviderLibrary(provider.name.c_str(), provider.library());
-    for (const Ort::ConstEpDevice& device : environment.GetEpDevices()) {
-      if (device.EpName() != provider.name) continue;
-      // Sessions take the environment's allocators for the sake of our pool, and this one is slow.
-      environment.ReleaseSharedAllocator(device, OrtDeviceMemoryType_DEFAULT);
-      opened[provider.kind].push_back(device);
-    }
-  } catch (const Ort::Exception& exception) {
-    fail(ErrorKind::invalid, "its provider does not load: {}",
-         parse_ort_failure(exception.what()).reason);
-  }
-  return opened[provider.kind];
+const Provider& provider_of(const std::string& kind) {
+  return *std::ranges::find(providers(), kind, &Provider::kind);
 }
 
 std::vector<proto::Adapter> adapters_of(const Provider& provider) {
   if (!provider.wheel.empty()) return list_vulkan_adapters();
   std::vector<proto::Adapter> adapters;
-  for (const Ort::ConstEpDevice& device : devices_of(provider))
-    adapters.emplace_back().set_name(printable(device.Device().Vendor()));
+  for (const OpenProvider open(provider.kind); const OrtEpDevice* device : open.devices())
+    adapters.emplace_back().set_name(printable(Ort::ConstEpDevice(device).Device().Vendor()));
   return adapters;
 }
 
@@ -116,18 +94,48 @@ std::string describe_adapter(const proto::Adapter& adapter) {
                      adapter.is_software() ? ", a software adapter that runs on the CPU" : "");
 }
 
-const OrtMemoryInfo* add_provider(const proto::Adapter& adapter, OrtSessionOptions* options) {
-  const Provider& provider = *std::ranges::find(providers(), adapter.kind(), &Provider::kind);
-  const std::vector<Ort::ConstEpDevice> devices = devices_of(provider);
+OpenProvider::OpenProvider(const std::string& kind) : kind_(kind) {
+  const Provider& provider = provider_of(kind);
+  require_installed(provider);
+  Ort::Env& environment = ort_environment();
+  try {
+    environment.RegisterExecutionProviderLibrary(provider.name.c_str(), provider.library());
+    for (const Ort::ConstEpDevice& device : environment.GetEpDevices()) {
+      if (device.EpName() != provider.name) continue;
+      // Sessions take the environment's allocators for the sake of our pool, and this one is slow.
+      environment.ReleaseSharedAllocator(device, OrtDeviceMemoryType_DEFAULT);
+      devices_.push_back(device);
+    }
+  } catch (const Ort::Exception& exception) {
+    fail(ErrorKind::invalid, "the provider for {} does not load: {}", kind,
+         parse_ort_failure(exception.what()).reason);
+  }
+}
+
+OpenProvider::~OpenProvider() {
+  const Ort::Status ignored(Ort::GetApi().UnregisterExecutionProviderLibrary(
+      ort_environment(), provider_of(kind_).name.c_str()));
+}
+
+const OrtEpDevice* OpenProvider::device_of(const proto::Adapter& adapter) const {
   // Among Vulkan's GPUs it is our layer that chooses.
   const std::size_t index = adapter.id().empty() ? adapter.index() : 0;
-  if (index >= devices.size()) fail(ErrorKind::invalid, "its provider does not find it");
-  const OrtEpDevice* device = devices[index];
-  const auto keys = provider.options | std::views::keys | std::ranges::to<std::vector>();
-  const auto values = provider.options | std::views::values | std::ranges::to<std::vector>();
+  if (index >= devices_.size())
+    fail(ErrorKind::invalid, "the provider does not find {}", describe_adapter(adapter));
+  return devices_[index];
+}
+
+void OpenProvider::add_to(OrtSessionOptions* options, const proto::Adapter& adapter) const {
+  const auto& settings = provider_of(kind_).options;
+  const auto keys = settings | std::views::keys | std::ranges::to<std::vector>();
+  const auto values = settings | std::views::values | std::ranges::to<std::vector>();
+  const OrtEpDevice* device = device_of(adapter);
   Ort::ThrowOnError(Ort::GetApi().SessionOptionsAppendExecutionProvider_V2(
       options, ort_environment(), &device, 1, keys.data(), values.data(), keys.size()));
-  return devices[index].GetMemoryInfo(OrtDeviceMemoryType_DEFAULT);
+}
+
+const OrtMemoryInfo* OpenProvider::memory(const proto::Adapter& adapter) const {
+  return Ort::ConstEpDevice(device_of(adapter)).GetMemoryInfo(OrtDeviceMemoryType_DEFAULT);
 }
 
 }  // namespace stagepipe

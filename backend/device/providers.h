@@ -6,6 +6,7 @@
 
 #include "proto/device.pb.h"
 
+struct OrtEpDevice;
 struct OrtMemoryInfo;
 struct OrtSessionOptions;
 
@@ -20,8 +21,29 @@ namespace stagepipe {
 // "webgpu:0 (NAME)", which says so if it is software.
 [[nodiscard]] std::string describe_adapter(const proto::Adapter& adapter);
 
-// Makes the session give its nodes to that adapter's provider, and those that it declines to the
-// CPU. Returns where that provider's tensors lie.
-const OrtMemoryInfo* add_provider(const proto::Adapter& adapter, OrtSessionOptions* options);
+// The provider of one kind, for as long as this lives. Closing it lets go of its device. A process
+// has one of a kind at a time.
+class OpenProvider {
+ public:
+  // Throws `invalid`, and says what to install.
+  explicit OpenProvider(const std::string& kind);
+  ~OpenProvider();
+  OpenProvider(const OpenProvider&) = delete;
+  OpenProvider& operator=(const OpenProvider&) = delete;
+
+  [[nodiscard]] const std::vector<const OrtEpDevice*>& devices() const { return devices_; }
+
+  // The session then gives its nodes to that adapter, and those that it declines to the CPU.
+  void add_to(OrtSessionOptions* options, const proto::Adapter& adapter) const;
+
+  // Where that adapter's tensors lie.
+  [[nodiscard]] const OrtMemoryInfo* memory(const proto::Adapter& adapter) const;
+
+ private:
+  [[nodiscard]] const OrtEpDevice* device_of(const proto::Adapter& adapter) const;
+
+  std::string kind_;
+  std::vector<const OrtEpDevice*> devices_;
+};
 
 }  // namespace stagepipe

@@ -16,14 +16,18 @@ namespace {
 // Settings for each rank apply to the first ranks of a smaller run.
 Pipeline::Options options_for(Pipeline::Options options, std::uint32_t rank_count) {
   ResourceChoices& resources = options.plan.resources;
-  if (resources.budget_bytes.size() > rank_count) resources.budget_bytes.resize(rank_count);
-  if (resources.cluster.size() > rank_count) resources.cluster.resize(rank_count);
+  const auto keep_first = [&](auto&... lists) {
+    (lists.resize(std::min<std::size_t>(lists.size(), rank_count)), ...);
+  };
+  keep_first(resources.budget_bytes, resources.cluster, resources.devices,
+             resources.device_budget_bytes);
+  if (!resources.has_devices()) resources.device_budget_bytes.clear();
   options.plan.cuts.replicas = std::min(options.plan.cuts.replicas, rank_count);
   if (options.plan.cuts.cut_after.size() >= rank_count) options.plan.cuts.cut_after.clear();
   if (options.plan.cuts.saved &&
       std::cmp_greater(options.plan.cuts.saved->stages_size(), rank_count)) {
     options.plan.cuts.saved.reset();
-    resources.saved_budget_bytes.clear();
+    for (RankChoices& stage : resources.saved) stage = {.device = stage.device};
   }
   check_choices(resources, rank_count);
   return options;

@@ -262,11 +262,12 @@ GenerationScheduler::Work GenerationScheduler::find_work(const Replica& replica)
 
 std::vector<GenerationScheduler::Row> GenerationScheduler::next_packed(Replica& replica) {
   const Work work = find_work(replica);
-  // One microbatch a stage holds all the new tokens. One more would lengthen their gaps; without
-  // them, it waits at the first stage while another is on its way back.
+  // One microbatch a stage holds all the new tokens. One more waits at the first stage while
+  // another is on its way back, but lengthens their gaps: by little only in a long ring.
   const std::size_t groups =
       std::clamp(divide_up(work.decoding, limits_.max_rows), replica.depth, 2 * replica.depth + 1);
-  if (replica.in_flight >= groups + (work.decoding == 0 ? 1 : 0)) return {};
+  const bool has_spare = work.decoding == 0 || (replica.depth >= 4 && !work.prompts.empty());
+  if (replica.in_flight >= groups + (has_spare ? 1 : 0)) return {};
 
   std::vector<Row> rows;
   double cost = 0;

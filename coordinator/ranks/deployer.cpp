@@ -38,13 +38,35 @@ void log_plan(const Partition& partition, const Workload& workload) {
                replicas > 1 ? fmt::format(", as {} replicas", replicas) : "", list(weights));
 }
 
-template <class Item>
-void keep_only(std::vector<Item>& items, const std::vector<std::uint32_t>& remaining) {
-  if (items.size() <= 1) return;
-  std::vector<Item> kept;
-  kept.reserve(remaining.size());
-  for (const std::uint32_t rank : remaining) kept.push_back(items.at(rank));
-  items = std::move(kept);
+// For other ranks than the user planned for, the cuts that they chose no longer apply.
+void give_other_ranks(PlanChoices& choices, std::vector<RankChoices> ranks) {
+  choices.resources = {.cluster = std::move(ranks)};
+  if (choices.cuts.replicas != 1 || (choices.cuts.saved && has_replicas(*choices.cuts.saved)))
+    choices.cuts.replicas = CutChoices::automatic;
+  choices.cuts.saved.reset();
+  choices.cuts.cut_after.clear();
+}
+
+// A rank whose device has gone only relays, as long as any other can work.
+void do_without_lost_devices(PlanChoices& choices, const std::vector<proto::Host>& hosts) {
+  std::vector<RankChoices> ranks;
+  std::vector<std::string> losses;
+  for (const auto& [number, host] : std::views::enumerate(hosts)) {
+    RankChoices& rank = ranks.emplace_back(choices.resources.of_rank(number));
+    if (!host.has_devices()) continue;
+    try {
+      std::ignore = choose_adapter(host.devices(), rank.device.value_or(DeviceChoice()), 0);
+    } catch (const Error& error) {
+      rank.budget_bytes = 0;
+      losses.push_back(
+          fmt::format("rank {} on {} only relays: {}", number, host.name(), error.what()));
+    }
+  }
+  if (losses.empty() ||
+      std::ranges::all_of(ranks, [](auto& rank) { return rank.budget_bytes == 0U; }))
+    return;
+  for (const std::string& loss : losses) spdlog::warn("{}", loss);
+  give_other_ranks(choices, std::move(ranks));
 }
 
 }  // namespace
@@ -106,28 +128,6 @@ void Deployer::check_files() {
   }
 }
 
-// With fewer ranks, cuts that the user chose no longer apply.
-PlanChoices Deployer::choices_for(const std::vector<std::uint32_t>& remaining) const {
-  PlanChoices choices = options_.plan;
-  if (remaining.empty()) return choices;
-  keep_only(choices.resources.budget_bytes, remaining);
-  keep_only(choices.resources.devices, remaining);
-  keep_only(choices.resources.device_budget_bytes, remaining);
-  keep_only(choices.resources.cluster, remaining);
-  choices.resources.saved_devices.clear();
-  for (const std::uint32_t rank : remaining) {
-    choices.resources.saved_devices.push_back(
-        options_.plan.resources.of_rank(rank).device.value_or(DeviceChoice()));
-  }
-  choices.resources.saved_budget_bytes.clear();
-  choices.cuts.saved.reset();
-  choices.cuts.cut_after.clear();
-  if (choices.cuts.replicas != 1 ||
-      (options_.plan.cuts.saved && has_replicas(*options_.plan.cuts.saved)))
-    choices.cuts.replicas = CutChoices::automatic;
-  return choices;
-}
-
 void Deployer::apply_calibration(std::vector<Resources>& resources,
                                  const std::vector<std::uint32_t>& remaining) const {
   for (int rank = 0; calibration_ && rank < std::ssize(resources); ++rank) {
@@ -143,11 +143,17 @@ Deployment Deployer::deploy(Ranks& ranks, std::vector<proto::Host> hosts,
                             const std::vector<std::uint32_t>& remaining,
                             const std::stop_token& stop) {
   ranks.set_up(setup_);
-  PlanChoices choices = choices_for(remaining);
+  PlanChoices choices = options_.plan;
+  if (!remaining.empty()) {
+    const auto as_at_first = std::bind_front(&ResourceChoices::of_rank, options_.plan.resources);
+    give_other_ranks(
+        choices, remaining | std::views::transform(as_at_first) | std::ranges::to<std::vector>());
+  }
   if (choices.resources.has_devices()) {
     ranks.list_devices(
         hosts, [&](std::uint32_t rank) { return choices.resources.wants_device(rank); }, stop);
   }
+  if (has_deployed_) do_without_lost_devices(choices, hosts);
   std::vector<Resources> resources = share_hosts(hosts, choices.resources);
   if (const auto first = std::ranges::find_if(resources, &Resources::has_device);
       first != resources.end()) {
@@ -175,7 +181,7 @@ Deployment Deployer::deploy(Ranks& ranks, std::vector<proto::Host> hosts,
   std::optional<std::uint64_t> queue_bytes;
   const ResourceChoices& given = choices.resources;
   if (!shares_process_ && given.budget_bytes.empty() && given.cluster.empty() &&
-      given.saved_budget_bytes.empty())
+      given.saved.empty())
     queue_bytes = take_queue_from_budgets(result.plan, hosts, options_.max_queued_bytes);
   log_plan(result, model_->workload);
 
@@ -194,6 +200,7 @@ Deployment Deployer::deploy(Ranks& ranks, std::vector<proto::Host> hosts,
   trim_heap();
   ranks.load(std::move(loads), std::chrono::duration<double>(options_.start_timeout_seconds), stop);
   check_files();
+  has_deployed_ = true;
   return deployment;
 }
 

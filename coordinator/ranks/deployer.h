@@ -49,12 +49,12 @@ class Deployer {
  private:
   void watch_files();
   void check_files();
-  [[nodiscard]] PlanChoices choices_for(const std::vector<std::uint32_t>& remaining) const;
   void apply_calibration(std::vector<Resources>& resources,
                          const std::vector<std::uint32_t>& remaining) const;
 
   DeployOptions options_;
   bool shares_process_;
+  bool has_deployed_ = false;
   std::unique_ptr<SizedModel> model_;
   std::list<WatchedFile> files_;
   std::unique_ptr<ScratchFolder> copies_;

@@ -226,12 +226,17 @@ std::vector<proto::Control> Ranks::ask_all(const Ask& ask, const std::stop_token
 
 void Ranks::lose_rank(const proto::Control& message) {
   std::unique_lock lock(mutex_);
-  const std::string why = name_of(message.rank()) +
-                          (message.has_stuck() ? " is stuck in a kernel, long past --step-timeout"
-                                               : ": " + message.lost_device());
+  const std::string name = name_of(message.rank());
   lock.unlock();
-  if (message.has_stuck() && listener_.on_stuck)
-    listener_.on_stuck(CorrelationId::from_saved(message.stuck()), {ErrorKind::timed_out, why});
+  const auto blame = [&](const std::string& microbatch, const Error& error) {
+    if (listener_.on_blame) listener_.on_blame(CorrelationId::from_saved(microbatch), error);
+  };
+  const proto::DeviceLoss& loss = message.lost_device();
+  const std::string why =
+      name + (message.has_stuck() ? " is stuck in a kernel, long past --step-timeout"
+                                  : ": " + loss.what());
+  if (message.has_stuck()) blame(message.stuck(), {ErrorKind::timed_out, why});
+  if (loss.has_blame()) blame(loss.microbatch(), from_proto(loss.blame()).at(name));
   lose({ErrorKind::unavailable, why});
 }
 

@@ -26,7 +26,7 @@ class Ranks {
   struct Listener {
     std::function<void(const Error&)> on_lost;  // At most once.
     std::function<void(std::uint32_t rank, std::int64_t ahead_nanoseconds)> on_clock;
-    std::function<void(const CorrelationId&, const Error&)> on_stuck;  // Then `on_lost` follows.
+    std::function<void(const CorrelationId&, const Error&)> on_blame;  // Then `on_lost` follows.
   };
 
   Ranks(std::unique_ptr<Link> control, std::chrono::duration<double> heartbeat_timeout,

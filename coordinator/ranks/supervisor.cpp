@@ -120,7 +120,7 @@ void Supervisor::launch(Attempt& attempt) {
               },
           .on_clock = [this](std::uint32_t rank,
                              std::int64_t ahead) { activity_.set_clock(rank, ahead); },
-          .on_stuck = [this](const CorrelationId& microbatch,
+          .on_blame = [this](const CorrelationId& microbatch,
                              const Error& error) { dispatcher_.give_up_on(microbatch, error); }});
   const std::vector<proto::Host> hosts = attempt.ranks->wait_for_hosts(over);
   log_.note_hosts(hosts);

@@ -1,10 +1,27 @@
 #include "graph/cut/cut_ports.h"
 
+#include <ranges>
+
 #include "graph/cut/residuals.h"
 #include "model/graph_edits.h"
 #include "model/value_type.h"
 
 namespace stagepipe {
+
+namespace {
+
+// Some fusions need two values' open dimensions to have one name, which only the file may say.
+ValueType with_declared_names(ValueType type, const onnx::ValueInfoProto* declared) {
+  const ValueType named = declared != nullptr ? from_onnx(declared->type()) : ValueType();
+  if (!type.dimensions || !named.dimensions || type.dimensions->size() != named.dimensions->size())
+    return type;
+  for (auto [dimension, known] : std::views::zip(*type.dimensions, *named.dimensions)) {
+    if (dimension.size < 0 && !known.name.empty()) dimension.name = known.name;
+  }
+  return type;
+}
+
+}  // namespace
 
 CutPorts::CutPorts(const CutFacts& facts, onnx::GraphProto& part, Position begin, Position end,
                    bool is_on_device)
@@ -87,9 +104,10 @@ std::string CutPorts::add_input(ValueId id) {
   const Graph::ValueFacts& value = graph_[id];
   onnx::ValueInfoProto& input = *part_.add_input();
   input.set_name(value.name);
-  *input.mutable_type() = value.origin != Graph::Origin::computed
-                              ? value.declared->type()
-                              : to_onnx(facts_.bound_types.at(value.name));
+  *input.mutable_type() =
+      value.origin != Graph::Origin::computed
+          ? value.declared->type()
+          : to_onnx(with_declared_names(facts_.bound_types.at(value.name), value.declared));
   if (travels_wide(id)) {
     input.set_name(value.name + "/fp32");
     input.mutable_type()->mutable_tensor_type()->set_elem_type(onnx::TensorProto::FLOAT);

@@ -1,6 +1,7 @@
 #include "graph/cut/extract.h"
 
 #include <algorithm>
+#include <map>
 #include <ranges>
 
 #include "backend/kernel_nodes.h"
@@ -10,6 +11,7 @@
 #include "graph/cut/index_checks.h"
 #include "graph/cut/stage_model.h"
 #include "model/external_data.h"
+#include "model/graph_edits.h"
 #include "model/walk.h"
 
 namespace stagepipe {
@@ -85,6 +87,42 @@ proto::Program start_program(const Model& model) {
   return program;
 }
 
+// Adds the locations of the step's weights to `locations`.
+void set_model(proto::Step& step, onnx::ModelProto part, const Model& model,
+               std::set<std::string>& locations) {
+  for (const onnx::TensorProto* tensor : all_tensors(part)) {
+    const std::optional<ExternalRange> range = external_range(*tensor);
+    if (range) locations.insert(range->location);
+    if (range && range->stride > 0) step.set_has_strided_weights(true);
+  }
+  step.set_model(serialize_for_ort(std::move(part), model));
+}
+
+void list_files(const Model& model, const std::set<std::string>& locations,
+                proto::Program& program) {
+  for (const std::string& location : locations) {
+    proto::WeightFile& file = *program.add_files();
+    file.set_path((model.folder / location).string());
+    file.set_fingerprint(model.files.at(location));
+  }
+}
+
+// A subgraph reads the main graph's values too. Its weights become weights of that one.
+void lift_weights(onnx::GraphProto& main) {
+  std::map<std::string, onnx::TensorProto> lifted;
+  for_each_graph(main, [&](onnx::GraphProto& graph) {
+    if (&graph == &main) return;
+    std::unordered_map<std::string, std::string> names;
+    google::protobuf::erase_if(*graph.mutable_initializer(), [&](const onnx::TensorProto& weight) {
+      if (Model::keeps_inline(weight)) return false;
+      lifted[names[weight.name()] = fmt::format("lifted {}", lifted.size())] = weight;
+      return true;
+    });
+    rename_values(graph, names);
+  });
+  for (const auto& [name, weight] : lifted) (*main.add_initializer() = weight).set_name(name);
+}
+
 }  // namespace
 
 std::vector<proto::Program> extract_programs(const Graph& graph,
@@ -101,18 +139,9 @@ std::vector<proto::Program> extract_programs(const Graph& graph,
       if (begin == end) continue;
       proto::Step& step = *program.add_steps();
       onnx::ModelProto part = write_step(facts, begin, end, is_on_device, step);
-      for (const onnx::TensorProto* tensor : all_tensors(part)) {
-        const std::optional<ExternalRange> range = external_range(*tensor);
-        if (range) locations.insert(range->location);
-        if (range && range->stride > 0) step.set_has_strided_weights(true);
-      }
-      step.set_model(serialize_for_ort(std::move(part), model));
+      set_model(step, std::move(part), model, locations);
     }
-    for (const std::string& location : locations) {
-      proto::WeightFile& file = *program.add_files();
-      file.set_path((model.folder / location).string());
-      file.set_fingerprint(model.files.at(location));
-    }
+    list_files(model, locations, program);
   }
   return programs;
 }
@@ -122,7 +151,10 @@ proto::Program weightless_program(const Graph& graph) {
   proto::Step unused;
   use_device_kernels(model.proto, unused);
   proto::Program program = start_program(model);
-  program.add_steps()->set_model(serialize_for_ort(without_weights(model), model));
+  lift_weights(*model.proto.mutable_graph());
+  std::set<std::string> locations;  // Of what lies in attributes.
+  set_model(*program.add_steps(), without_weights(model), model, locations);
+  list_files(model, locations, program);
   return program;
 }
 

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "backend/kernel_nodes.h"
+#include "graph/cut/device_kernels.h"
 #include "model/walk.h"
 #include "partitioner/estimate.h"
 #include "partitioner/operator_time.h"
@@ -42,7 +43,10 @@ void size_packed(SizedModel& model, const PlanChoices& choices) {
   const Graph& graph = model.graph;
   Decoding& decoding = model.workload.decoding;
   const Capacity& capacity = model.workload.capacity;
-  decoding.is_on_devices = choices.resources.has_only_devices();
+  decoding.is_on_devices = choices.resources.has_only_devices() &&
+                           std::ranges::all_of(graph.nodes(), [](const Graph::Node& node) {
+                             return suits_device(*node.proto);
+                           });
   const std::int64_t max_packed_tokens = decoding.is_on_devices ? 512 : 128;
   // ONNX Runtime's RotaryEmbedding refuses more tokens than its table has rows.
   decoding.max_tokens = static_cast<std::uint32_t>(std::min<std::int64_t>(

@@ -51,6 +51,7 @@ std::uint64_t attention_scratch_bytes(const SizedModel& model, const onnx::NodeP
 }
 
 bool is_left_to_cpu(const SizedModel& model, const onnx::NodeProto& node) {
+  if (!subgraphs(node).empty()) return false;  // The CPU only steers what is inside.
   return !suits_device(node) || (model.cpu_nodes && model.cpu_nodes->contains(node.name()));
 }
 
@@ -74,11 +75,16 @@ Costs::Node on_device(const SizedModel& model, Position position) {
     if (graph[id].is_fixed())
       cost.load_bytes = std::max(cost.load_bytes, 2 * model.sizes.bytes[id]);
   }
+  // Either side may get what is inside a subgraph.
+  const bool is_nested = !subgraphs(*node.proto).empty();
+  if (is_nested) live = cost.live_bytes = on_cpu.live_bytes;
+  // Kernels are all reordered before the first originals are let go of.
+  const std::uint64_t copies = is_nested || node.proto->op_type().contains("Conv") ? 2 : 1;
   for (Costs::Holding holding : on_cpu.holdings) {
     const std::uint64_t bytes = is_product(*node.proto) ? holding.weight_bytes : holding.held_bytes;
     if (holding.state_bytes == 0) {
-      holding.held_bytes = 0;
-      holding.device_bytes = bytes > 0 ? weight_buffer_bytes(bytes) : 0;
+      if (!is_nested) holding.held_bytes = 0;
+      holding.device_bytes = bytes > 0 ? copies * weight_buffer_bytes(bytes) : 0;
     } else if (is_paged_attention(*node.proto)) {
       const std::uint64_t cache = cache_buffer_bytes(model, *node.proto);
       holding = {.device_bytes = 2 * kept_buffer_bytes(cache), .device_state_bytes = 2 * cache};

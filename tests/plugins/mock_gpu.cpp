@@ -1,6 +1,6 @@
 // A Vulkan driver that passes everything on to $MOCK_GPU_DRIVER, but claims to be a discrete GPU.
 // Each copy of this file is another one, named after it. If FILE.lost appears beside it, it takes
-// that away, and is lost for the rest of the process.
+// that away, and is lost for the rest of the process; for FILE.full, it has no more memory to give.
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
@@ -28,6 +28,7 @@ PFN_vkGetPhysicalDeviceProperties real_describe = nullptr;
 PFN_vkGetPhysicalDeviceProperties2 real_describe_all = nullptr;
 PFN_vkGetDeviceProcAddr real_device_function = nullptr;
 PFN_vkQueueSubmit real_submit = nullptr;
+PFN_vkAllocateMemory real_allocate = nullptr;
 
 void describe(VkPhysicalDevice device, VkPhysicalDeviceProperties* properties) {
   real_describe(device, properties);
@@ -54,6 +55,13 @@ VkResult submit(VkQueue queue, std::uint32_t count, const VkSubmitInfo* work, Vk
   return is_lost ? VK_ERROR_DEVICE_LOST : real_submit(queue, count, work, fence);
 }
 
+VkResult allocate(VkDevice device, const VkMemoryAllocateInfo* info,
+                  const VkAllocationCallbacks* allocator, VkDeviceMemory* memory) {
+  static bool is_full = false;
+  is_full = is_full || std::filesystem::remove(own_path().replace_extension("full"));
+  return is_full ? VK_ERROR_OUT_OF_DEVICE_MEMORY : real_allocate(device, info, allocator, memory);
+}
+
 template <class Function>
 PFN_vkVoidFunction wrap(PFN_vkVoidFunction theirs, Function& kept, Function ours) {
   kept = reinterpret_cast<Function>(theirs);
@@ -62,6 +70,7 @@ PFN_vkVoidFunction wrap(PFN_vkVoidFunction theirs, Function& kept, Function ours
 
 PFN_vkVoidFunction device_function(VkDevice device, const char* name) {
   const PFN_vkVoidFunction theirs = real_device_function(device, name);
+  if (std::string_view(name) == "vkAllocateMemory") return wrap(theirs, real_allocate, allocate);
   return std::string_view(name) == "vkQueueSubmit" ? wrap(theirs, real_submit, submit) : theirs;
 }
 

@@ -10,8 +10,8 @@ from decoders import decoder, prompts
 from decoding import Decoder
 from devices import checks
 from fused_decoders import FusedDecoder
-from generating import assert_all_greedy, assert_greedy, metric, plan_of, tokens_of
-from harness import stagepipe, the_error
+from generating import GENERATE, assert_all_greedy, assert_greedy, metric, plan_of, tokens_of
+from harness import call, stagepipe, the_error
 from server import Server
 from streams import events
 
@@ -118,3 +118,15 @@ def test_a_driver_that_gets_attention_wrong_is_refused(small, mock_gpus):
     words = ("run", small, *GPU, "--random", 1, "--verify")
     assert "attention fails its trial" in the_error(stagepipe(*words, status=2))
     stagepipe(*words, "--cache-type", "fp32")
+
+
+def test_a_generation_that_exhausts_the_device_fails_and_the_next_runs(path, mock_gpus, tmp_path):
+    oracle = Decoder(FusedDecoder(layers=1, inner=8192).save(path), head_size=16)
+    (prompt,) = prompts(1, 20, 20)
+    options = ("--device", "webgpu", "--max-context", 512, "--cache-type", "fp32")
+    with Server(path, *options, ranks=1) as server:
+        for name in ("first", "second"):
+            (tmp_path / f"{name}.full").touch()
+        status, reply = call(server, "POST", GENERATE, {"input_ids": [1] * 400, "max_tokens": 2})
+        assert (status, "--device-memory" in reply["error"]) == (413, True)
+        assert_greedy(oracle, prompt, tokens_of(server, prompt, 4), 4, 1e-3)

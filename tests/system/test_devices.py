@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 from devices import checks, models
@@ -19,6 +20,7 @@ from harness import (
     concurrently,
     cuts,
     infer,
+    infer_or_error,
     json_request,
     stagepipe,
     the_error,
@@ -197,6 +199,63 @@ def test_a_lost_device_is_a_lost_rank_and_loses_no_request(perceptron, mock_gpus
         assert_same(answer, unsplit(perceptron)(inputs))
 
 
+def test_the_others_do_the_work_of_a_device_that_stays_lost(perceptron, mock_gpus, tmp_path):
+    inputs, only = {"x": floats(2, 64)}, {"VK_DRIVER_FILES": str(tmp_path / "first.json")}
+    options = ("--device", "cpu,webgpu", "--device-memory", "1GiB")
+    with Server(perceptron, *options, ranks=2, environment=only) as server:
+        (tmp_path / "first.json").unlink()
+        (tmp_path / "first.lost").touch()
+        assert_same(infer(server, inputs), unsplit(perceptron)(inputs))
+        assert [each["node_count"] for each in server.get("/api/v1/plan")["stages"]] == [18, 0]
+        assert "only relays: webgpu cannot be used" in server.log()
+
+
+def test_frames_that_are_sent_ahead_keep_their_own_answers(path):
+    text = """g (float[rows, 256] x, int64[1] i)
+        => (float[rows, 256] y, int64[2] shape, float[1, 256] z) {
+        m = MatMul(x, w)
+        y = Tanh(m)
+        shape = Shape(y)
+        z = Gather(y, i)
+    }"""
+    build(path, text, {"w": floats(256, 256) / 16})
+    # From 128 rows on they are, and the last ones do not fit. Every fifth has a bad index.
+    sizes = [*range(100, 400, 10), 60_000, 200, 60_000, 300]
+    requests = [
+        {"x": floats(rows, 256, seed=n), "i": np.array([rows if n % 5 == 4 else n])}
+        for n, rows in enumerate(sizes)
+    ]
+    with Server(path, *GPU, "--device-memory", "80MiB", ranks=1) as server:
+        answers = concurrently(lambda inputs: infer_or_error(server, inputs), requests, 8)
+        assert metric(server, "stagepipe_restarts_total") == 0
+    for number, (answer, inputs) in enumerate(zip(answers, requests, strict=True)):
+        if len(inputs["x"]) > 1000 or number % 5 == 4:
+            assert ("bounds" if number % 5 == 4 else "--device-memory") in answer.message()
+        else:
+            assert_same(answer, unsplit(path)(inputs))
+
+
+def test_a_device_that_shares_its_hosts_memory_stays_within_that_budget(path):
+    nodes = "big = Expand(x, size)\n bent = Tanh(big)\n both = Add(big, bent)\n y = ReduceMax(both)"
+    build(path, f"g (float[1] x, int64[1] size) => (float[1] y) {{ {nodes} }}")
+    with Server(path, *GPU, "--memory", "480MiB", ranks=1) as server:
+        refusal = infer_or_error(server, {"x": np.ones(1, "f4"), "size": np.array([30 << 20])})
+        assert "more memory than webgpu:0" in refusal.message()
+        assert server.ranks()[0]["peak_rss_bytes"] <= 480 * MIB
+
+
+def test_weights_inside_a_loop_count_on_the_device(path):
+    text = """g (float[1, 4096] x) => (float[1, 4096] y) {
+        y = Loop(turns, , x) <body = b (int64 i, bool go, float[1, 4096] v)
+            => (bool again, float[1, 4096] next) { again = Identity(go)\n next = MatMul(v, w) }>
+    }"""
+    model = onnx.load(build(path, text, {"turns": 2}))
+    weight = onnx.numpy_helper.from_array(floats(4096, 4096) / 64, "w")
+    model.graph.node[0].attribute[0].g.initializer.append(weight)
+    onnx.save(model, path)
+    checks.agrees_with_the_cpu(path, "webgpu")
+
+
 def test_ranks_take_a_hosts_gpus_in_turn_and_share_their_memory(perceptron, mock_gpus, tmp_path):
     stages = plan_of(perceptron, *GPU, ranks=3)["stages"]
     names = [stage["device_name"] for stage in stages]
@@ -275,10 +334,12 @@ def test_a_plan_fits_each_device_and_gives_the_faster_more(path, tmp_path, monke
 
 def test_a_saved_plan_keeps_its_devices_unless_others_are_given(perceptron, tmp_path):
     saved = tmp_path / "plan.json"
-    stagepipe("plan", perceptron, "--device", "cpu,webgpu", "-o", saved, ranks=2)
-    for options, devices in [((), ["cpu", "webgpu"]), (("--device", "cpu"), ["cpu", "cpu"])]:
+    chosen = ("--device", "cpu,webgpu", "--device-memory", "100MiB")
+    stagepipe("plan", perceptron, *chosen, "-o", saved, ranks=2)
+    for options, last in [((), ("webgpu", 100 * MIB)), (("--device", "cpu"), ("cpu", 0))]:
         with Server(perceptron, "--plan", saved, *options) as server:
-            assert [rank["device"] for rank in server.ranks()] == devices
+            used = [(rank["device"], rank["device_budget_bytes"]) for rank in server.ranks()]
+            assert used == [("cpu", 0), last]
 
 
 def test_calibration_finds_that_software_is_no_gpu(path, tmp_path):

@@ -214,3 +214,19 @@ def test_a_functions_default_attributes_apply_at_any_depth(path):
     stagepipe("run", path, "--input", path.with_name("x.npy"), "--output", path.parent, ranks=2)
     answers = np.load(path.with_name("x.npz"))
     np.testing.assert_allclose([answers[name][0] for name in "abc"], [-0.3, -0.3, -0.7])
+
+
+def test_a_fusion_that_needs_the_files_names_for_dimensions_is_found_after_a_cut(path):
+    text = """g (float[?, ?, 64] x) => (float[a, b, 64] y)
+        <float[a, b, 64] h, float[a, b, 64] t, float[a, b, 64] m, float[a, b, 64] biased> {
+        h = Abs(x)
+        t = Tanh(h)
+        m = MatMul(t, w)
+        biased = Add(m, bias)
+        sum = Add(biased, h)
+        y = LayerNormalization(sum, bias, bias)
+    }"""
+    build(path, text, {"w": floats(64, 64), "bias": floats(64)})
+    inputs = {"x": floats(2, 4, 64)}
+    with Server(path, *cuts("t"), ranks=2) as server:
+        np.testing.assert_array_equal(infer(server, inputs)["y"], unsplit(path)(inputs)["y"])

@@ -45,6 +45,28 @@ def test_a_saved_plan_is_followed(perceptron, tmp_path, plain):
         ]
 
 
+def test_a_saved_cut_that_would_change_the_answer_moves_on(path, tmp_path):
+    text = """g (float[8, 16] x) => (float[8, 16] y) {
+        a = Abs(x)
+        q = QuantizeLinear(a, scale, zero)
+        d = DequantizeLinear(q, scale, zero)
+        s = Sigmoid(d)
+        r = QuantizeLinear(s, scale, zero)
+        e = DequantizeLinear(r, scale, zero)
+        y = Neg(e)
+    }"""
+    build(path, text, {"scale": np.float32(0.01), "zero": np.uint8(3)})
+    assert "rounded" in the_error(stagepipe("plan", path, *cuts("d"), ranks=2, status=2))
+    old = plan(path, "--ranks", 2, *cuts("q"))
+    old["stages"][0] |= {"node_count": 3, "last_node": "d"}
+    old["stages"][1] |= {"node_count": 4, "first_node": "s"}
+    (tmp_path / "old.json").write_text(json.dumps(old))
+    inputs = {"x": floats(8, 16)}
+    with Server(path, "--plan", tmp_path / "old.json") as server:
+        assert server.get("/api/v1/plan")["stages"][0]["last_node"] == "r"
+        assert_same(infer(server, inputs), unsplit(path)(inputs))
+
+
 def test_a_saved_plan_remembers_max_batch_and_counts_rows(perceptron, tmp_path):
     wanted = plan(perceptron, "--max-batch", 8, "-o", tmp_path / "plan.json")
     seconds = wanted["stages"][0]["estimated_seconds"]

@@ -133,9 +133,9 @@ def test_a_model_three_times_a_ranks_cgroup_serves_1000_requests(path, capped):
     large_perceptron(path, 24)
     requests = [{"x": floats(1, 4096, seed=seed)} for seed in range(10)]
     expected = list(map(unsplit(path), requests))
-    with Server(path, ranks=4, plain=True, wrapper=capped(cap)) as server:
+    with Server(path, ranks=5, plain=True, wrapper=capped(cap)) as server:
         answers = concurrently(lambda inputs: infer(server, inputs), requests * 100, 16)
-        assert [rank["budget_bytes"] for rank in server.ranks()] == [cap] * 4
+        assert all(0.8 * cap < rank["budget_bytes"] <= 0.85 * cap for rank in server.ranks())
     for answer, wanted in zip(answers, expected * 100, strict=True):
         assert_same(answer, wanted)
     plain = f"import onnxruntime; onnxruntime.InferenceSession({str(path)!r})"
