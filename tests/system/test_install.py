@@ -52,6 +52,10 @@ def assert_does_the_main_job(home, prefix):
     model, inputs = graphs.perceptron(home / "model.onnx"), {"x": graphs.floats(3, 64)}
     with Server(model, ranks=3, wrapper=stranger, program=program) as server:
         assert_same(infer(server, inputs), unsplit(model)(inputs))
+    # ONNX Runtime's telemetry would have left its store here.
+    assert not list(home.glob(".cache/Microsoft"))
+    assert "ONNX Runtime 1.32" in check(*stranger, program, "--version")
+    assert (prefix / "lib/stagepipe/LICENSE").exists()
     mpirun = [prefix / "bin" / "mpirun", "-n", 2, "--oversubscribe", "--mca", "btl", "self,sm"]
     assert "2 of 2 match" in check(
         *stranger, *mpirun, program, "run", model, "--random", 2, "--verify"
