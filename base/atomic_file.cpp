@@ -1,8 +1,10 @@
 #include "base/atomic_file.h"
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstdio>
+#include <optional>
 #include <random>
 
 #include <fcntl.h>
@@ -17,15 +19,40 @@ namespace stagepipe {
 
 namespace fs = std::filesystem;
 
+namespace {
+
+// The descriptor, if this is where stdout or stderr goes.
+std::optional<int> own_stream(const fs::path& path) {
+  for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
+    if (std::error_code missing;
+        fs::equivalent(path, fmt::format("/proc/self/fd/{}", stream), missing))
+      return stream;
+  }
+  return std::nullopt;
+}
+
+// Where its links lead, whether or not anything is there.
+fs::path final_target(fs::path path) {
+  constexpr int max_links = 40;
+  std::error_code missing;
+  for (int links = 0; links < max_links && fs::is_symlink(path, missing); ++links)
+    path = path.parent_path() / fs::read_symlink(path);
+  return path;
+}
+
+}  // namespace
+
 AtomicFile::AtomicFile(const fs::path& path) : path_(path) {
   struct stat old{};
   const bool replaces = stat(path.c_str(), &old) == 0;
   const mode_t mode = replaces ? 0600 : 0666;
   std::error_code ignored;
-  if (fs::exists(path, ignored) && !fs::is_regular_file(path, ignored)) {
+  if (const std::optional<int> stream = own_stream(path)) {
+    descriptor_ = Descriptor(fcntl(*stream, F_DUPFD_CLOEXEC, 0));
+  } else if (fs::exists(path, ignored) && !fs::is_regular_file(path, ignored)) {
     descriptor_ = Descriptor(open(path.c_str(), O_WRONLY | O_CLOEXEC));
   } else {
-    if (fs::exists(path, ignored)) path_ = fs::canonical(path);
+    path_ = final_target(path);
     const fs::path folder = fs::absolute(path_).parent_path();
     hidden_ = folder / fmt::format(".stagepipe-{:08x}", std::random_device()());
     descriptor_ = Descriptor(open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode));
@@ -75,11 +102,18 @@ void AtomicFile::fail_to_write() const {
 
 void check_replaceable_by_json(const fs::path& path) {
   std::error_code missing;
-  if (!fs::is_regular_file(path, missing) || lowercase(path.extension().string()) == ".json")
+  if (!fs::is_regular_file(path, missing) || own_stream(path)) return;
+  // The first key of a plan, a report, a profile and a trace.
+  constexpr std::array ours{R"({"format_version":)", R"({"ranks":)", R"({"nodes":)",
+                            R"({"displayTimeUnit":)"};
+  std::string start = WatchedFile(path).read(0, 64);
+  std::erase_if(start, [](char letter) { return letter <= ' ' || letter > '~'; });
+  if (fs::is_empty(path) ||
+      std::ranges::any_of(ours, [&](const char* key) { return start.starts_with(key); }))
     return;
-  const std::string start = WatchedFile(path).read(0, 64);
-  if (start.empty() || start.starts_with("{\n")) return;
-  fail(ErrorKind::invalid, "writing {} would replace a file that is not JSON; choose another name",
+  fail(ErrorKind::invalid,
+       "writing {} would replace a file that stagepipe did not write; choose another name, or "
+       "remove it",
        quote(path.string()));
 }
 

@@ -10,7 +10,7 @@ namespace stagepipe {
 // A file that appears at its path whole, or not at all. Until `commit` it has no name, so even
 // SIGKILL leaves nothing behind; on file systems that lack O_TMPFILE it has a hidden one.
 // It is on the disk before it has its name, and keeps the rights of a file that it replaces.
-// A path that is a device or a pipe (/dev/stdout) is written directly.
+// A device, a pipe, and wherever stdout or stderr goes are written directly.
 class AtomicFile {
  public:
   explicit AtomicFile(const std::filesystem::path& path);  // Throws `invalid` if it cannot be made.
@@ -33,7 +33,7 @@ class AtomicFile {
   Descriptor descriptor_;
 };
 
-// Throws `invalid` if `path` holds something other than JSON, such as a model's weights.
+// Throws `invalid` if `path` holds anything but one of our own results in JSON.
 void check_replaceable_by_json(const std::filesystem::path& path);
 
 void write_file(const std::filesystem::path& path, std::string_view bytes);

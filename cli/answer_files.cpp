@@ -11,8 +11,15 @@
 
 namespace stagepipe {
 
+namespace {
+
+constexpr std::string_view our_mark = "stagepipe ";
+
+}  // namespace
+
 AnswerFiles::AnswerFiles(std::filesystem::path folder, const PlanChoices& choices)
-    : folder_(std::move(folder)) {
+    : folder_(std::move(folder)), model_mark_(fmt::format("{}\n", choices.max_batch)) {
+  for (const DeviceChoice& device : choices.resources.devices) model_mark_ += device.text() + '\n';
   for (const std::filesystem::path& file : files_of_model(choices))
     model_mark_ += WatchedFile(file).stamp() + '\n';
   for (const OperatorSet::Library& library : choices.operators->libraries())
@@ -27,12 +34,33 @@ std::string AnswerFiles::mark_for(const InputFile& input) const {
   Sha256 hash;
   hash.add(model_mark_);
   for (const std::filesystem::path& file : paths_of(input)) hash.add(Sha256::of_file(file));
-  return "stagepipe " + hash.finish();
+  return hash.finish();
 }
 
 bool AnswerFiles::is_finished(const InputFile& input) const {
   const std::string mark = read_npz_comment(path(input.stem));
-  return !mark.empty() && mark == mark_for(input);
+  return !mark.empty() && mark == std::string(our_mark) + mark_for(input);
+}
+
+void AnswerFiles::check_replaceable(const std::string& stem) const {
+  const std::filesystem::path file = path(stem);
+  if (std::error_code missing; !std::filesystem::is_regular_file(file, missing) ||
+                               std::filesystem::is_empty(file) ||
+                               read_npz_comment(file).starts_with(our_mark))
+    return;
+  fail(ErrorKind::invalid,
+       "writing {} would replace a file that is not a whole answer of stagepipe's; choose another "
+       "--output, or remove it",
+       quote(file.string()));
+}
+
+void AnswerFiles::write(const std::string& stem, const NamedValues& outputs,
+                        const std::string& mark) const {
+  write_npz(path(stem), outputs, std::string(our_mark) + mark);
+}
+
+void AnswerFiles::unmark(const std::string& stem) const {
+  write(stem, read_npz(path(stem), *std::make_shared<Pool>()), "");
 }
 
 void AnswerFiles::prepare(const std::string& stem) const {

@@ -9,7 +9,7 @@
 namespace stagepipe {
 
 // The folder that `run` writes answers to. Each has a mark of all that decided it: the model's
-// files, the operators, the fixed inputs, and the contents of its input.
+// files, the operators, the fixed inputs, --max-batch, --device, and the contents of its input.
 class AnswerFiles {
  public:
   AnswerFiles(std::filesystem::path folder, const PlanChoices& choices);
@@ -21,6 +21,13 @@ class AnswerFiles {
   // Take it before the input is read: one that changes meanwhile then counts as unfinished.
   [[nodiscard]] std::string mark_for(const InputFile& input) const;
   [[nodiscard]] bool is_finished(const InputFile& input) const;
+
+  // Throws `invalid` if something else than an answer has that answer's name.
+  void check_replaceable(const std::string& stem) const;
+
+  // With an empty mark, it never counts as finished.
+  void write(const std::string& stem, const NamedValues& outputs, const std::string& mark) const;
+  void unmark(const std::string& stem) const;
 
   // Makes the folder, and throws `invalid` unless that answer could be written.
   void prepare(const std::string& stem) const;

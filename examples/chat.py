@@ -204,7 +204,7 @@ def main() -> None:
     arguments = parse_arguments()
     try:
         language = Language(arguments.tokenizer)
-    except (OSError, ValueError, jinja2.TemplateError) as error:
+    except (ChatError, OSError, ValueError, jinja2.TemplateError) as error:
         sys.exit(f"error: cannot load the tokenizer {arguments.tokenizer}: {error}")
     if language.template is None:
         print("No chat template was found, so each line is completed.", file=sys.stderr)

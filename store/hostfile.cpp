@@ -42,10 +42,11 @@ std::vector<HostSlots> read_hostfile(const std::filesystem::path& path) {
   std::vector<HostSlots> hosts;
   std::string place = "cannot read hostfile";
   try {
-    std::string text = read_text_file(path);
-    if (!text.contains('\n')) std::ranges::replace(text, '\r', '\n');
+    const std::string text = read_text_file(path);
     for (const auto [index, whole] : std::views::enumerate(split(text, '\n'))) {
       place = fmt::format("hostfile {}: line {}", quote(path.string()), index + 1);
+      if (trim(whole).contains('\r'))
+        fail(ErrorKind::invalid, "its lines end in CR alone; save it with LF or CRLF");
       const std::string_view line = trim(whole.substr(0, whole.find('#')));
       if (line.empty()) continue;
       const HostSlots host = parse_line(line);

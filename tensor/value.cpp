@@ -147,12 +147,24 @@ std::vector<double> to_doubles(const Value& value) {
   return doubles;
 }
 
+namespace {
+
+// Without a branch or a call, so that a row of logits takes vector instructions on any processor.
+float widened(Half half) {
+  const std::uint32_t magnitude = (half.bits & 0x7FFFU) << 13U;
+  const auto finite = std::bit_cast<std::uint32_t>(std::bit_cast<float>(magnitude) * 0x1p112F);
+  const std::uint32_t infinity = magnitude >= 0x0F80'0000U ? 0x7F80'0000U : 0;
+  return std::bit_cast<float>(finite | infinity | (half.bits & 0x8000U) << 16U);
+}
+
+}  // namespace
+
 std::vector<float> to_floats(DataType type, const Buffer& bytes) {
   return visit_element(type, [&]<class Element>() {
     std::vector<float> floats(bytes.size() / sizeof(Element));
     std::ranges::transform(bytes.as<const Element>(), floats.begin(), [](Element element) {
       if constexpr (std::is_same_v<Element, Half>)
-        return static_cast<float>(std::bit_cast<_Float16>(element.bits));
+        return widened(element);
       else
         return static_cast<float>(static_cast<double>(element));
     });

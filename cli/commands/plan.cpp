@@ -54,9 +54,9 @@ proto::Host describe_this_host(PlanChoices& choices, std::uint32_t rank_count) {
 // This machine stands for every rank's host.
 Planned plan_here(const ModelSource& source, PlanChoices choices,
                   std::optional<std::uint32_t> rank_count,
-                  const std::filesystem::path& saved_as = {}) {
+                  const std::vector<std::filesystem::path>& replaced) {
   const std::optional<std::uint32_t> called_for = resolve(source, choices, {});
-  check_destinations({saved_as}, source, choices);
+  check_destinations(replaced, source, choices);
   if (!rank_count)
     rank_count = called_for ? called_for : mpi_launch().value_or(LaunchedAs()).rank_count;
   const bool is_open = rank_count == PlanCommand::fewest_ranks;
@@ -83,7 +83,7 @@ Planned plan_here(const ModelSource& source, PlanChoices choices,
 int execute(const PlanCommand& command) {
   if (!command.output.empty()) check_replaceable_by_json(command.output);
   const auto [model, partition] =
-      plan_here(command.source, command.plan, command.rank_count, command.output);
+      plan_here(command.source, command.plan, command.rank_count, {command.output});
   if (!command.output.empty()) write_file(command.output, to_json(partition.plan));
   if (command.dot)
     fmt::print("{}", draw_plan(*model, partition));
@@ -96,7 +96,10 @@ int execute(const SplitCommand& command) {
   check_bundle_destination(command.output);
   PlanChoices choices = command.plan;
   choices.cuts.needs_axis_counts = true;
-  const auto [model, partition] = plan_here(command.source, choices, command.rank_count);
+  std::error_code missing;
+  const std::vector<std::filesystem::path> replaced(
+      std::filesystem::directory_iterator(command.output, missing), {});
+  const auto [model, partition] = plan_here(command.source, choices, command.rank_count, replaced);
   const Interrupts interrupts;
   write_bundle(command.output, *model, partition, interrupts.drain());
   fmt::print("{}", format_plan(partition.plan));

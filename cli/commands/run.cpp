@@ -19,7 +19,6 @@
 #include "engine/trace_file.h"
 #include "engine/verifier.h"
 #include "graph/random_inputs.h"
-#include "store/arrays/npz.h"
 
 namespace stagepipe {
 namespace {
@@ -80,8 +79,13 @@ class Run {
     if (verifier_ && started == batch.count && generates) {
       verify_generations(pipeline, batch, interrupts.drain());
     } else if (verifier_ && started == batch.count) {
+      Batch checked = batch;
+      checked.failed = [&](std::size_t index, const Error& error) {
+        batch.failed(index, error);
+        if (answers_) answers_->unmark(stem_of(index));  // Or --resume would keep it.
+      };
       const auto [matching, difference] =
-          verifier_->verify(command_.pipeline.plan, batch, interrupts.drain());
+          verifier_->verify(command_.pipeline.plan, checked, interrupts.drain());
       fmt::println(
           "{} of {} match the unsplit model{}", matching, done,
           matching == 0
@@ -123,14 +127,17 @@ class Run {
            name_of_request(first->second), name_of_request(index), quote(written.back().string()));
     }
     check_destinations(written, command_.source, command_.pipeline.plan, std::move(read));
+    for (std::size_t index = 0; answers_ && index < files_.size(); ++index)
+      answers_->check_replaceable(stem_of(index));
   }
 
   // If the disk is full, no later answer would fare better.
   void save(std::size_t index, const NamedValues& outputs, Interrupts& interrupts) {
     if (!answers_) return;
+    if (files_.empty()) answers_->check_replaceable(stem_of(index));
     const auto mark = marks_.extract(index);
     try {
-      write_npz(answers_->path(stem_of(index)), outputs, mark.empty() ? "" : mark.mapped());
+      answers_->write(stem_of(index), outputs, mark.empty() ? "" : mark.mapped());
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::unsupported) throw;
       write_failure_ =

@@ -50,6 +50,17 @@ void compare_rows(Dispatcher& dispatcher, const Signature& signature, const Inpu
       }
     }
   }
+  // In the same place among as many others, a row meets the same kernels. So no rounding can hide
+  // a small effect beside large elements.
+  std::ranges::fill(rows | std::views::drop(1), rows.front());
+  const NamedValues copies =
+      signature.name_outputs(dispatcher.run({.inputs = join_all_rows(rows, *pool)}));
+  for (const auto& [one, other] : std::views::zip(together, copies)) {
+    if (slice_rows(one.value, 0, 1).bytes.text() != slice_rows(other.value, 0, 1).bytes.text()) {
+      fail(ErrorKind::invalid,
+           "rows affect each other in output {}: it changes with the other rows", quote(one.name));
+    }
+  }
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "coordinator/ranks/supervisor.h"
 
+#include "base/pause.h"
 #include "base/words.h"
 #include "coordinator/launch/remote_shell.h"
 
@@ -7,14 +8,6 @@ namespace stagepipe {
 namespace {
 
 using namespace std::chrono_literals;
-
-// False if stopped first.
-bool pause_for(std::chrono::milliseconds time, const std::stop_token& stop) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(lock, stop, time, [] { return false; });
-  return !stop.stop_requested();
-}
 
 Job::Hosts without(Job::Hosts hosts, const Job::Hosts& others) {
   std::erase_if(hosts, [&](const std::string& host) { return others.contains(host); });

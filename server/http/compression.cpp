@@ -18,15 +18,6 @@ constexpr int gzip_window_bits = window_bits + 16;
 
 Bytef* zlib_bytes(void* bytes) { return static_cast<Bytef*>(bytes); }
 
-// Some clients send deflate without its zlib wrapper.
-int window_for(const Buffer& body, Coding coding) {
-  if (coding == Coding::gzip) return gzip_window_bits;
-  const std::span<const unsigned char> bytes = body.as<const unsigned char>();
-  return bytes.size() >= 2 && bytes[0] % 16 == Z_DEFLATED && (bytes[0] * 256 + bytes[1]) % 31 == 0
-             ? window_bits
-             : -window_bits;
-}
-
 // `bytes` are no more than `deflate_bytes`.
 Buffer deflate_some(z_stream& stream, std::span<std::byte> bytes, int flush) {
   std::string result;
@@ -88,7 +79,8 @@ Coding preferred_coding(std::string_view accepted) {
 
 Buffer decompress(const Buffer& body, Coding coding, std::uint64_t max_bytes, Pool& pool) {
   z_stream stream{};
-  if (inflateInit2(&stream, window_for(body, coding)) != Z_OK) throw std::bad_alloc();
+  if (inflateInit2(&stream, coding == Coding::gzip ? gzip_window_bits : window_bits) != Z_OK)
+    throw std::bad_alloc();
   const std::unique_ptr<z_stream, decltype(&inflateEnd)> end(&stream, inflateEnd);
   Buffer plain;
   std::size_t read = 0;

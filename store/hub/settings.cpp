@@ -28,16 +28,16 @@ std::string expand(std::string path) {
 
 HubSettings::HubSettings()
     : endpoint(setting("HF_ENDPOINT", "https://huggingface.co")),
-      is_offline(is_on(setting("HF_HUB_OFFLINE", setting("TRANSFORMERS_OFFLINE")))),
+      is_offline(is_on(setting("HF_HUB_OFFLINE"))),
       timeout_seconds(std::clamp(
           parse_number<long>(setting("HF_HUB_DOWNLOAD_TIMEOUT")).value_or(10), 1L, 86400L)) {
   const std::filesystem::path home =
       expand(setting("HF_HOME", setting("XDG_CACHE_HOME", "~/.cache") + "/huggingface"));
-  cache = expand(setting("HF_HUB_CACHE", setting("HUGGINGFACE_HUB_CACHE", home / "hub")));
+  cache = expand(setting("HF_HUB_CACHE", home / "hub"));
   while (endpoint.ends_with('/')) endpoint.pop_back();
   if (is_on(setting("HF_HUB_DISABLE_IMPLICIT_TOKEN"))) return;
   const std::string saved = first_word(expand(setting("HF_TOKEN_PATH", home / "token")));
-  token = trim(setting("HF_TOKEN", setting("HUGGING_FACE_HUB_TOKEN", saved)));
+  token = trim(setting("HF_TOKEN", saved));
 }
 
 std::string first_word(const std::filesystem::path& path) {

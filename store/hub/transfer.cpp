@@ -1,18 +1,17 @@
 #include "store/hub/transfer.h"
 
 #include <cctype>
-#include <condition_variable>
 #include <cstdlib>
 #include <ctime>
 #include <exception>
 #include <filesystem>
 #include <memory>
-#include <mutex>
 
 #include <curl/curl.h>
 #include <spdlog/spdlog.h>
 
 #include "base/error.h"
+#include "base/pause.h"
 #include "base/words.h"
 
 namespace stagepipe {
@@ -122,9 +121,7 @@ bool wait_for_hub(const Transfer::Answer& answer, std::chrono::seconds time,
   const bool waits = time <= std::chrono::minutes(5);
   spdlog::warn("the Hub answers {}; {} again in {} s", answer.status, waits ? "trying" : "try",
                time.count());
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  if (waits) std::condition_variable_any().wait_for(lock, stop, time, [] { return false; });
+  if (waits) pause_for(time, stop);
   throw_if_stopped(stop);
   return waits;
 }

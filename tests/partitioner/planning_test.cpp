@@ -2,8 +2,9 @@
 
 #include <fstream>
 
-#include "tests/support.h"
 #include <onnx/defs/parser.h>
+
+#include "tests/support.h"
 
 namespace stagepipe {
 namespace {

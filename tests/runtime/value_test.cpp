@@ -2,6 +2,7 @@
 #include <limits>
 #include <map>
 #include <random>
+#include <ranges>
 
 #include "tensor/compare.h"
 #include "tensor/value_map.h"
@@ -115,6 +116,18 @@ TEST(Compare, AllowsAShareOfTheLargestMagnitudeAndNoMore) {
   EXPECT_FALSE(compare(tensor<int>(DataType::int32, {1}, {1000001}),
                        tensor<int>(DataType::int32, {1}, {1000000})));
   EXPECT_FALSE(compare(tensor<float>(DataType::fp32, {1, 2}, {0, 0}), floats({0, 0})));
+}
+
+TEST(Value, EveryHalfWidensExactly) {
+  const auto all = std::views::iota(0, 1 << 16) | std::ranges::to<std::vector<std::uint16_t>>();
+  const Value halves = tensor(DataType::fp16, {std::ssize(all)}, all);
+  for (const auto [half, got] :
+       std::views::zip(halves.bytes.as<const Half>(), to_floats(DataType::fp16, halves.bytes))) {
+    const auto wanted = static_cast<float>(static_cast<double>(half));
+    ASSERT_TRUE(std::isnan(wanted) ? std::isnan(got)
+                                   : got == wanted && std::signbit(got) == std::signbit(wanted))
+        << half.bits;
+  }
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 """Ranks on a GPU: real device code, on the software Vulkan driver."""
 
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -47,6 +48,14 @@ def test_a_model_agrees_with_the_cpu(path, name, devices):
 @pytest.mark.parametrize("name", SMALL)
 def test_the_products_run_on_the_device(path, name):
     checks.products_run_on_the_device(*SMALL[name](path))
+
+
+def test_neither_onnx_runtime_nor_its_provider_keeps_telemetry(perceptron, tmp_path):
+    clean = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    home = {"HOME": str(tmp_path / "home"), "XDG_CACHE_HOME": str(tmp_path / "home")}
+    (tmp_path / "home").mkdir()
+    stagepipe("run", perceptron, *GPU, "--random", 1, "--verify", ranks=1, env=clean | home)
+    assert not list((tmp_path / "home").rglob("Microsoft"))
 
 
 def test_it_works_under_mpirun_and_in_one_process(perceptron, plain):

@@ -154,7 +154,7 @@ def test_a_revision_may_have_slashes(hub, revision):
 
 def test_variables_mean_what_they_do_to_hugging_faces_client(hub, tmp_path):
     assert "401" in the_error(run(hub, status=2, HF_HUB_DISABLE_IMPLICIT_TOKEN="1"))
-    run(hub, HOME=str(tmp_path), HF_HOME="~/moved", HF_TOKEN="", HUGGING_FACE_HUB_TOKEN="secret")
+    run(hub, HOME=str(tmp_path), HF_HOME="~/moved", HF_TOKEN="secret")
     assert (tmp_path / "moved" / "hub" / "models--me--net").is_dir()
 
 

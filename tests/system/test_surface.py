@@ -9,8 +9,9 @@ import pytest
 from harness import stagepipe
 from server import ROOT, STAGEPIPE, Server
 
-MODEL = "dim shape op-library"
-PLAN = f"{MODEL} memory balance cut-after plan cluster fix-input threads max-batch ranks"
+MODEL = "dim shape op-library onnxruntime"
+PLAN = f"""{MODEL} memory device device-memory balance
+    cut-after plan cluster fix-input threads max-batch ranks"""
 LENGTHS = "max-sequences max-context cache-tokens cache-type decoding"
 STATE = f"state {LENGTHS}"
 PIPELINE = f"""{PLAN} replicas hostfile calibrate recalibrate step-timeout heartbeat-timeout
@@ -27,7 +28,7 @@ FLAGS = {
         max-queued-requests no-prefix-cache""",
     "bench": f"""{PIPELINE} {LENGTHS} seconds repeats clients json svg input streams prompt-tokens
         new-tokens""",
-    "doctor": "hostfile ranks weight-cache-dir",
+    "doctor": "hostfile ranks weight-cache-dir device onnxruntime",
     "report": f"{CLIENT} json",
     "stop": CLIENT,
     "completion": "",
@@ -39,10 +40,13 @@ KEYS = {
         send_seconds replica state_bytes unsized_values requests_per_second latency_seconds
         split_weight_bytes fixed_inputs calibrated state max_batch max_sequences max_context
         kind name passes decoding decoding_reason cache_tokens cache_type total_sequences
-        prompt_tokens_per_second""",
+        prompt_tokens_per_second device device_name device_estimated_bytes device_budget_bytes
+        device_state_bytes cpu_nodes""",
     "/api/v1/memory": """ranks rank host pid budget_bytes estimated_bytes weight_bytes state_bytes
         rss_bytes peak_rss_bytes value_map current_bytes peak_bytes pool in_use_bytes idle_bytes
-        hits misses fragmentation busy_seconds microbatches sent_bytes fetched_bytes sequences""",
+        hits misses fragmentation busy_seconds microbatches sent_bytes fetched_bytes sequences
+        device device_name device_budget_bytes device_estimated_bytes device_bytes
+        device_peak_bytes device_copied_bytes""",
     "/api/v1/status": """state reason restarts rank_count missing_hosts events unix_seconds kind
         message model""",
 }

@@ -2,8 +2,11 @@
 
 import json
 import os
+import re
 import resource
+import shutil
 import stat
+import subprocess
 
 import numpy as np
 import onnx
@@ -11,8 +14,8 @@ import pytest
 
 import graphs
 from graphs import build, floats
-from harness import assert_same, infer, stagepipe, the_error, unsplit
-from server import Server
+from harness import TEST_OPS, assert_same, infer, stagepipe, the_error, unsplit
+from server import Server, command
 
 
 def request_file(path):
@@ -141,3 +144,61 @@ def test_a_text_file_may_be_a_pipe(perceptron):
     for option, text in [("--plan", plan), ("--cluster", "[[rank]]\n" * 3)]:
         result = stagepipe("plan", perceptron, "--json", option, "/dev/stdin", input=text)
         assert len(json.loads(result.stdout)["stages"]) == 3
+
+
+def test_split_does_not_replace_the_model_that_it_reads(perceptron, tmp_path):
+    bundle = tmp_path / "bundle"
+    stagepipe("split", perceptron, "--ranks", 2, "-o", bundle)
+    before = {file: file.read_bytes() for file in bundle.iterdir()}
+    refused = stagepipe("split", bundle / "stage_0.onnx", "-o", bundle, status=2)
+    assert "would replace input" in the_error(refused)
+    assert {file: file.read_bytes() for file in bundle.iterdir()} == before
+
+
+def test_only_our_own_results_are_replaced(perceptron, tmp_path):
+    out = tmp_path / "out"
+    out.mkdir()
+    np.save(tmp_path / "a.npy", floats(1, 64))
+    np.save(tmp_path / "b.npy", floats(1, 64))
+    for name in ("a.npz", "random_0.npz"):
+        np.savez(out / name, mine=floats(3))
+    (out / "b.npz").symlink_to(shutil.copy(perceptron, tmp_path / "other.onnx"))
+    request_file(out / "request.json")
+    before = {file: file.read_bytes() for file in out.iterdir()}
+    for words in (
+        ["--input", tmp_path / "a.npy", "-o", out],
+        ["--input", tmp_path / "b.npy", "-o", out],
+        ["--random", 1, "-o", out],
+        ["--random", 1, "--profile", out / "request.json"],
+    ):
+        assert "would replace" in stagepipe("run", perceptron, *words, status=2).stderr
+    assert {file: file.read_bytes() for file in out.iterdir()} == before
+
+
+def test_a_result_goes_where_a_link_or_stdout_leads(perceptron, tmp_path):
+    (tmp_path / "link.json").symlink_to("new.json")
+    stagepipe("plan", perceptron, "-o", tmp_path / "link.json")
+    assert json.loads((tmp_path / "new.json").read_text())["stages"]
+    (tmp_path / "log").write_text("earlier\n")
+    with (tmp_path / "log").open("a") as log:
+        words = ["run", perceptron, "--random", 1, "--report", "/dev/stdout"]
+        subprocess.run(command(words), stdout=log, check=True)
+    assert re.fullmatch(r'earlier\n1 of 1.*"ranks".*', (tmp_path / "log").read_text(), re.S)
+
+
+def test_resume_does_not_keep_an_answer_that_failed_its_check(path, tmp_path):
+    build(path, "g (float[2] x) => (float[2] y) { y = Softsign(x) }")
+    np.save(tmp_path / "a.npy", floats(2))
+    words = ["--op-library", TEST_OPS, "--input", tmp_path / "a.npy", "-o", tmp_path / "out"]
+    for _ in range(2):
+        assert (
+            "0 of 1 match"
+            in stagepipe("run", path, *words, "--resume", "--verify", status=1).stdout
+        )
+
+
+def test_large_elements_of_many_sizes_do_not_hide_that_rows_mix(path):
+    text = "g (float[n, 8] x) => (float[n, 8] y) { s = Softmax <axis = 0> (x)\n y = Add(s, ramp) }"
+    build(path, text, {"ramp": -np.array([10, 1e2, 1e3, 1e4, 1e5, 1e6, 0, 0], "f4")})
+    refused = stagepipe("run", path, "--random", 1, "--max-batch", 4, status=2)
+    assert "rows affect each other" in the_error(refused)
