@@ -12,8 +12,9 @@ import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from exports import language_model
 from language import sides
-from language.sides import Side, Times, language_model, token_times
+from language.sides import Side, Times, token_times
 from server import Server
 from targets import Targets
 

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Measures everything in docs/performance.md, on a machine that is otherwise idle. The emulated
-# cluster needs root. Exits with 1 if a target is missed.
+# cluster needs root. Exits with 1 if a target is missed. `bench/run.sh NAME [ARGUMENT...]` runs only
+# bench/NAME.py.
 set -euo pipefail
 # shellcheck source=deploy/toolchain.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../deploy/toolchain.sh"
@@ -8,6 +9,9 @@ source "$(dirname "${BASH_SOURCE[0]}")/../deploy/toolchain.sh"
 "$root/deploy/build.sh" test_ops session_bench kernels_bench only_avx2 bare_server
 use_toolchain
 cd "$root"
+export PYTHONPATH=$root/tests/support
+if (($# > 0)); then exec python "bench/$1.py" "${@:2}"; fi
+
 status=0
 measure() {
   echo "== $*"

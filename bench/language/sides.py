@@ -28,12 +28,6 @@ class Times(NamedTuple):
 Side = Callable[[list[list[int]], int], Times]
 
 
-def language_model(name: str) -> Path:
-    """By its name in export.py. Exports it unless it is cached already."""
-    script = ROOT / "tools" / "language" / "export.sh"
-    return Path(subprocess.check_output([script, name], text=True).strip())
-
-
 def token_times(address: str, prompt: list[int], count: int) -> list[float]:
     request = {"input_ids": prompt, "max_tokens": count}
     times = [time.perf_counter() for _ in events(address, "/v2/models/m/generate_stream", request)]

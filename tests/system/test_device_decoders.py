@@ -6,9 +6,9 @@ import signal
 import numpy as np
 import pytest
 
+import device_checks
 from decoders import decoder, prompts
 from decoding import Decoder
-from devices import checks
 from fused_decoders import FusedDecoder
 from generating import GENERATE, assert_all_greedy, assert_greedy, metric, plan_of, tokens_of
 from harness import call, stagepipe, the_error
@@ -25,17 +25,17 @@ def small(path):
     return FusedDecoder(bits=4, floats=np.float16, tied=True).save(path)
 
 
-@pytest.mark.parametrize("devices", checks.PLACEMENTS)
+@pytest.mark.parametrize("devices", device_checks.PLACEMENTS)
 def test_a_decoder_agrees_with_the_cpu(small, devices):
-    checks.agrees_with_the_cpu(small, devices, "--max-context", 128)
+    device_checks.agrees_with_the_cpu(small, devices, "--max-context", 128)
 
 
 def test_its_products_and_attention_run_on_the_device(small):
-    checks.products_run_on_the_device(small, "--max-context", 64)
+    device_checks.products_run_on_the_device(small, "--max-context", 64)
 
 
 def test_the_bytes_copied_for_a_token_do_not_grow_with_the_context(small):
-    checks.copies_do_not_grow(small, 128, 992)
+    device_checks.copies_do_not_grow(small, 128, 992)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_the_builders_forms_run_there_or_are_named(path, variant, on_cpu):
         ]
         assert len(left) == on_cpu, left
         assert_all_greedy(server, oracle, prompts(6, longest=100), 12, ROUNDING)
-        checks.assert_within_estimates(server.ranks())
+        device_checks.assert_within_estimates(server.ranks())
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_an_unfused_decoder_runs_there(path, options):
     oracle = Decoder(decoder(path))
     with Server(path, *GPU, *options, ranks=2) as server:
         assert_all_greedy(server, oracle, prompts(4, longest=60), 10, 1e-3 if options else ROUNDING)
-        checks.assert_within_estimates(server.ranks())
+        device_checks.assert_within_estimates(server.ranks())
         stages = server.get("/api/v1/plan")["stages"]
         assert all((each["device_state_bytes"] > 0) == (not options) for each in stages)
 

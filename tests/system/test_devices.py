@@ -10,7 +10,8 @@ import numpy as np
 import onnx
 import pytest
 
-from devices import checks, models
+import device_checks
+import generated_models
 from generating import metric, plan_of
 from graphs import build, floats, perceptron
 from harness import (
@@ -33,21 +34,21 @@ pytestmark = [pytest.mark.usefixtures("software_gpu"), pytest.mark.timeout(400)]
 GPU = ("--device", "webgpu")
 MIB = 1 << 20
 SMALL = {
-    "bert": lambda path: (models.bert(path, 2, 2, 1000), "--dim", "sequence=16"),
-    "resnet": lambda path: (models.resnet(path, (1, 1), 8), "--dim", "side=32"),
+    "bert": lambda path: (generated_models.bert(path, 2, 2, 1000), "--dim", "sequence=16"),
+    "resnet": lambda path: (generated_models.resnet(path, (1, 1), 8), "--dim", "side=32"),
 }
 
 
-@pytest.mark.parametrize("devices", checks.PLACEMENTS)
+@pytest.mark.parametrize("devices", device_checks.PLACEMENTS)
 @pytest.mark.parametrize("name", SMALL)
 def test_a_model_agrees_with_the_cpu(path, name, devices):
     model, *options = SMALL[name](path)
-    checks.agrees_with_the_cpu(model, devices, *options)
+    device_checks.agrees_with_the_cpu(model, devices, *options)
 
 
 @pytest.mark.parametrize("name", SMALL)
 def test_the_products_run_on_the_device(path, name):
-    checks.products_run_on_the_device(*SMALL[name](path))
+    device_checks.products_run_on_the_device(*SMALL[name](path))
 
 
 def test_neither_onnx_runtime_nor_its_provider_keeps_telemetry(perceptron, tmp_path):
@@ -262,7 +263,7 @@ def test_weights_inside_a_loop_count_on_the_device(path):
     weight = onnx.numpy_helper.from_array(floats(4096, 4096) / 64, "w")
     model.graph.node[0].attribute[0].g.initializer.append(weight)
     onnx.save(model, path)
-    checks.agrees_with_the_cpu(path, "webgpu")
+    device_checks.agrees_with_the_cpu(path, "webgpu")
 
 
 def test_ranks_take_a_hosts_gpus_in_turn_and_share_their_memory(perceptron, mock_gpus, tmp_path):

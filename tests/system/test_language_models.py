@@ -11,9 +11,9 @@ from tokenizers import Tokenizer
 
 from decoders import prompts
 from decoding import Decoder
+from exports import language_model
 from generating import GENERATE, assert_all_greedy, assert_within_estimates, metric, tokens_of
 from harness import concurrently
-from language.sides import language_model
 from server import ROOT, Server
 from streams import events
 from zoo import download, exported

@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+import httpx2
 import numpy as np
 import onnx
 import pytest
 from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import LocalEntryNotFoundError
 from onnxruntime import quantization
 
 import exports
@@ -13,10 +15,13 @@ from graphs import floats
 
 
 def download(repository, file):
+    """Skips the test only if the network fails. A wrong name or a refusal is an error."""
     try:
         return Path(hf_hub_download(repository, file))
-    except Exception as error:
-        pytest.skip(f"OFFLINE, NOT TESTED: cannot download {repository} ({type(error).__name__})")
+    except LocalEntryNotFoundError as error:
+        if not isinstance(error.__cause__, httpx2.TransportError):
+            raise
+        pytest.skip(f"OFFLINE, NOT TESTED: cannot download {repository} ({error.__cause__!r})")
 
 
 def exported(name):

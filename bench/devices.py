@@ -12,9 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from devices import checks, models
-from devices.plain import Plain
+import device_checks
+import generated_models
 from fused_decoders import FusedDecoder
+from plain_webgpu import Plain
 from server import bench, command
 from targets import Targets
 
@@ -41,16 +42,19 @@ def check(folder: Path, bert: Path) -> None:
     decoder = small.save(folder / "small.onnx")
     cases = {
         "BERT-base": (bert, "--dim", "sequence=128"),
-        "ResNet-50": (models.resnet(folder / "resnet.onnx"), "--dim", "side=224"),
+        "ResNet-50": (generated_models.resnet(folder / "resnet.onnx"), "--dim", "side=224"),
         "decoder": (decoder, "--max-context", "1024"),
     }
     for name, (model, *options) in cases.items():
-        for devices in checks.PLACEMENTS:
-            print(f"{name} on {devices}:", checks.agrees_with_the_cpu(model, devices, *options))
+        for devices in device_checks.PLACEMENTS:
+            print(
+                f"{name} on {devices}:", device_checks.agrees_with_the_cpu(model, devices, *options)
+            )
         print(
-            f"{name}'s products on the device:", checks.products_run_on_the_device(model, *options)
+            f"{name}'s products on the device:",
+            device_checks.products_run_on_the_device(model, *options),
         )
-    print("copied:", checks.copies_do_not_grow(decoder, 256, 4096))
+    print("copied:", device_checks.copies_do_not_grow(decoder, 256, 4096))
 
 
 def measure(folder: Path, bert: Path, rounds: int) -> None:
@@ -97,7 +101,7 @@ def main() -> None:
     if doctor.returncode != 0 or "software" in doctor.stdout.splitlines()[-1]:
         sys.exit(doctor.stderr + "error: this needs a real GPU")
     with tempfile.TemporaryDirectory() as name:
-        bert = models.bert(Path(name, "bert.onnx"))
+        bert = generated_models.bert(Path(name, "bert.onnx"))
         if not arguments.no_checks:
             check(Path(name), bert)
         if arguments.rounds > 0:

@@ -14,7 +14,7 @@ import psutil
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # For the oracle and the peers.
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("STAGEPIPE_BUILD", ROOT / "build"))
 STAGEPIPE = str(BUILD / "bin" / "stagepipe")
 MPICH = os.environ.get("STAGEPIPE_MPICH")  # Its prefix, if the build uses that MPI.

@@ -1,1 +1,0 @@
-"""Checks and a benchmark for a GPU, on generated models. bench/devices.sh runs them."""
