@@ -30,7 +30,11 @@ struct Below {
   std::mutex mutex;
   std::map<VkDeviceMemory, std::uint64_t> allocations;
 };
-Below& below = *new Below;  // Never destroyed: the provider frees memory as the process exits.
+
+Below& below() {
+  static Below& kept = *new Below;  // Never destroyed: the provider frees memory at exit.
+  return kept;
+}
 
 // The function below that `ours` stands in for.
 template <auto ours>
@@ -38,27 +42,27 @@ decltype(ours) next = nullptr;
 
 template <class Function>
 Function of_instance(const char* name) {
-  return reinterpret_cast<Function>(below.instance_function(below.instance, name));
+  return reinterpret_cast<Function>(below().instance_function(below().instance, name));
 }
 
 // The loader's list of the layers below, which each layer moves on by one.
 template <class Link>
 auto take_link(const void* chain, VkStructureType type) {
-  auto* link = static_cast<Link*>(const_cast<void*>(chain));
+  const auto* link = static_cast<const Link*>(chain);
   while (link->sType != type || link->function != VK_LAYER_LINK_INFO)
-    link = static_cast<Link*>(const_cast<void*>(link->pNext));
-  return std::exchange(link->u.pLayerInfo, link->u.pLayerInfo->pNext);
+    link = static_cast<const Link*>(link->pNext);
+  return std::exchange(const_cast<Link*>(link)->u.pLayerInfo, link->u.pLayerInfo->pNext);
 }
 
 VkResult create_instance(const VkInstanceCreateInfo* info, const VkAllocationCallbacks* allocator,
                          VkInstance* instance) {
-  below.instance_function = take_link<VkLayerInstanceCreateInfo>(
-                                info->pNext, VK_STRUCTURE_TYPE_LOADER_INSTANCE_CREATE_INFO)
-                                ->pfnNextGetInstanceProcAddr;
-  below.instance = nullptr;
+  below().instance_function = take_link<VkLayerInstanceCreateInfo>(
+                                  info->pNext, VK_STRUCTURE_TYPE_LOADER_INSTANCE_CREATE_INFO)
+                                  ->pfnNextGetInstanceProcAddr;
+  below().instance = nullptr;
   const VkResult result =
       of_instance<PFN_vkCreateInstance>("vkCreateInstance")(info, allocator, instance);
-  if (result == VK_SUCCESS) below.instance = *instance;
+  if (result == VK_SUCCESS) below().instance = *instance;
   return result;
 }
 
@@ -98,11 +102,11 @@ VkResult list_adapters(VkInstance instance, std::uint32_t* count, VkPhysicalDevi
 
 VkResult create_device(VkPhysicalDevice adapter, const VkDeviceCreateInfo* info,
                        const VkAllocationCallbacks* allocator, VkDevice* device) {
-  below.device_function =
+  below().device_function =
       take_link<VkLayerDeviceCreateInfo>(info->pNext, VK_STRUCTURE_TYPE_LOADER_DEVICE_CREATE_INFO)
           ->pfnNextGetDeviceProcAddr;
   of_instance<PFN_vkGetPhysicalDeviceMemoryProperties>("vkGetPhysicalDeviceMemoryProperties")(
-      adapter, &below.memory);
+      adapter, &below().memory);
   const VkResult result =
       of_instance<PFN_vkCreateDevice>("vkCreateDevice")(adapter, info, allocator, device);
   if (result == VK_SUCCESS) ++meter.open_devices;
@@ -111,8 +115,8 @@ VkResult create_device(VkPhysicalDevice adapter, const VkDeviceCreateInfo* info,
 
 void destroy_device(VkDevice device, const VkAllocationCallbacks* allocator) {
   next<destroy_device>(device, allocator);
-  const std::scoped_lock lock(below.mutex);
-  below.allocations.clear();
+  const std::scoped_lock lock(below().mutex);
+  below().allocations.clear();
   meter.used_bytes = 0;
   --meter.open_devices;
 }
@@ -120,10 +124,10 @@ void destroy_device(VkDevice device, const VkAllocationCallbacks* allocator) {
 VkResult allocate(VkDevice device, const VkMemoryAllocateInfo* info,
                   const VkAllocationCallbacks* allocator, VkDeviceMemory* memory) {
   const VkMemoryHeap& heap =
-      below.memory.memoryHeaps[below.memory.memoryTypes[info->memoryTypeIndex].heapIndex];
+      below().memory.memoryHeaps[below().memory.memoryTypes[info->memoryTypeIndex].heapIndex];
   const std::uint64_t bytes =
       (heap.flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) != 0 ? info->allocationSize : 0;
-  const std::scoped_lock lock(below.mutex);
+  const std::scoped_lock lock(below().mutex);
   const VkResult result = meter.limit_bytes > 0 && meter.used_bytes + bytes > meter.limit_bytes
                               ? VK_ERROR_OUT_OF_DEVICE_MEMORY
                               : next<allocate>(device, info, allocator, memory);
@@ -131,14 +135,14 @@ VkResult allocate(VkDevice device, const VkMemoryAllocateInfo* info,
     meter.was_refused = true;
     return result;
   }
-  below.allocations[*memory] = bytes;
+  below().allocations[*memory] = bytes;
   meter.peak_bytes = std::max(meter.peak_bytes.load(), meter.used_bytes += bytes);
   return result;
 }
 
 void release(VkDevice device, VkDeviceMemory memory, const VkAllocationCallbacks* allocator) {
-  const std::scoped_lock lock(below.mutex);
-  if (const auto entry = below.allocations.extract(memory)) meter.used_bytes -= entry.mapped();
+  const std::scoped_lock lock(below().mutex);
+  if (const auto entry = below().allocations.extract(memory)) meter.used_bytes -= entry.mapped();
   next<release>(device, memory, allocator);
 }
 
@@ -168,7 +172,7 @@ PFN_vkVoidFunction stand_in(PFN_vkVoidFunction theirs) {
 
 PFN_vkVoidFunction device_function(VkDevice device, const char* wanted) {
   const std::string_view name = wanted;
-  const PFN_vkVoidFunction theirs = below.device_function(device, wanted);
+  const PFN_vkVoidFunction theirs = below().device_function(device, wanted);
   if (name == "vkGetDeviceProcAddr") return reinterpret_cast<PFN_vkVoidFunction>(device_function);
   if (name == "vkDestroyDevice") return stand_in<destroy_device>(theirs);
   if (name == "vkAllocateMemory") return stand_in<allocate>(theirs);
@@ -186,8 +190,8 @@ PFN_vkVoidFunction instance_function(VkInstance instance, const char* wanted) {
     return reinterpret_cast<PFN_vkVoidFunction>(instance_function);
   if (name == "vkCreateInstance") return reinterpret_cast<PFN_vkVoidFunction>(create_instance);
   if (name == "vkCreateDevice") return reinterpret_cast<PFN_vkVoidFunction>(create_device);
-  if (below.instance_function == nullptr) return nullptr;
-  const PFN_vkVoidFunction theirs = below.instance_function(instance, wanted);
+  if (below().instance_function == nullptr) return nullptr;
+  const PFN_vkVoidFunction theirs = below().instance_function(instance, wanted);
   if (name == "vkGetPhysicalDeviceProperties2") return stand_in<describe_adapter>(theirs);
   return name == "vkEnumeratePhysicalDevices" ? stand_in<list_adapters>(theirs) : theirs;
 }

@@ -125,12 +125,13 @@ void GenerationScheduler::on(const Restarted& event) {
 void GenerationScheduler::take_token(Generation& generation, std::int64_t token) {
   Prompt& prompt = generation.prompt;
   if (token < 0) {
-    return end(
-        generation,
-        Error(ErrorKind::node_failed,
-              fmt::format("the logits after {} tokens are NaN or infinite, so no token can be "
-                          "picked; if the model is a 16-bit export, try a 32-bit one",
-                          prompt.tokens.size())));
+    return end(generation,
+               Error(ErrorKind::node_failed,
+                     fmt::format(
+                         "the logits after {} tokens are NaN or infinite, so no token can be "
+                         "picked; if the model is a 16-bit export, try a 32-bit one; on a GPU, try "
+                         "--cache-type fp32",
+                         prompt.tokens.size())));
   }
   if (prompt.tokens.size() == generation.prompt_length) {
     totals_.prompt_tokens += generation.prompt_length;

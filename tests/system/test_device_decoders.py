@@ -4,6 +4,7 @@ import os
 import signal
 
 import numpy as np
+import onnx
 import pytest
 
 import device_checks
@@ -130,3 +131,20 @@ def test_a_generation_that_exhausts_the_device_fails_and_the_next_runs(path, moc
         status, reply = call(server, "POST", GENERATE, {"input_ids": [1] * 400, "max_tokens": 2})
         assert (status, "--device-memory" in reply["error"]) == (413, True)
         assert_greedy(oracle, prompt, tokens_of(server, prompt, 4), 4, 1e-3)
+
+
+@pytest.mark.parametrize("operand", [1, 2], ids=["keys", "values"])
+def test_what_is_past_the_caches_range_fails_and_says_what_to_do(path, operand):
+    model = onnx.load(FusedDecoder(layers=1, joined=False).save(path))
+    (attention,) = (node for node in model.graph.node if node.op_type == "GroupQueryAttention")
+    (product,) = (node for node in model.graph.node if node.output[0] == attention.input[operand])
+    (weight,) = (each for each in model.graph.initializer if each.name == product.input[1])
+    large = onnx.numpy_helper.to_array(weight) * np.float32(1e5)
+    weight.CopyFrom(onnx.numpy_helper.from_array(large, weight.name))
+    onnx.save(model, path)
+    request = {"input_ids": list(range(50)), "max_tokens": 3}
+    with Server(path, *GPU) as server:
+        status, answer = call(server, "POST", GENERATE, request)
+        assert status == 400 and "--cache-type fp32" in answer["error"]
+    with Server(path, *GPU, "--cache-type", "fp32") as server:
+        assert call(server, "POST", GENERATE, request)[0] == 200
