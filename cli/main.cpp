@@ -7,8 +7,8 @@
 
 #include "cli/arguments.h"
 #include "cli/exit_status.h"
-#include "cli/launch.h"
-#include "cli/logging.h"
+#include "engine/launch.h"
+#include "engine/options/logging.h"
 #include "link/mpi/mpi_world.h"
 
 namespace stagepipe {

@@ -6,7 +6,7 @@
 #include <CLI/CLI.hpp>
 
 #include "base/words.h"
-#include "cli/option_values.h"
+#include "engine/options/option_values.h"
 #include "server/http/address.h"
 
 namespace stagepipe {

@@ -4,11 +4,11 @@
 #include "base/json.h"
 #include "base/printable.h"
 #include "base/words.h"
-#include "cli/bench/measure.h"
-#include "cli/bench/results.h"
+#include "engine/bench/measure.h"
+#include "cli/bench_results.h"
 #include "cli/commands/commands.h"
-#include "cli/destinations.h"
-#include "cli/launch.h"
+#include "store/files/destinations.h"
+#include "engine/launch.h"
 
 namespace stagepipe {
 namespace {

@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "cli/server_client.h"
+#include "server/client/server_client.h"
 #include "coordinator/pipeline/pipeline.h"
 #include "server/api/service.h"
 #include "server/http/address.h"

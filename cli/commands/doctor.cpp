@@ -5,7 +5,7 @@
 #include "base/printable.h"
 #include "base/words.h"
 #include "cli/commands/commands.h"
-#include "cli/launch.h"
+#include "engine/launch.h"
 #include "coordinator/launch/remote_shell.h"
 
 namespace stagepipe {

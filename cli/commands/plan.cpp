@@ -8,7 +8,7 @@
 #include "base/host.h"
 #include "base/json.h"
 #include "cli/commands/commands.h"
-#include "cli/destinations.h"
+#include "store/files/destinations.h"
 #include "cli/dot.h"
 #include "cli/interrupts.h"
 #include "cli/tables.h"

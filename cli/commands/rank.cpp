@@ -7,7 +7,7 @@
 
 #include "base/host.h"
 #include "cli/commands/commands.h"
-#include "cli/launch.h"
+#include "engine/launch.h"
 #include "link/local_socket.h"
 #include "link/socket_link.h"
 

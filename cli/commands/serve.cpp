@@ -2,11 +2,11 @@
 
 #include "base/host.h"
 #include "base/printable.h"
-#include "cli/api_key.h"
+#include "engine/keys.h"
 #include "cli/commands/commands.h"
-#include "cli/destinations.h"
-#include "cli/launch.h"
-#include "engine/trace_file.h"
+#include "store/files/destinations.h"
+#include "engine/launch.h"
+#include "engine/batch/trace_file.h"
 
 namespace stagepipe {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "base/task_thread.h"
 #include "coordinator/pipeline/pipeline.h"
-#include "coordinator/pipeline/statistics.h"
-#include "server/api/reply_room.h"
+#include "engine/statistics.h"
+#include "engine/result_room.h"
 #include "server/http/compression.h"
 #include "server/kserve/infer_request.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "coordinator/pipeline/pipeline.h"
-#include "coordinator/pipeline/statistics.h"
+#include "engine/statistics.h"
 
 namespace stagepipe {
 

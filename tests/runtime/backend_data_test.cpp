@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <map>
 
-#include "cli/input_files.h"
+#include "store/files/input_files.h"
 #include "partitioner/planning/planning.h"
 #include "runtime/program_runner.h"
 #include "runtime/unsplit_model.h"

@@ -8,7 +8,7 @@
 
 #include "base/byte_size.h"
 #include "base/process_memory.h"
-#include "cli/input_files.h"
+#include "store/files/input_files.h"
 #include "graph/cut/extract.h"
 #include "model/tensor_proto.h"
 #include "model/value_type.h"

@@ -1,4 +1,4 @@
-#include "engine/verifier.h"
+#include "engine/batch/verifier.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "cli/logging.h"
+#include "engine/options/logging.h"
 
 #include <spdlog/cfg/env.h>
 #include <spdlog/pattern_formatter.h>

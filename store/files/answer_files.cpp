@@ -1,4 +1,4 @@
-#include "cli/answer_files.h"
+#include "store/files/answer_files.h"
 
 #include "base/atomic_file.h"
 #include "base/error.h"

@@ -1,4 +1,4 @@
-#include "cli/api_key.h"
+#include "engine/keys.h"
 
 #include <algorithm>
 #include <cstdlib>

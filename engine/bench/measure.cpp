@@ -1,10 +1,10 @@
-#include "cli/bench/measure.h"
+#include "engine/bench/measure.h"
 
 #include "base/clock.h"
-#include "cli/bench/generation.h"
-#include "cli/bench/percentile.h"
-#include "cli/input_files.h"
-#include "engine/closed_loop.h"
+#include "engine/bench/generation.h"
+#include "engine/bench/percentile.h"
+#include "store/files/input_files.h"
+#include "engine/bench/closed_loop.h"
 #include "graph/random_inputs.h"
 
 namespace stagepipe {

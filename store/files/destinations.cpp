@@ -1,4 +1,4 @@
-#include "cli/destinations.h"
+#include "store/files/destinations.h"
 
 #include <algorithm>
 #include <map>

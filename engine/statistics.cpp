@@ -1,4 +1,4 @@
-#include "coordinator/pipeline/statistics.h"
+#include "engine/statistics.h"
 
 #include <algorithm>
 #include <chrono>

@@ -1,4 +1,4 @@
-#include "cli/server_client.h"
+#include "server/client/server_client.h"
 
 #include <memory>
 
@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "base/printable.h"
-#include "cli/api_key.h"
+#include "engine/keys.h"
 
 namespace stagepipe {
 

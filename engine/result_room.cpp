@@ -1,4 +1,4 @@
-#include "server/api/reply_room.h"
+#include "engine/result_room.h"
 
 #include <algorithm>
 #include <thread>

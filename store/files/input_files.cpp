@@ -1,4 +1,4 @@
-#include "cli/input_files.h"
+#include "store/files/input_files.h"
 
 #include <algorithm>
 #include <cstring>

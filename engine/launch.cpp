@@ -1,4 +1,4 @@
-#include "cli/launch.h"
+#include "engine/launch.h"
 
 #include <csignal>
 
@@ -11,7 +11,7 @@
 #include "backend/vulkan/adapters.h"
 #include "base/printable.h"
 #include "base/words.h"
-#include "cli/logging.h"
+#include "engine/options/logging.h"
 #include "coordinator/launch/launched_job.h"
 #include "engine/hosted_job.h"
 #include "store/hostfile.h"

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "engine/batch.h"
+#include "engine/batch/batch.h"
 #include "store/arrays/spool.h"
 
 namespace stagepipe {

@@ -1,4 +1,4 @@
-#include "engine/generations.h"
+#include "engine/batch/generations.h"
 
 #include <random>
 

@@ -1,12 +1,12 @@
-#include "cli/bench/generation.h"
+#include "engine/bench/generation.h"
 
 #include <algorithm>
 #include <ranges>
 
 #include "base/clock.h"
 #include "base/printable.h"
-#include "cli/bench/percentile.h"
-#include "engine/generations.h"
+#include "engine/bench/percentile.h"
+#include "engine/batch/generations.h"
 
 namespace stagepipe {
 namespace {

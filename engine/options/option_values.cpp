@@ -1,4 +1,4 @@
-#include "cli/option_values.h"
+#include "engine/options/option_values.h"
 
 #include <algorithm>
 #include <ranges>

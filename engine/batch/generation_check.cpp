@@ -1,4 +1,4 @@
-#include "engine/generation_check.h"
+#include "engine/batch/generation_check.h"
 
 #include <algorithm>
 

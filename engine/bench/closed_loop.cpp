@@ -1,4 +1,4 @@
-#include "engine/closed_loop.h"
+#include "engine/bench/closed_loop.h"
 
 #include <random>
 

@@ -1,4 +1,4 @@
-#include "cli/option_values.h"
+#include "engine/options/option_values.h"
 
 #include "server/http/address.h"
 #include "tests/support.h"

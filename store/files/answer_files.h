@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string>
 
-#include "cli/input_files.h"
+#include "store/files/input_files.h"
 #include "partitioner/planning/plan_choices.h"
 
 namespace stagepipe {
