@@ -27,7 +27,7 @@ class KernelOps {
   KernelOps& operator=(const KernelOps&) = delete;
 
   void add_to(Ort::SessionOptions& options);
-  // Loads a step's matrices and reserves its caches. Returns the model for ONNX Runtime; both are
+  // Loads a segment's matrices and reserves its caches. Returns the model for ONNX Runtime; both are
   // serialised. Throws std::bad_alloc if the allocator refuses.
   [[nodiscard]] std::string load(const std::string& model, const std::filesystem::path& folder,
                                  const std::stop_token& stop);

@@ -11,7 +11,7 @@
 
 namespace stagepipe {
 
-// Names a microbatch: an unsigned 64-bit number, or a string. 42 and "42" differ.
+// Names a microbatch or a sequence: an unsigned 64-bit number, or a string. 42 and "42" differ.
 class CorrelationId {
  public:
   static constexpr std::size_t max_string_bytes = 128;

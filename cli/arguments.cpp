@@ -249,7 +249,7 @@ void define(CLI::App& app, RunCommand& command) {
       app, "--profile", "[FILE]",
       [&](const std::string& text) {
         command.profile = text;
-        command.pipeline.plan.cuts.one_node_per_step = true;
+        command.pipeline.plan.cuts.one_node_per_segment = true;
       },
       "Time each node on its own, on one thread; with FILE, also save that as JSON")
       ->expected(0, 1);
@@ -265,7 +265,7 @@ void define(CLI::App& app, RunCommand& command) {
     if (!state.may_generate && !state.max_sequences) state.max_sequences = 1;
     if (command.inputs.empty() && command.random_count == 0)
       throw CLI::RequiredError("--input or --random");
-    if (command.pipeline.plan.cuts.one_node_per_step) command.pipeline.plan.resources.threads = 1;
+    if (command.pipeline.plan.cuts.one_node_per_segment) command.pipeline.plan.resources.threads = 1;
   });
 }
 

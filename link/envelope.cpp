@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "link/intake.h"
+#include "link/receive_buffers.h"
 
 namespace stagepipe {
 namespace {
@@ -61,10 +61,10 @@ Envelope Envelope::open(std::string_view bytes) {
 
 std::uint64_t Envelope::payload_bytes() const { return std::reduce(sizes.begin(), sizes.end()); }
 
-bool Envelope::admit(const Intake* intake, Message& message) {
+bool Envelope::admit(const ReceiveBuffers* receive_buffers, Message& message) {
   if (!sizes.empty()) {
-    check_invariant(intake != nullptr);
-    if (!intake->admit(sizes, message)) return false;
+    check_invariant(receive_buffers != nullptr);
+    if (!receive_buffers->admit(sizes, message)) return false;
   }
   message.header = std::move(header);
   if (!payload_follows()) {

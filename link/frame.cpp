@@ -13,7 +13,7 @@ void require_whole(bool is_whole) {
 Message encode(Frame frame) {
   proto::FrameHeader header;
   header.set_microbatch(frame.microbatch.saved());
-  *header.mutable_itinerary() = std::move(frame.itinerary);
+  *header.mutable_itinerary() = std::move(frame.metadata);
   Message message;
   if (frame.error) *header.mutable_error() = to_proto(*frame.error);
   for (const auto& [value_id, value] : frame.values) {
@@ -31,7 +31,7 @@ Frame decode_frame(Message message, std::string_view receiver) {
   proto::FrameHeader header;
   require_whole(header.ParseFromString(message.header));
   Frame frame{.microbatch = CorrelationId::from_saved(header.microbatch()),
-              .itinerary = std::move(*header.mutable_itinerary())};
+              .metadata = std::move(*header.mutable_itinerary())};
   if (header.has_error()) {
     frame.error = from_proto(header.error());
   } else if (message.refused_bytes > 0) {
@@ -55,7 +55,7 @@ Frame decode_frame(Message message, std::string_view receiver) {
 std::uint32_t replica_of(const Message& frame) {
   proto::FrameHeader header;
   require_whole(header.ParseFromString(frame.header));
-  return header.itinerary().replica();
+  return header.metadata().replica();
 }
 
 proto::Error to_proto(const Error& error) {

@@ -16,7 +16,7 @@ struct Frame {
   CorrelationId microbatch;
   NumberedValues values;
   std::optional<Error> error;
-  proto::Itinerary itinerary;
+  proto::FrameMetadata metadata;
 };
 
 // Neither direction copies the values' bytes.

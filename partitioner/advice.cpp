@@ -13,11 +13,11 @@
 namespace stagepipe {
 
 std::optional<std::string> advise_fixing_a_flag(const Graph& graph, const Costs& costs) {
-  const std::uint64_t total = Tally::over(costs, 0, costs.nodes.size()).weight_bytes;
+  const std::uint64_t total = StageTotals::over(costs, 0, costs.nodes.size()).weight_bytes;
   for (Position position = 0; position < graph.nodes().size(); ++position) {
     const Graph::Node& node = graph.nodes()[position];
     if (!is_standard(*node.proto, "If") ||
-        2 * Tally::over(costs, position, position + 1).weight_bytes < total)
+        2 * StageTotals::over(costs, position, position + 1).weight_bytes < total)
       continue;
     ValueId flag = node.reads.front();
     while (graph[flag].origin == Graph::Origin::computed &&
@@ -34,7 +34,7 @@ std::optional<std::string> advise_fixing_a_flag(const Graph& graph, const Costs&
 }
 
 std::optional<std::string> advise_less_state(const Costs& costs) {
-  const Tally all = Tally::over(costs, 0, costs.nodes.size());
+  const StageTotals all = StageTotals::over(costs, 0, costs.nodes.size());
   if (all.state_bytes <= all.held_bytes / 10) return std::nullopt;
   return fmt::format(
       "the state of sequences takes {} in all; --max-sequences and --max-context lower that",
@@ -46,7 +46,7 @@ std::optional<std::string> advise_fewer_ranks(const Costs& costs,
                                               const Cuts& cuts) {
   const std::uint64_t planned = bottleneck_of(costs, ranks, cuts).nanoseconds;
   const auto all_on = [&](bool device) {
-    return Tally::over(costs, 0, costs.nodes.size(), device).nanoseconds;
+    return StageTotals::over(costs, 0, costs.nodes.size(), device).nanoseconds;
   };
   const std::uint64_t work = std::min(all_on(false), all_on(!costs.device_nodes.empty()));
   std::uint64_t best = planned - planned / 10;

@@ -6,7 +6,7 @@
 #include "backend/kernel_nodes.h"
 #include "graph/arithmetic.h"
 #include "graph/liveness.h"
-#include "graph/steps.h"
+#include "graph/segments.h"
 #include "model/external_data.h"
 #include "model/walk.h"
 #include "partitioner/operator_time.h"
@@ -101,7 +101,7 @@ class NodeMeasurer {
     for (const ValueId id : node.outputs) cost.live_bytes += sizes_.bytes[id];
     for (const ValueId id : graph_.fixed_values_behind(position, position + 1)) {
       if (graph_[id].origin == Graph::Origin::weight) {
-        cost.holdings.push_back({.weight_bytes = sizes_.bytes[id],
+        cost.held_weights.push_back({.weight_bytes = sizes_.bytes[id],
                                  .first_from = std::exchange(stored_from_[id], position + 1)});
       }
       if (!is_product(*node.proto)) add_passing_needs(position, id, cost);
@@ -112,11 +112,11 @@ class NodeMeasurer {
         is_standard(*node.proto, "MatMul") || is_standard(*node.proto, "Gemm") ? packed_from_
                                                                                : mapped_from_;
     for (const ValueId id : kept_values(graph_, node)) {
-      cost.holdings.push_back({.held_bytes = sizes_.bytes[id],
+      cost.held_weights.push_back({.held_bytes = sizes_.bytes[id],
                                .first_from = std::exchange(held_from[id], position + 1)});
     }
     if (const std::uint64_t bytes = inner_weight_bytes(*node.proto); bytes > 0) {
-      cost.holdings.push_back({.weight_bytes = bytes, .held_bytes = bytes});
+      cost.held_weights.push_back({.weight_bytes = bytes, .held_bytes = bytes});
       cost.load_bytes = std::max(cost.load_bytes, bytes);
     }
     return cost;
@@ -125,7 +125,7 @@ class NodeMeasurer {
  private:
   // It repacks from the file, a few columns at a time, and copies its rows as it runs.
   [[nodiscard]] Costs::Node with_own_matrix(const onnx::NodeProto& node, Costs::Node cost) const {
-    cost.holdings.push_back({.held_bytes = matrix_form(node).bytes()});
+    cost.held_weights.push_back({.held_bytes = matrix_form(node).bytes()});
     cost.live_bytes += 2 * sizes_.bytes[graph_.id_of(node.input(0))];
     return cost;
   }
@@ -140,7 +140,7 @@ class NodeMeasurer {
     const onnx::TensorProto* weight = graph_[id].dense;
     const bool is_strided =
         weight != nullptr && external_range(*weight).value_or(ExternalRange()).stride > 0;
-    cost.ends_step = cost.ends_step || is_strided;
+    cost.ends_segment = cost.ends_segment || is_strided;
     // These two kinds are copied twice more on their way to the kernel's layout.
     const bool is_reordered = node.op_type() == "Conv" && !is_dequantised(graph_, id);
     cost.load_bytes = std::max(cost.load_bytes, is_strided || is_reordered ? 3 * bytes : bytes);

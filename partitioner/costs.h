@@ -10,7 +10,7 @@ namespace stagepipe {
 // All that the choice of cuts needs to know about a model, as plain numbers.
 struct Costs {
   // A weight, or a constant made from weights, that a node needs. A stage pays for it once.
-  struct Holding {
+  struct HeldWeight {
     std::uint64_t weight_bytes = 0;  // As stored.
     std::uint64_t held_bytes = 0;    // In memory, once loaded.
     Position first_from = 0;  // In a stage that begins here or later, no earlier node needs it.
@@ -26,8 +26,8 @@ struct Costs {
     std::uint64_t load_bytes = 0;  // Needed for a moment, while its weights are repacked.
     // Weights that a fusion rewrites; it keeps every version until all are done.
     std::uint64_t rewritten_bytes = 0;
-    std::vector<Holding> holdings;
-    bool ends_step = false;  // Its weight is read in as its step loads, so a step has only one.
+    std::vector<HeldWeight> held_weights;
+    bool ends_segment = false;  // Its weight is read in as its segment loads, so a segment has only one.
     bool is_left_to_cpu = false;
   };
 
@@ -47,7 +47,7 @@ struct Costs {
   }
 };
 
-// A cut is allowed wherever a step may end.
+// A cut is allowed wherever a segment may end.
 [[nodiscard]] Costs measure_costs(const Graph& graph, const Sizes& sizes,
                                   bool needs_axis_counts = false);
 

@@ -20,7 +20,7 @@ constexpr Bottleneck no_limits{.bytes = unlimited, .nanoseconds = unlimited};
 constexpr std::size_t max_open_starts = 64;
 
 // Keeps the narrowest and the latest, and drops the one that lies closest between two others.
-void thin_out(std::vector<Tally>& open) {
+void thin_out(std::vector<StageTotals>& open) {
   const auto span = [&](std::size_t index) {
     return open[index + 1].begin - open[index - 1].begin;
   };
@@ -41,8 +41,8 @@ class Search {
       left.nanoseconds += least([](const Costs::Node& node) { return node.nanoseconds; });
       left.bytes += least([](const Costs::Node& node) {
         std::uint64_t bytes = bytes_per_node;
-        for (const Costs::Holding& holding : node.holdings)
-          bytes += holding.first_from == 0 ? holding.held_bytes : 0;
+        for (const Costs::HeldWeight& held_weight : node.held_weights)
+          bytes += held_weight.first_from == 0 ? held_weight.held_bytes : 0;
         return bytes;
       });
     }
@@ -114,25 +114,25 @@ class Search {
   }
 
   [[nodiscard]] Reach sweep(std::size_t rank, const Reach& starts, const Bottleneck& limits) const {
-    const auto allows = [&, bytes = max_bytes(rank, limits)](const Tally& tally,
+    const auto allows = [&, bytes = max_bytes(rank, limits)](const StageTotals& totals,
                                                              std::uint64_t out_bytes) {
       const Estimate estimate =
-          estimate_stage(tally, costs_.cuts[tally.begin].bytes, out_bytes, ranks_[rank]);
+          estimate_stage(totals, costs_.cuts[totals.begin].bytes, out_bytes, ranks_[rank]);
       return estimate.total_bytes <= bytes &&
              estimate.device_bytes <= std::min(limits.bytes, ranks_[rank].device.budget_bytes) &&
              estimate.nanoseconds() <= limits.nanoseconds;
     };
     Reach reach;
-    std::vector<Tally> open;
+    std::vector<StageTotals> open;
     auto next_start = starts.begin();
     for (std::uint32_t position = next_start->end; !open.empty() || next_start != starts.end();
          ++position) {
       const Costs::Cut& cut = costs_.cuts[position];
       const bool is_start = next_start != starts.end() && next_start->end == position;
-      const Tally empty{.begin = position, .on_device = ranks_[rank].has_device()};
+      const StageTotals empty{.begin = position, .on_device = ranks_[rank].has_device()};
       // The first that fits has the narrowest frames.
       const auto best = std::ranges::find_if(
-          open, [&](const Tally& tally) { return cut.allowed && allows(tally, cut.bytes); });
+          open, [&](const StageTotals& totals) { return cut.allowed && allows(totals, cut.bytes); });
       if (best != open.end()) {
         reach.push_back({static_cast<std::uint32_t>(best->begin), position});
       } else if (is_start && roles_[rank] != Role::work && allows(empty, cut.bytes)) {
@@ -145,8 +145,8 @@ class Search {
         if (open.size() == max_open_starts) thin_out(open);
         open.push_back(empty);
       }
-      for (Tally& tally : open) tally.grow(costs_);
-      std::erase_if(open, [&](const Tally& tally) { return !allows(tally, 0); });
+      for (StageTotals& totals : open) totals.grow(costs_);
+      std::erase_if(open, [&](const StageTotals& totals) { return !allows(totals, 0); });
     }
     return reach;
   }
@@ -180,7 +180,7 @@ Bottleneck bottleneck_of(const Costs& costs, const std::vector<Resources>& ranks
   Bottleneck worst;
   for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
     const Estimate estimate = estimate_stage(
-        costs, Tally::over(costs, cuts[rank], cuts[rank + 1], ranks[rank].has_device()),
+        costs, StageTotals::over(costs, cuts[rank], cuts[rank + 1], ranks[rank].has_device()),
         ranks[rank]);
     if (ranks[rank].budget_bytes > 0) worst.bytes = std::max(worst.bytes, estimate.largest_bytes());
     worst.nanoseconds = std::max(worst.nanoseconds, estimate.nanoseconds());

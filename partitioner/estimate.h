@@ -22,7 +22,7 @@ inline constexpr std::uint64_t driver_bytes = 320_MiB;
 inline constexpr std::uint64_t base_device_bytes = 48_MiB;
 
 // Sums over the nodes from `begin` to `end`.
-struct Tally {
+struct StageTotals {
   Position begin = 0;
   Position end = begin;
   bool on_device = false;
@@ -45,21 +45,21 @@ struct Tally {
     live_bytes = std::max(live_bytes, node.live_bytes);
     load_bytes = std::max(load_bytes, node.load_bytes);
     device_live_bytes = std::max(device_live_bytes, node.device_live_bytes);
-    for (const Costs::Holding& holding : node.holdings) {
-      if (begin < holding.first_from) continue;
-      weight_bytes += holding.weight_bytes;
-      held_bytes += holding.held_bytes;
-      state_bytes += holding.state_bytes;
-      device_held_bytes += holding.device_bytes;
-      device_state_bytes += holding.device_state_bytes;
+    for (const Costs::HeldWeight& held_weight : node.held_weights) {
+      if (begin < held_weight.first_from) continue;
+      weight_bytes += held_weight.weight_bytes;
+      held_bytes += held_weight.held_bytes;
+      state_bytes += held_weight.state_bytes;
+      device_held_bytes += held_weight.device_bytes;
+      device_state_bytes += held_weight.device_state_bytes;
     }
   }
 
-  [[nodiscard]] static Tally over(const Costs& costs, Position begin, Position end,
+  [[nodiscard]] static StageTotals over(const Costs& costs, Position begin, Position end,
                                   bool on_device = false) {
-    Tally tally{.begin = begin, .on_device = on_device};
-    while (tally.end < end) tally.grow(costs);
-    return tally;
+    StageTotals totals{.begin = begin, .on_device = on_device};
+    while (totals.end < end) totals.grow(costs);
+    return totals;
   }
 };
 
@@ -79,34 +79,34 @@ struct Estimate {
   }
 };
 
-[[nodiscard]] inline Estimate estimate_stage(const Tally& tally, std::uint64_t in_bytes,
+[[nodiscard]] inline Estimate estimate_stage(const StageTotals& totals, std::uint64_t in_bytes,
                                              std::uint64_t out_bytes, const Resources& rank) {
   constexpr std::uint64_t bytes_per_thread = 256_KiB;
   constexpr std::uint64_t copied_bytes_per_nanosecond = 2;
 
   constexpr std::uint64_t device_wait_nanoseconds =
       200'000;  // For its results, once they are done.
-  const bool uses_device = tally.on_device && tally.end > tally.begin;
+  const bool uses_device = totals.on_device && totals.end > totals.begin;
   const std::uint64_t device_bytes =
-      uses_device ? base_device_bytes + tally.device_held_bytes + tally.device_live_bytes : 0;
+      uses_device ? base_device_bytes + totals.device_held_bytes + totals.device_live_bytes : 0;
   const std::uint64_t process_bytes =
       base_process_bytes + rank.reserved_bytes + (uses_device ? driver_bytes : 0) +
-      (tally.end - tally.begin) * bytes_per_node + rank.threads * bytes_per_thread;
+      (totals.end - totals.begin) * bytes_per_node + rank.threads * bytes_per_thread;
   // Beside the microbatch being computed, two wait and one is being sent.
   const std::uint64_t frame_bytes = 2 * in_bytes + out_bytes + 2 * rank.result_bytes;
   // The pool rounds sizes up by an eighth at most.
-  const std::uint64_t running_bytes = tally.live_bytes * 9 / 8 + frame_bytes;
+  const std::uint64_t running_bytes = totals.live_bytes * 9 / 8 + frame_bytes;
   // A packed matrix is padded to whole panels.
-  const std::uint64_t held_bytes = tally.held_bytes + (tally.held_bytes - tally.state_bytes) / 64;
+  const std::uint64_t held_bytes = totals.held_bytes + (totals.held_bytes - totals.state_bytes) / 64;
   return {.process_bytes = process_bytes,
           .frame_bytes = frame_bytes,
           .total_bytes = process_bytes +
                          (rank.device.adapter.shares_host_memory() ? device_bytes : 0) +
-                         std::max(held_bytes + std::max(tally.load_bytes, running_bytes),
-                                  tally.rewritten_bytes * 5 / 2),
+                         std::max(held_bytes + std::max(totals.load_bytes, running_bytes),
+                                  totals.rewritten_bytes * 5 / 2),
           .device_bytes = device_bytes,
           .busy_nanoseconds =
-              static_cast<std::uint64_t>(static_cast<double>(tally.nanoseconds) / rank.pace()) +
+              static_cast<std::uint64_t>(static_cast<double>(totals.nanoseconds) / rank.pace()) +
               (in_bytes + out_bytes) / copied_bytes_per_nanosecond +
               (uses_device ? device_wait_nanoseconds : 0),
           .send_nanoseconds =
@@ -116,9 +116,9 @@ struct Estimate {
                   : 0};
 }
 
-[[nodiscard]] inline Estimate estimate_stage(const Costs& costs, const Tally& tally,
+[[nodiscard]] inline Estimate estimate_stage(const Costs& costs, const StageTotals& totals,
                                              const Resources& rank) {
-  return estimate_stage(tally, costs.cuts[tally.begin].bytes, costs.cuts[tally.end].bytes, rank);
+  return estimate_stage(totals, costs.cuts[totals.begin].bytes, costs.cuts[totals.end].bytes, rank);
 }
 
 }  // namespace stagepipe

@@ -14,23 +14,23 @@
 namespace stagepipe {
 namespace {
 
-proto::Plan::Stage describe_stage(const Graph& graph, const Costs& costs, const Tally& tally,
+proto::Plan::Stage describe_stage(const Graph& graph, const Costs& costs, const StageTotals& totals,
                                   const Resources& rank) {
-  const Estimate estimate = estimate_stage(costs, tally, rank);
+  const Estimate estimate = estimate_stage(costs, totals, rank);
   proto::Plan::Stage stage;
-  stage.set_node_count(static_cast<std::uint32_t>(tally.end - tally.begin));
-  stage.set_weight_bytes(tally.weight_bytes);
-  stage.set_activation_bytes(tally.live_bytes);
-  stage.set_load_bytes(tally.load_bytes);
+  stage.set_node_count(static_cast<std::uint32_t>(totals.end - totals.begin));
+  stage.set_weight_bytes(totals.weight_bytes);
+  stage.set_activation_bytes(totals.live_bytes);
+  stage.set_load_bytes(totals.load_bytes);
   stage.set_frame_bytes(estimate.frame_bytes);
   stage.set_process_bytes(estimate.process_bytes);
   stage.set_estimated_bytes(estimate.total_bytes);
   stage.set_budget_bytes(rank.budget_bytes);
-  stage.set_send_bytes(costs.cuts[tally.end].bytes);
+  stage.set_send_bytes(costs.cuts[totals.end].bytes);
   stage.set_estimated_seconds(static_cast<double>(estimate.busy_nanoseconds) / 1e9);
   stage.set_send_seconds(static_cast<double>(estimate.send_nanoseconds) / 1e9);
   stage.set_threads(rank.threads);
-  stage.set_state_bytes(tally.state_bytes);
+  stage.set_state_bytes(totals.state_bytes);
   stage.set_device(rank.device.choice.text());
   if (!rank.device.adapter.kind().empty())
     stage.set_device_name(describe_adapter(rank.device.adapter));
@@ -44,16 +44,16 @@ proto::Plan::Stage describe_stage(const Graph& graph, const Costs& costs, const 
     stage.set_device_budget_bytes(
         std::min(rank.device.budget_bytes, estimate.device_bytes + spare / 3));
   }
-  stage.set_device_state_bytes(tally.device_state_bytes);
+  stage.set_device_state_bytes(totals.device_state_bytes);
   std::multimap<std::uint64_t, std::string, std::greater<>> left_to_cpu;  // The slowest first.
-  for (Position position = tally.begin; tally.on_device && position < tally.end; ++position) {
+  for (Position position = totals.begin; totals.on_device && position < totals.end; ++position) {
     if (const Costs::Node& node = costs.device_nodes[position]; node.is_left_to_cpu)
       left_to_cpu.emplace(node.nanoseconds, printable(graph.nodes()[position].proto->name()));
   }
   for (const std::string& name : left_to_cpu | std::views::values) stage.add_cpu_nodes(name);
-  if (tally.end > tally.begin) {
-    stage.set_first_node(printable(graph.nodes()[tally.begin].proto->name()));
-    stage.set_last_node(printable(graph.nodes()[tally.end - 1].proto->name()));
+  if (totals.end > totals.begin) {
+    stage.set_first_node(printable(graph.nodes()[totals.begin].proto->name()));
+    stage.set_last_node(printable(graph.nodes()[totals.end - 1].proto->name()));
   }
   return stage;
 }
@@ -105,30 +105,30 @@ std::vector<std::string> find_warnings(const proto::Plan& plan, const Sizes& siz
   return warnings;
 }
 
-// Steps share nothing, not even a weight.
-void pay_for_a_step_at_each_node(std::vector<Costs::Node>& nodes) {
-  constexpr std::uint64_t bytes_per_step = 48_KiB;
+// Segments share nothing, not even a weight.
+void pay_for_a_segment_at_each_node(std::vector<Costs::Node>& nodes) {
+  constexpr std::uint64_t bytes_per_segment = 48_KiB;
   for (Costs::Node& node : nodes) {
-    node.ends_step = true;
-    node.holdings.push_back({.held_bytes = bytes_per_step});
-    for (Costs::Holding& holding : node.holdings) {
-      if (holding.weight_bytes == 0) holding.first_from = 0;
+    node.ends_segment = true;
+    node.held_weights.push_back({.held_bytes = bytes_per_segment});
+    for (Costs::HeldWeight& held_weight : node.held_weights) {
+      if (held_weight.weight_bytes == 0) held_weight.first_from = 0;
     }
   }
 }
 
-StepBounds choose_steps(const Costs& costs, const Tally& stage) {
-  StepBounds bounds{stage.begin};
+SegmentBounds choose_segments(const Costs& costs, const StageTotals& stage) {
+  SegmentBounds bounds{stage.begin};
   for (Position end = stage.begin + 1; end < stage.end; ++end) {
-    if (costs.nodes[end - 1].ends_step && costs.cuts[end].allowed) bounds.push_back(end);
+    if (costs.nodes[end - 1].ends_segment && costs.cuts[end].allowed) bounds.push_back(end);
   }
   bounds.push_back(stage.end);
   return bounds;
 }
 
-void add_stage(const Graph& graph, const Costs& costs, const Tally& tally, const Resources& rank,
+void add_stage(const Graph& graph, const Costs& costs, const StageTotals& totals, const Resources& rank,
                int replica, Partition& result) {
-  proto::Plan::Stage& stage = *result.plan.add_stages() = describe_stage(graph, costs, tally, rank);
+  proto::Plan::Stage& stage = *result.plan.add_stages() = describe_stage(graph, costs, totals, rank);
   stage.set_rank(static_cast<std::uint32_t>(result.stages.size()));
   stage.set_replica(replica);
   if (replica >= 0 && stage.budget_bytes() > 0 && stage.estimated_bytes() > stage.budget_bytes()) {
@@ -149,14 +149,14 @@ void add_stage(const Graph& graph, const Costs& costs, const Tally& tally, const
   if (stage.budget_bytes() > 0)
     result.bottleneck.bytes = std::max(
         {result.bottleneck.bytes, stage.estimated_bytes(), stage.device_estimated_bytes()});
-  result.stages.push_back(choose_steps(costs, tally));
+  result.stages.push_back(choose_segments(costs, totals));
 }
 
 void add_stages(const Graph& graph, const Costs& costs, const std::vector<Resources>& ranks,
                 const std::vector<Ring>& rings, Partition& result) {
   const auto idle_until = [&](std::size_t end) {
     while (result.stages.size() < end)
-      add_stage(graph, costs, Tally(), ranks[result.stages.size()], -1, result);
+      add_stage(graph, costs, StageTotals(), ranks[result.stages.size()], -1, result);
   };
   double rate = 0;
   double fed_rate = 0;
@@ -164,7 +164,7 @@ void add_stages(const Graph& graph, const Costs& costs, const std::vector<Resour
     idle_until(ring.first_rank);
     for (std::size_t stage = 0; stage < ring.ranks.size(); ++stage) {
       add_stage(graph, costs,
-                Tally::over(costs, ring.cuts[stage], ring.cuts[stage + 1],
+                StageTotals::over(costs, ring.cuts[stage], ring.cuts[stage + 1],
                             ring.ranks[stage].has_device()),
                 ring.ranks[stage], static_cast<int>(replica), result);
     }
@@ -192,9 +192,9 @@ bool has_replicas(const proto::Plan& plan) {
 
 Partition partition(const Graph& graph, const Sizes& sizes, Costs costs,
                     const std::vector<Resources>& given_ranks, const CutChoices& choices) {
-  if (choices.one_node_per_step) {
-    pay_for_a_step_at_each_node(costs.nodes);
-    pay_for_a_step_at_each_node(costs.device_nodes);
+  if (choices.one_node_per_segment) {
+    pay_for_a_segment_at_each_node(costs.nodes);
+    pay_for_a_segment_at_each_node(costs.device_nodes);
   }
   std::vector<Resources> ranks = given_ranks;
   if (ranks.size() > 1) ranks.front().result_bytes = costs.cuts.back().bytes;

@@ -22,7 +22,7 @@ struct CutChoices {
   std::vector<std::string> cut_after;  // Node names. If there are any, these are the cuts.
   std::optional<proto::Plan> saved;    // Likewise.
   bool needs_axis_counts = false;      // Of the values at each cut, as ONNX's checker does.
-  bool one_node_per_step = false;
+  bool one_node_per_segment = false;
 
   static constexpr std::uint32_t automatic = 0;
   std::uint32_t replicas = 1;
@@ -30,7 +30,7 @@ struct CutChoices {
 
 struct Partition {
   proto::Plan plan;
-  std::vector<StepBounds> stages;  // One for each rank.
+  std::vector<SegmentBounds> stages;  // One for each rank.
   Bottleneck bottleneck;  // Its time is that between two answers, of all replicas together.
   std::vector<std::string> warnings;
 };

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/words.h"
 #include "partitioner/given_cuts.h"
-#include "partitioner/misfit.h"
+#include "partitioner/fit_error.h"
 #include "partitioner/roles.h"
 
 namespace stagepipe {
@@ -123,7 +123,7 @@ class RingChooser {
     if (choices_.cut_after.empty() && !fits(costs, ranks, roles)) roles = any_working(ranks);
     std::optional<Cuts> best = best_cuts(costs, ranks, roles, choices_.balance);
     if (!best)
-      throw explain_misfit(graph_, sizes_, costs, ranks, roles, std::max(choices_.replicas, 1U));
+      throw fit_error(graph_, sizes_, costs, ranks, roles, std::max(choices_.replicas, 1U));
     // Where a link is the bottleneck, many cuts tie; those that also balance computing are the
     // safest.
     if (std::vector<Resources> unlinked = without_links(ranks);

@@ -19,7 +19,7 @@ Costs measure_stateful_costs(const Graph& graph, const Sizes& sizes, const State
     // During a step, its sequence's state exists twice. The pool rounds sizes up.
     const std::uint64_t held =
         std::max(sizes.bytes[pair.input], sizes.bytes[pair.output]) * (max_sequences + 1) * 9 / 8;
-    costs.nodes[pair.begin].holdings.push_back({.held_bytes = held, .state_bytes = held});
+    costs.nodes[pair.begin].held_weights.push_back({.held_bytes = held, .state_bytes = held});
   }
   return costs;
 }

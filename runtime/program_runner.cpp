@@ -13,7 +13,7 @@
 #include "backend/environment.h"
 #include "backend/kernel_ops.h"
 #include "backend/pool_allocator.h"
-#include "backend/step_session.h"
+#include "backend/segment_session.h"
 #include "backend/tensors.h"
 #include "base/printable.h"
 #include "base/watched_file.h"
@@ -60,9 +60,9 @@ Error explain_run_failure(const Ort::Exception& exception, std::size_t refused_b
 
 }  // namespace
 
-class ProgramRunner::Steps {
+class ProgramRunner::Segments {
  public:
-  Steps(proto::Program program, std::shared_ptr<Pool> pool, const Options& options)
+  Segments(proto::Program program, std::shared_ptr<Pool> pool, const Options& options)
       : allocator_(std::make_shared<PoolAllocator>(std::move(pool))),
         custom_ops_(options.operators ? options.operators : load_libraries(program), allocator_),
         kernel_ops_(
@@ -77,22 +77,22 @@ class ProgramRunner::Steps {
              quote(file.path()));
       }
     }
-    load_steps(options.stop);
-    for (auto [step, loaded] : std::views::zip(*program_.mutable_steps(), steps_)) {
-      profile_.push_back({{.name = step.node(), .op_type = step.op_type()},
-                          device_ && !std::ranges::contains(loaded.cpu_nodes(), step.node())});
-      if (!device_) std::string().swap(*step.mutable_model());  // It is never loaded again.
+    load_segments(options.stop);
+    for (auto [segment, loaded] : std::views::zip(*program_.mutable_segments(), segments_)) {
+      profile_.push_back({{.name = segment.node(), .op_type = segment.op_type()},
+                          device_ && !std::ranges::contains(loaded.cpu_nodes(), segment.node())});
+      if (!device_) std::string().swap(*segment.mutable_model());  // It is never loaded again.
     }
   }
 
-  [[nodiscard]] std::vector<StepProfile> profile() const {
+  [[nodiscard]] std::vector<SegmentProfile> profile() const {
     const std::scoped_lock lock(profile_mutex_);
-    return profiling_ ? profile_ : std::vector<StepProfile>();
+    return profiling_ ? profile_ : std::vector<SegmentProfile>();
   }
 
   [[nodiscard]] std::vector<std::string> cpu_nodes() const {
     std::vector<std::string> names;
-    for (const StepSession& step : steps_) names.append_range(step.cpu_nodes());
+    for (const SegmentSession& segment : segments_) names.append_range(segment.cpu_nodes());
     return names;
   }
 
@@ -107,8 +107,8 @@ class ProgramRunner::Steps {
     check_files();
     allocator_->begin_run();
     try {
-      for (int index = 0; index < program_.steps_size(); ++index)
-        run_step(index, values, options, observer, next);
+      for (int index = 0; index < program_.segments_size(); ++index)
+        run_segment(index, values, options, observer, next);
     } catch (const Ort::Exception& exception) {
       check_files();
       if (stop.stop_requested()) fail(ErrorKind::timed_out, "the step was stopped");
@@ -118,10 +118,10 @@ class ProgramRunner::Steps {
   }
 
  private:
-  void load_steps(const std::stop_token& stop) {
+  void load_segments(const std::stop_token& stop) {
     if (program_.has_device()) device_ = std::make_unique<Device>(program_.device());
-    for (const proto::Step& step : program_.steps()) {
-      steps_.push_back(load(step, stop));
+    for (const proto::Segment& segment : program_.segments()) {
+      segments_.push_back(load(segment, stop));
       check_device_room();
     }
     check_files();
@@ -132,19 +132,19 @@ class ProgramRunner::Steps {
     is_fresh_ = true;
   }
 
-  StepSession load(const proto::Step& step, const std::stop_token& stop) {
+  SegmentSession load(const proto::Segment& segment, const std::stop_token& stop) {
     const std::string& folder = program_.folder();
     Ort::SessionOptions session_options = ort_options(folder, threads_);
     const std::stop_callback cancel(stop, [&] { session_options.SetLoadCancellationFlag(true); });
     try {
       custom_ops_.add_to(session_options);
       if (device_) device_->add_to(session_options);
-      if (device_ || step.has_kernel_nodes()) kernel_ops_.add_to(session_options);
-      std::string model = step.has_strided_weights()
-                              ? with_strided_weights_read(step.model(), folder)
-                              : step.model();
-      if (step.has_kernel_nodes()) model = kernel_ops_.load(model, folder, stop);
-      return {step, allocator_->create_session(model, session_options), device_.get(),
+      if (device_ || segment.has_kernel_nodes()) kernel_ops_.add_to(session_options);
+      std::string model = segment.has_strided_weights()
+                              ? with_strided_weights_read(segment.model(), folder)
+                              : segment.model();
+      if (segment.has_kernel_nodes()) model = kernel_ops_.load(model, folder, stop);
+      return {segment, allocator_->create_session(model, session_options), device_.get(),
               program_.cache_blocks()};
     } catch (const std::bad_alloc&) {
       fail_for_room();
@@ -171,20 +171,20 @@ class ProgramRunner::Steps {
     if (device_->is_lost()) throw DeviceLost(name + " has been lost");
     if (program_.cache_blocks() > 0)
       throw DeviceLost(name + " has run out of memory", exhaustion());
-    steps_.clear();
+    segments_.clear();
     device_.reset();
     try {
-      load_steps({});
+      load_segments({});
     } catch (const Error& error) {
       throw DeviceLost(fmt::format("{} has run out of memory, and then: {}", name, error.what()));
     }
   }
 
-  // A step that exhausts the device fails only if no other has left anything there.
+  // A segment that exhausts the device fails only if no other has left anything there.
   std::vector<Ort::Value> compute(int index, const ValueMap& values, const Ort::RunOptions& options,
                                   NumberedValues next) {
     const auto once = [&] {
-      return steps_[index].run(values, options, next, allocator_->for_ort());
+      return segments_[index].run(values, options, next, allocator_->for_ort());
     };
     if (!device_) return once();
     const auto is_sound = [&] { return !device_->is_exhausted() && !device_->is_lost(); };
@@ -207,20 +207,20 @@ class ProgramRunner::Steps {
                         describe_adapter(program_.device().adapter()))};
   }
 
-  void run_step(int index, ValueMap& values, const Ort::RunOptions& options,
+  void run_segment(int index, ValueMap& values, const Ort::RunOptions& options,
                 const Observer& observer, const NumberedValues& next) {
-    const proto::Step& step = program_.steps(index);
+    const proto::Segment& segment = program_.segments(index);
     const auto start = std::chrono::steady_clock::now();
     std::vector<Ort::Value> outputs =
         compute(index, values, options, device_ && index == 0 ? next : NumberedValues());
     const auto duration = std::chrono::steady_clock::now() - start;
-    for (auto [output, result] : std::views::zip(step.outputs(), outputs)) {
+    for (auto [output, result] : std::views::zip(segment.outputs(), outputs)) {
       values.insert(ValueId{output.id()},
                     from_ort(std::move(result), allocator_, allocator_->pool()));
       if (observer) observer(ValueId{output.id()}, *values.get(ValueId{output.id()}));
     }
     if (profiling_) note_run(index, duration, values);
-    for (const std::uint32_t id : step.releases()) values.remove(ValueId{id});
+    for (const std::uint32_t id : segment.releases()) values.remove(ValueId{id});
   }
 
   void note_run(int index, std::chrono::nanoseconds duration, const ValueMap& values) {
@@ -229,7 +229,7 @@ class ProgramRunner::Steps {
     ++profile.runs;
     profile.duration += duration;
     profile.output_shapes.clear();
-    for (const proto::Binding& output : program_.steps(index).outputs())
+    for (const proto::Binding& output : program_.segments(index).outputs())
       profile.output_shapes.push_back(values.get(ValueId{output.id()})->shape);
   }
 
@@ -244,28 +244,28 @@ class ProgramRunner::Steps {
   int threads_;
   bool profiling_;
   mutable std::mutex profile_mutex_;
-  std::vector<StepProfile> profile_;
+  std::vector<SegmentProfile> profile_;
   std::list<WatchedFile> files_;
   std::unique_ptr<Device> device_;
-  bool is_fresh_ = false;  // Nothing has run since the steps were loaded.
-  std::vector<StepSession> steps_;
+  bool is_fresh_ = false;  // Nothing has run since the segments were loaded.
+  std::vector<SegmentSession> segments_;
 };
 
 ProgramRunner::ProgramRunner(proto::Program program, std::shared_ptr<Pool> pool,
                              const Options& options)
-    : steps_(std::make_unique<Steps>(std::move(program), std::move(pool), options)) {}
+    : segments_(std::make_unique<Segments>(std::move(program), std::move(pool), options)) {}
 
 ProgramRunner::~ProgramRunner() = default;
 
 void ProgramRunner::run(ValueMap& values, const std::stop_token& stop, const Observer& observer,
                         const NumberedValues& next) {
-  steps_->run(values, stop, observer, next);
+  segments_->run(values, stop, observer, next);
 }
 
-std::vector<ProgramRunner::StepProfile> ProgramRunner::profile() const { return steps_->profile(); }
+std::vector<ProgramRunner::SegmentProfile> ProgramRunner::profile() const { return segments_->profile(); }
 
-std::vector<std::string> ProgramRunner::cpu_nodes() const { return steps_->cpu_nodes(); }
+std::vector<std::string> ProgramRunner::cpu_nodes() const { return segments_->cpu_nodes(); }
 
-std::uint64_t ProgramRunner::used_cache_bytes() const { return steps_->used_cache_bytes(); }
+std::uint64_t ProgramRunner::used_cache_bytes() const { return segments_->used_cache_bytes(); }
 
 }  // namespace stagepipe

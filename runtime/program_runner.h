@@ -23,7 +23,7 @@ struct DeviceLost : std::runtime_error {
   std::optional<Error> blame;  // For the run, if it was the cause.
 };
 
-// Runs a program's steps, each an ONNX Runtime session, over a ValueMap and a Pool.
+// Runs a program's segments, each an ONNX Runtime session, over a ValueMap and a Pool.
 // One thread uses it at a time.
 class ProgramRunner {
  public:
@@ -34,13 +34,13 @@ class ProgramRunner {
     bool profiling = false;
   };
 
-  struct StepProfile : NodeProfile {
+  struct SegmentProfile : NodeProfile {
     bool is_on_device = false;
   };
 
   using Observer = std::function<void(ValueId, const Value&)>;
 
-  // Maps the weights that the program's steps use, and no others.
+  // Maps the weights that the program's segments use, and no others.
   ProgramRunner(proto::Program program, std::shared_ptr<Pool> pool, const Options& options);
   ~ProgramRunner();
   ProgramRunner(const ProgramRunner&) = delete;
@@ -53,16 +53,16 @@ class ProgramRunner {
   void run(ValueMap& values, const std::stop_token& stop = {}, const Observer& observer = {},
            const NumberedValues& next = {});
 
-  // One entry for each step, if profiling is on. Thread-safe.
-  [[nodiscard]] std::vector<StepProfile> profile() const;
+  // One entry for each segment, if profiling is on. Thread-safe.
+  [[nodiscard]] std::vector<SegmentProfile> profile() const;
   // Of a packed decoder's caches, what has been written to. Thread-safe.
   [[nodiscard]] std::uint64_t used_cache_bytes() const;
   // The nodes that the program's device leaves to the CPU.
   [[nodiscard]] std::vector<std::string> cpu_nodes() const;
 
  private:
-  class Steps;
-  std::unique_ptr<Steps> steps_;
+  class Segments;
+  std::unique_ptr<Segments> segments_;
 };
 
 }  // namespace stagepipe

@@ -8,7 +8,7 @@
 #include "graph/input_shapes.h"
 #include "graph/passes/prepare.h"
 #include "graph/signature.h"
-#include "graph/steps.h"
+#include "graph/segments.h"
 #include "model/facts.h"
 #include "proto/program.pb.h"
 #include "runtime/program_runner.h"
@@ -20,7 +20,7 @@ std::vector<std::string> names_of(const std::vector<ValueInfo>& values) {
   return values | std::views::transform(&ValueInfo::name) | std::ranges::to<std::vector>();
 }
 
-// Between steps, an fp16 value is held as fp32.
+// Between segments, an fp16 value is held as fp32.
 Value narrowed(const Value& value, DataType declared) {
   if (declared != DataType::fp16 || value.type != DataType::fp32) return value;
   Value narrow = make_value(declared, value.shape);
@@ -36,8 +36,8 @@ struct Loaded {
         sizes(size_values(graph, {})),
         signature(Signature::of(graph, sizes)),
         runner(extract_programs(graph,
-                                {options.one_node_per_step ? one_node_per_step(graph, sizes)
-                                                           : StepBounds{0, graph.nodes().size()}})
+                                {options.one_node_per_step ? one_node_per_segment(graph, sizes)
+                                                           : SegmentBounds{0, graph.nodes().size()}})
                    .front(),
                pool,
                {.threads = options.threads,
@@ -57,7 +57,7 @@ class Session::State {
   State(const std::filesystem::path& path, const SessionOptions& chosen)
       : stored(read_stored_model(path)), options(chosen) {
     if (options.threads < 0) fail(ErrorKind::invalid, "threads must be 0 or more");
-    options.one_node_per_step = options.one_node_per_step || options.profiling;
+    options.one_node_per_step = options.one_node_per_segment || options.profiling;
     if (options.threads == 0) options.threads = usable_cores();
     if (options.one_node_per_step) options.threads = 1;
     values.set_profiling(true);

@@ -11,7 +11,7 @@
 #include "base/printable.h"
 #include "base/text_file.h"
 #include "graph/cut/stage_model.h"
-#include "graph/steps.h"
+#include "graph/segments.h"
 #include "model/bundle.h"
 #include "model/external_data.h"
 #include "model/walk.h"
@@ -136,7 +136,7 @@ void write_bundle(const fs::path& folder, const SizedModel& model, const Partiti
     fail(ErrorKind::invalid, "cannot make {}: {}", quote(folder.string()), error.message());
 
   std::vector<Position> cuts{0};
-  for (const StepBounds& bounds : partition.stages) cuts.push_back(bounds.back());
+  for (const SegmentBounds& bounds : partition.stages) cuts.push_back(bounds.back());
   std::size_t rank = 0;
   for (onnx::ModelProto& stage : model.workload.decoding.is_packed
                                      ? source_stages(model, cuts)

@@ -11,9 +11,9 @@
 namespace stagepipe {
 
 proto::Profile describe_profile(const proto::Plan::Stage& planned,
-                                const std::vector<ProgramRunner::StepProfile>& nodes) {
+                                const std::vector<ProgramRunner::SegmentProfile>& nodes) {
   proto::Profile profile;
-  for (const ProgramRunner::StepProfile& node : nodes) {
+  for (const ProgramRunner::SegmentProfile& node : nodes) {
     proto::Profile::Node& entry = *profile.add_nodes();
     entry.set_rank(planned.rank());
     entry.set_device(node.is_on_device ? planned.device() : "cpu");

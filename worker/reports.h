@@ -17,6 +17,6 @@ namespace stagepipe {
 [[nodiscard]] proto::Measurement describe_cache(const proto::Setup& setup);
 
 [[nodiscard]] proto::Profile describe_profile(const proto::Plan::Stage& planned,
-                                              const std::vector<ProgramRunner::StepProfile>& nodes);
+                                              const std::vector<ProgramRunner::SegmentProfile>& nodes);
 
 }  // namespace stagepipe

@@ -35,7 +35,7 @@ RingLinks::RingLinks(MpiWorld* world, std::unique_ptr<Link> uplink, const proto:
   }
   if (rank == 0) join_as_rank_zero(world, load);
   if (in_)
-    in_->start({.intake = frame_intake_,
+    in_->start({.receive_buffers = frame_intake_,
                 .on_message = [this](Message frame) { route(std::move(frame)); },
                 .on_close = [] {}});
 }
@@ -46,7 +46,7 @@ void RingLinks::join_as_rank_zero(MpiWorld* world, const proto::Load& load) {
                                             : nullptr);
     if (ring.last_rank() == 0) continue;
     tails_.emplace_back(world->connect(ring.last_rank(), Channel::results))
-        ->start({.intake = result_intake_,
+        ->start({.receive_buffers = result_intake_,
                  .on_message = [this](Message frame) { in_->send(passed_on(std::move(frame))); },
                  .on_close = [] {}});
   }

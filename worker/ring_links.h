@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "link/intake.h"
+#include "link/receive_buffers.h"
 #include "link/mpi/mpi_world.h"
 #include "proto/control.pb.h"
 #include "worker/stage.h"
@@ -32,8 +32,8 @@ class RingLinks {
   Stage& stage_;
   bool hosts_coordinator_;
   std::size_t max_held_frames_ = 3;
-  std::shared_ptr<Intake> frame_intake_ = std::make_shared<Intake>(pool_);
-  std::shared_ptr<Intake> result_intake_ = std::make_shared<Intake>(pool_);
+  std::shared_ptr<ReceiveBuffers> frame_intake_ = std::make_shared<ReceiveBuffers>(pool_);
+  std::shared_ptr<ReceiveBuffers> result_intake_ = std::make_shared<ReceiveBuffers>(pool_);
   Link* out_ = nullptr;
 
   // Each link's callbacks use only what is declared above it.

@@ -49,7 +49,7 @@ void Stage::load_runner(proto::Load load, WeightSupply& weights, const std::stop
       ProgramRunner::Options{.threads = static_cast<int>(load.stage().threads()),
                              .stop = stop,
                              .profiling = load.profiling()});
-  load.mutable_program()->mutable_steps()->DeleteSubrange(0, load.program().steps_size());
+  load.mutable_program()->mutable_segments()->DeleteSubrange(0, load.program().segments_size());
   if (!load.program().has_device()) held_weights_.reset();
   trim_heap();
   release_code_of("/libonnxruntime.so");  // Most of what loading has touched is never run again.
@@ -58,7 +58,7 @@ void Stage::load_runner(proto::Load load, WeightSupply& weights, const std::stop
 
 Frame Stage::open_frame(Arrival arrival) const {
   Frame frame = decode_frame(std::move(arrival.frame), name_);
-  proto::Visit& visit = *frame.itinerary.add_visits();
+  proto::Visit& visit = *frame.metadata.add_visits();
   visit.set_rank(rank_);
   visit.set_arrived_ns(arrival.nanoseconds);
   return frame;
@@ -72,16 +72,16 @@ void Stage::serve(Link& out, const std::stop_token& stop) {
     if (stop.stop_requested()) return;
     if (looks_ahead_ && !inbox_.is_empty()) next_ = take();
     Frame& frame = *taken;
-    proto::Visit& visit = *frame.itinerary.mutable_visits()->rbegin();
+    proto::Visit& visit = *frame.metadata.mutable_visits()->rbegin();
     visit.set_started_ns(steady_nanoseconds());
-    const bool only_ends = frame.itinerary.only_ends_sequence();
+    const bool only_ends = frame.metadata.only_ends_sequence();
     try {
       if (!frame.error && !only_ends) compute(frame);
     } catch (const DeviceLost& loss) {
       return listener_.on_device_lost(loss, frame.microbatch);
     }
-    if (frame.itinerary.has_step() && (frame.error || only_ends))
-      state_->drop(frame.itinerary.step());
+    if (frame.metadata.has_step() && (frame.error || only_ends))
+      state_->drop(frame.metadata.step());
     visit.set_finished_ns(steady_nanoseconds());
     busy_nanoseconds_ += visit.finished_ns() - visit.started_ns();
 
@@ -112,17 +112,17 @@ void Stage::run_within_budget(const std::stop_token& stop) {
 
 void Stage::compute(Frame& frame) {
   const LogContext context(frame.microbatch, rank_);
-  const bool has_state = frame.itinerary.has_step();
+  const bool has_state = frame.metadata.has_step();
   listener_.on_computing(true);
   const std::stop_token stop = guard_.begin(frame.microbatch);
   try {
     values_.extend(std::exchange(frame.values, {}));
-    if (has_state) state_->lend(frame.itinerary.step(), values_);
+    if (has_state) state_->lend(frame.metadata.step(), values_);
     run_within_budget(stop);
-    if (has_state) state_->keep(frame.itinerary.step(), values_);
-    if (logits_ && frame.itinerary.epoch() > 0) {
+    if (has_state) state_->keep(frame.metadata.step(), values_);
+    if (logits_ && frame.metadata.epoch() > 0) {
       Value tokens =
-          pick_tokens(values_.remove(*logits_).value_or(Value()), frame.itinerary, *pool_);
+          pick_tokens(values_.remove(*logits_).value_or(Value()), frame.metadata, *pool_);
       values_.remove_all();
       values_.insert(*logits_, std::move(tokens));
     }
@@ -144,8 +144,8 @@ void Stage::compute(Frame& frame) {
   spdlog::debug("{}", frame.error ? frame.error->what() : "computed");
 }
 
-std::vector<ProgramRunner::StepProfile> Stage::profile() const {
-  return loaded_ ? runner_->profile() : std::vector<ProgramRunner::StepProfile>();
+std::vector<ProgramRunner::SegmentProfile> Stage::profile() const {
+  return loaded_ ? runner_->profile() : std::vector<ProgramRunner::SegmentProfile>();
 }
 
 void Stage::fill_in(proto::RankReport& report) const {

@@ -13,7 +13,7 @@
 #include "proto/control.pb.h"
 #include "runtime/program_runner.h"
 #include "runtime/state/state_store.h"
-#include "worker/step_guard.h"
+#include "worker/run_guard.h"
 #include "worker/weights/weight_supply.h"
 
 namespace stagepipe {
@@ -45,13 +45,13 @@ class Stage {
 
   // A finished frame waits for this, and no other microbatch is started meanwhile.
   [[nodiscard]] Credit& send_credit() const { return *send_credit_; }
-  [[nodiscard]] StepGuard& guard() { return guard_; }
+  [[nodiscard]] RunGuard& guard() { return guard_; }
 
   // Abandons whatever is loading, running or waiting, and waits for the thread.
   void stop();
 
   // For the thread that calls `start`.
-  [[nodiscard]] std::vector<ProgramRunner::StepProfile> profile() const;
+  [[nodiscard]] std::vector<ProgramRunner::SegmentProfile> profile() const;
   void fill_in(proto::RankReport& report) const;
 
  private:
@@ -75,7 +75,7 @@ class Stage {
   Queue<Arrival> inbox_;
   bool looks_ahead_ = false;  // With a device, which is sent one frame as it computes another.
   std::optional<Frame> next_;
-  StepGuard guard_;
+  RunGuard guard_;
   std::unique_ptr<StateStore> state_;
   std::optional<ValueId> logits_;              // If this stage picks tokens.
   std::unique_ptr<WeightCache> held_weights_;  // While they may be loaded again.

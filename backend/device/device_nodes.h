@@ -9,7 +9,7 @@
 
 namespace stagepipe {
 
-// The nodes that only a step on a device has.
+// The nodes that only a segment on a device has.
 
 struct DeviceAttentionInputs {
   std::string queries;  // [tokens, width] in 16 bits; keys and values too, if they are omitted.

@@ -12,7 +12,7 @@ struct OrtSessionOptions;
 
 namespace stagepipe {
 
-// The kinds of device that one of ONNX Runtime's execution providers can run a step on.
+// The kinds of device that one of ONNX Runtime's execution providers can run a segment on.
 [[nodiscard]] std::vector<std::string> device_kinds();
 
 // This host's, of every kind; and what each kind lacks. It loads their drivers.

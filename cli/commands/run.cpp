@@ -68,7 +68,7 @@ class Run {
     if (!pipeline.why_not_ready() ||
         (interrupts.drain().stop_requested() && !pipeline.last_report().ranks().empty())) {
       show(pipeline.ranks()->report(), format_report, report_file.get());
-      if (command_.pipeline.plan.cuts.one_node_per_step)
+      if (command_.pipeline.plan.cuts.one_node_per_segment)
         show(pipeline.ranks()->profile(), format_profile, profile_file.get());
     }
     trace_.save(pipeline);

@@ -11,7 +11,7 @@
 namespace stagepipe {
 
 // One microbatch's way round its ring, by the coordinator's steady clock.
-struct Passage {
+struct TraceSpan {
   struct Visit {
     std::uint32_t rank = 0;
     std::int64_t arrived_ns = 0;
@@ -37,15 +37,15 @@ class Activity {
     std::uint64_t nanoseconds = 0;
   };
 
-  // Past `max_visits`, the oldest passages go.
+  // Past `max_visits`, the oldest spans go.
   explicit Activity(std::size_t max_visits) : max_visits_(max_visits) {}
 
   void set_clock(std::uint32_t rank, std::int64_t ahead_nanoseconds);
-  void record(Passage passage, const proto::Itinerary& itinerary);
+  void record(TraceSpan span, const proto::FrameMetadata& metadata);
   void clear();
 
   // Oldest first.
-  [[nodiscard]] std::vector<Passage> latest(std::size_t count) const;
+  [[nodiscard]] std::vector<TraceSpan> latest(std::size_t count) const;
 
   // Of those that succeeded.
   [[nodiscard]] TimedCount executions() const;
@@ -55,7 +55,7 @@ class Activity {
   std::size_t max_visits_;
   mutable std::mutex mutex_;
   std::vector<std::int64_t> ahead_nanoseconds_;
-  std::deque<Passage> passages_;
+  std::deque<TraceSpan> spans_;
   std::size_t visit_count_ = 0;
   std::map<std::size_t, TimedCount> by_rows_;
 };

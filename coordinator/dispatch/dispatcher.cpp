@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/log_context.h"
 #include "base/printable.h"
-#include "link/intake.h"
+#include "link/receive_buffers.h"
 #include "tensor/rows.h"
 
 namespace stagepipe {
@@ -28,8 +28,8 @@ std::string merge_key(const NumberedValues& inputs) {
   return key;
 }
 
-Error no_room_for_result(bool has_company) {
-  if (has_company)
+Error no_room_for_result(bool has_others) {
+  if (has_others)
     return {ErrorKind::unavailable,
             "other requests leave no room to put the result together; try again later"};
   return {ErrorKind::does_not_fit,
@@ -46,9 +46,9 @@ NumberedValues slice_all(NumberedValues values, std::size_t first, std::size_t c
 void Dispatcher::submit(Request request, OnResult on_result) {
   Scheduler::Traits traits{.priority = request.priority,
                            .deadline_ns = request.deadline_ns,
-                           .epoch = request.itinerary.epoch()};
-  if (request.itinerary.has_step() || traits.epoch > 0)
-    traits.replica = request.itinerary.replica();
+                           .epoch = request.metadata.epoch()};
+  if (request.metadata.has_step() || traits.epoch > 0)
+    traits.replica = request.metadata.replica();
   std::unique_lock lock(mutex_);
   if (max_batch_ > 0 && request.may_merge) {
     std::ranges::sort(request.inputs, {}, &NumberedValue::id);
@@ -77,13 +77,13 @@ NumberedValues Dispatcher::run(Request request) {
 }
 
 void Dispatcher::attach(Connection connection, const proto::Plan& plan, std::size_t max_batch) {
-  const auto intake = std::make_shared<Intake>(std::make_shared<Pool>());
+  const auto receive_buffers = std::make_shared<ReceiveBuffers>(std::make_shared<Pool>());
   // Results that callers have not taken yet. Past it, further ones wait on rank 0.
-  intake->credit().set_limits(
+  receive_buffers->credit().set_limits(
       {.bytes = std::min<std::size_t>(pool_->options().limit_bytes / 8, 64_MiB),
        .sure_payloads = 2});
   connection.frames->start(
-      {.intake = intake,
+      {.receive_buffers = receive_buffers,
        .on_message = [this](Message message) { receive(std::move(message)); },
        .on_close = [] {}});  // The control link closes with it, and tells more.
   std::vector<Scheduler::Ring> rings;
@@ -115,7 +115,7 @@ Rings Dispatcher::watch(std::function<void(const Rings&)> watcher) {
 void Dispatcher::detach(bool crashed) {
   std::unique_lock lock(mutex_);
   connection_ = {};
-  passages_.clear();
+  spans_.clear();
   handle(lock, Scheduler::Detached{crashed});
 }
 
@@ -183,18 +183,18 @@ void Dispatcher::receive(Message message) {
   Frame frame = decode_frame(std::move(message), "the coordinator");
   const std::int64_t now_ns = steady_nanoseconds();
   std::unique_lock lock(mutex_);
-  auto found = passages_.extract(frame.microbatch);
+  auto found = spans_.extract(frame.microbatch);
   if (found.empty()) return;
-  Passage& passage = found.mapped();
-  passage.returned_ns = now_ns;
-  passage.failed = frame.error.has_value();
-  Scheduler::Finished finished{frame.microbatch, frame.error, 0, now_ns - passage.dispatched_ns};
-  for (const proto::Visit& visit : frame.itinerary.visits()) {
+  TraceSpan& span = found.mapped();
+  span.returned_ns = now_ns;
+  span.failed = frame.error.has_value();
+  Scheduler::Finished finished{frame.microbatch, frame.error, 0, now_ns - span.dispatched_ns};
+  for (const proto::Visit& visit : frame.metadata.visits()) {
     finished.busiest_ns = std::max(finished.busiest_ns, visit.finished_ns() - visit.started_ns());
     finished.travel_ns -= visit.finished_ns() - visit.arrived_ns();
   }
-  const std::size_t rows = passage.rows;
-  if (!frame.itinerary.only_ends_sequence()) activity_.record(std::move(passage), frame.itinerary);
+  const std::size_t rows = span.rows;
+  if (!frame.metadata.only_ends_sequence()) activity_.record(std::move(span), frame.metadata);
   connection_.renumbering.to_first(frame.values);
   handle(lock, std::move(finished), frame.values, rows);
 }
@@ -216,17 +216,17 @@ void Dispatcher::handle(std::unique_lock<std::mutex>& lock, Scheduler::Event eve
     }
   }
   if (scheduler_.in_rings() == 0) rings_emptied_.notify_all();
-  const bool has_company = entries_.size() + answered.size() > 1;
+  const bool has_others = entries_.size() + answered.size() > 1;
   lock.unlock();
   for (Entry& entry : answered) {
     OnResult on_result = std::move(entry.on_result);
-    on_result(answer(std::exchange(entry, {}), now_ns, has_company));
+    on_result(answer(std::exchange(entry, {}), now_ns, has_others));
   }
 }
 
 void Dispatcher::send(const Scheduler::Dispatch& dispatch, std::int64_t now_ns) {
   const Entry& first = entries_.at(dispatch.pieces.front().request);
-  Passage passage{.microbatch = *dispatch.microbatch.number(),
+  TraceSpan span{.microbatch = *dispatch.microbatch.number(),
                   .label = first.request.label,
                   .rows = 0,
                   .submitted_ns = first.submitted_ns,
@@ -237,19 +237,19 @@ void Dispatcher::send(const Scheduler::Dispatch& dispatch, std::int64_t now_ns) 
     if (entry.dispatched_ns == 0) entry.dispatched_ns = now_ns;
     parts.push_back(entry.has_rows ? slice_all(entry.request.inputs, first_row, rows)
                                    : entry.request.inputs);
-    passage.rows += rows;
+    span.rows += rows;
   }
   Frame frame{.microbatch = dispatch.microbatch,
               .values = join_all_rows(parts, *merged_pool_),
-              .itinerary = first.request.itinerary};
-  frame.itinerary.set_replica(dispatch.replica);
-  if (frame.itinerary.epoch() > 0) passage.rows = frame.itinerary.sequence_count();
+              .metadata = first.request.metadata};
+  frame.metadata.set_replica(dispatch.replica);
+  if (frame.metadata.epoch() > 0) span.rows = frame.metadata.sequence_count();
   if (spdlog::should_log(spdlog::level::debug)) {
     const LogContext context(frame.microbatch);
-    spdlog::debug("request {} and {} more enter replica {}", quote(passage.label), parts.size() - 1,
+    spdlog::debug("request {} and {} more enter replica {}", quote(span.label), parts.size() - 1,
                   dispatch.replica);
   }
-  passages_.emplace(dispatch.microbatch, std::move(passage));
+  spans_.emplace(dispatch.microbatch, std::move(span));
   connection_.renumbering.to_current(frame.values);
   connection_.frames->send(encode(std::move(frame)));
 }
@@ -277,7 +277,7 @@ void Dispatcher::collect(const Scheduler::Collect& collect, const NumberedValues
   }
 }
 
-Result Dispatcher::answer(Entry entry, std::int64_t now_ns, bool has_company) const {
+Result Dispatcher::answer(Entry entry, std::int64_t now_ns, bool has_others) const {
   if (entry.error) return std::unexpected(*entry.error);
   entry.request.inputs.clear();
   try {
@@ -287,7 +287,7 @@ Result Dispatcher::answer(Entry entry, std::int64_t now_ns, bool has_company) co
                   entry.rows, entry.dispatched_ns - entry.submitted_ns,
                   now_ns - entry.dispatched_ns};
   } catch (const Error& error) {
-    return std::unexpected(error.kind() == ErrorKind::does_not_fit ? no_room_for_result(has_company)
+    return std::unexpected(error.kind() == ErrorKind::does_not_fit ? no_room_for_result(has_others)
                                                                    : error);
   }
 }

@@ -81,7 +81,7 @@ class Dispatcher {
   void send(const Scheduler::Dispatch& dispatch, std::int64_t now_ns);
   void collect(const Scheduler::Collect& collect, const NumberedValues& outputs,
                std::size_t output_rows);
-  [[nodiscard]] Result answer(Entry entry, std::int64_t now_ns, bool has_company) const;
+  [[nodiscard]] Result answer(Entry entry, std::int64_t now_ns, bool has_others) const;
 
   std::shared_ptr<Pool> pool_;
   std::shared_ptr<Pool> merged_pool_ =
@@ -95,7 +95,7 @@ class Dispatcher {
   std::function<void(const Rings&)> watcher_;
   std::size_t max_batch_ = 0;
   std::unordered_map<RequestId, Entry> entries_;
-  std::unordered_map<CorrelationId, Passage> passages_;
+  std::unordered_map<CorrelationId, TraceSpan> spans_;
   std::uint64_t submitted_count_ = 0;
 };
 

@@ -18,7 +18,7 @@ struct Request {
   std::int64_t deadline_ns = 0;  // Likewise.
   std::stop_token client_left;
   bool may_merge = false;      // With others, and be cut, if the plan has a `max_batch`.
-  proto::Itinerary itinerary;  // With a step or an epoch, it goes to its replica as it is.
+  proto::FrameMetadata metadata;  // With a step or an epoch, it goes to its replica as it is.
 };
 
 struct Answer {

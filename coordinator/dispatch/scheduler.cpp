@@ -48,7 +48,7 @@ void Scheduler::on(Submitted event) {
   if (event.traits.deadline_ns != 0) deadlines_.emplace(event.traits.deadline_ns, event.request);
   entries_.emplace(event.request, Entry{std::move(event.traits), rows});
   open_rows_ += rows;
-  enqueue({event.request, 0, rows}, Company::any);
+  enqueue({event.request, 0, rows}, Isolation::any);
   fail_if_outdated(event.request);
 }
 
@@ -76,10 +76,10 @@ void Scheduler::on(const Finished& event) {
       entry->second.rows_left -= piece.rows;
       if (entry->second.rows_left == 0) reply(piece.request, std::nullopt);
     } else if (flight.pieces.size() > 1) {
-      enqueue(piece, Company::unmerged);
-    } else if (event.error->kind() == ErrorKind::does_not_fit && flight.company != Company::alone &&
+      enqueue(piece, Isolation::unmerged);
+    } else if (event.error->kind() == ErrorKind::does_not_fit && flight.isolation != Isolation::alone &&
                !entry->second.traits.replica) {
-      enqueue(piece, Company::alone);
+      enqueue(piece, Isolation::alone);
     } else {
       reply(piece.request, event.error);
     }
@@ -106,7 +106,7 @@ void Scheduler::on(const Detached& event) {
       if (found == entries_.end()) continue;
       Entry& entry = found->second;
       if (event.crashed && counted.insert(piece.request).second)
-        ++(flight.company == Company::alone ? entry.crashes_alone : entry.crashes);
+        ++(flight.isolation == Isolation::alone ? entry.crashes_alone : entry.crashes);
       if (entry.crashes_alone >= 2) {
         reply(
             piece.request,
@@ -114,7 +114,7 @@ void Scheduler::on(const Detached& event) {
                 ErrorKind::failed,
                 "a rank crashed twice while running this request alone, so it is not tried again"));
       } else {
-        enqueue(piece, entry.crashes >= 2 ? Company::alone : flight.company);
+        enqueue(piece, entry.crashes >= 2 ? Isolation::alone : flight.isolation);
       }
     }
   }
@@ -127,9 +127,9 @@ void Scheduler::on(const Refused& event) {
     reply(request, error);
 }
 
-void Scheduler::enqueue(const Piece& piece, Company company) {
+void Scheduler::enqueue(const Piece& piece, Isolation isolation) {
   const Place place{urgency(entries_.at(piece.request).traits), piece.request, piece.first_row};
-  (company == Company::alone ? alone_ : waiting_).emplace(place, Waiting{piece, company});
+  (isolation == Isolation::alone ? alone_ : waiting_).emplace(place, Waiting{piece, isolation});
 }
 
 void Scheduler::reply(RequestId request, std::optional<Error> error) {
@@ -157,13 +157,13 @@ void Scheduler::fail_if_outdated(RequestId request) {
 }
 
 void Scheduler::fill_rings() {
-  if (!flights_.empty() && flights_.begin()->second.company == Company::alone) return;
+  if (!flights_.empty() && flights_.begin()->second.isolation == Isolation::alone) return;
   if (!alone_.empty()) {
     if (!flights_.empty()) return;
     const Piece piece = alone_.extract(alone_.begin()).mapped().piece;
     dispatch({ring_with_room(entries_.at(piece.request).traits.replica).value_or(0),
               {piece},
-              Company::alone});
+              Isolation::alone});
     return;
   }
   for (auto next = waiting_.begin(); next != waiting_.end() && ring_with_room(std::nullopt);) {
@@ -173,8 +173,8 @@ void Scheduler::fill_rings() {
       ++next;
       continue;
     }
-    const Company company = next->second.company;
-    dispatch({*ring, take_batch(next), company});
+    const Isolation isolation = next->second.isolation;
+    dispatch({*ring, take_batch(next), isolation});
     next = waiting_.begin();
   }
 }
@@ -200,20 +200,20 @@ std::vector<Scheduler::Piece> Scheduler::take_batch(Line::iterator first) {
   const Waiting taken = first->second;
   auto next = waiting_.erase(first);
   const std::string& key = entries_.at(taken.piece.request).traits.merge_key;
-  if (key.empty() || max_batch_ == 0 || taken.company != Company::any) return {taken.piece};
+  if (key.empty() || max_batch_ == 0 || taken.isolation != Isolation::any) return {taken.piece};
 
   const std::size_t wanted = std::clamp((open_rows_ + window()) / (window() + 1), 1UZ, max_batch_);
   std::vector<Piece> pieces{taken.piece};
   if (taken.piece.rows > wanted) {
     pieces.front().rows = wanted;
     enqueue({taken.piece.request, taken.piece.first_row + wanted, taken.piece.rows - wanted},
-            Company::any);
+            Isolation::any);
     return pieces;
   }
   std::size_t rows = taken.piece.rows;
   for (int seen = 0; next != waiting_.end() && rows < wanted && seen < max_looked_at; ++seen) {
-    const auto& [piece, company] = next->second;
-    if (company == Company::any && rows + piece.rows <= wanted &&
+    const auto& [piece, isolation] = next->second;
+    if (isolation == Isolation::any && rows + piece.rows <= wanted &&
         entries_.at(piece.request).traits.merge_key == key) {
       rows += pieces.emplace_back(piece).rows;
       next = waiting_.erase(next);

@@ -108,7 +108,7 @@ class Scheduler {
   // How a piece is tried. A merged microbatch that fails is run again piece by piece. One that was
   // refused memory may have been crowded out, and one that was in two crashes may be their cause:
   // those get all the rings to themselves.
-  enum class Company : std::uint8_t { any, unmerged, alone };
+  enum class Isolation : std::uint8_t { any, unmerged, alone };
 
   struct Entry {
     Traits traits;
@@ -118,12 +118,12 @@ class Scheduler {
   };
   struct Waiting {
     Piece piece;
-    Company company = Company::any;
+    Isolation isolation = Isolation::any;
   };
   struct Flight {
     std::uint32_t replica = 0;
     std::vector<Piece> pieces;
-    Company company = Company::any;
+    Isolation isolation = Isolation::any;
   };
   struct RingState {
     Window window;
@@ -142,7 +142,7 @@ class Scheduler {
   void on(const Refused& event);
   void on(const Tick& /*event*/) {}
 
-  void enqueue(const Piece& piece, Company company);
+  void enqueue(const Piece& piece, Isolation isolation);
   void reply(RequestId request, std::optional<Error> error);
   void fail_if_outdated(RequestId request);
   void fill_rings();

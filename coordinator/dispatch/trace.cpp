@@ -16,7 +16,7 @@ class TraceWriter {
 
   // Rank -1 is the coordinator.
   void add(int rank, std::string_view kind, std::int64_t begin_ns, std::int64_t end_ns,
-           const Passage& passage) {
+           const TraceSpan& span) {
     if (!processes_.contains(rank))
       name("process_name", rank, 0, rank < 0 ? "coordinator" : fmt::format("rank {}", rank));
     std::vector<Track>& tracks = processes_[rank];
@@ -33,8 +33,8 @@ class TraceWriter {
         R"("args":{{"correlation_id":{5},"rank":{6},"rows":{7},"request":{8},"failed":{9}}}}},)"
         "\n",
         kind, rank + 2, track->id, static_cast<double>(begin_ns - origin_ns_) / 1e3,
-        static_cast<double>(end_ns - begin_ns) / 1e3, passage.microbatch, rank, passage.rows,
-        json_string(passage.label), passage.failed);
+        static_cast<double>(end_ns - begin_ns) / 1e3, span.microbatch, rank, span.rows,
+        json_string(span.label), span.failed);
   }
 
   std::string finish() && {
@@ -63,22 +63,22 @@ class TraceWriter {
 
 }  // namespace
 
-std::string trace_json(const std::vector<Passage>& passages) {
+std::string trace_json(const std::vector<TraceSpan>& spans) {
   TraceWriter writer(
-      passages.empty()
+      spans.empty()
           ? 0
-          : std::ranges::min_element(passages, {}, &Passage::submitted_ns)->submitted_ns);
-  for (const Passage& passage : passages) {
-    writer.add(-1, "queue", passage.submitted_ns, passage.dispatched_ns, passage);
+          : std::ranges::min_element(spans, {}, &TraceSpan::submitted_ns)->submitted_ns);
+  for (const TraceSpan& span : spans) {
+    writer.add(-1, "queue", span.submitted_ns, span.dispatched_ns, span);
     int sender = -1;
-    std::int64_t sent_ns = passage.dispatched_ns;
-    for (const Passage::Visit& visit : passage.visits) {
-      writer.add(sender, "transfer", sent_ns, visit.arrived_ns, passage);
+    std::int64_t sent_ns = span.dispatched_ns;
+    for (const TraceSpan::Visit& visit : span.visits) {
+      writer.add(sender, "transfer", sent_ns, visit.arrived_ns, span);
       sender = static_cast<int>(visit.rank);
-      writer.add(sender, "queue", visit.arrived_ns, visit.started_ns, passage);
-      writer.add(sender, "compute", visit.started_ns, sent_ns = visit.finished_ns, passage);
+      writer.add(sender, "queue", visit.arrived_ns, visit.started_ns, span);
+      writer.add(sender, "compute", visit.started_ns, sent_ns = visit.finished_ns, span);
     }
-    writer.add(sender, "transfer", sent_ns, passage.returned_ns, passage);
+    writer.add(sender, "transfer", sent_ns, span.returned_ns, span);
   }
   return std::move(writer).finish();
 }

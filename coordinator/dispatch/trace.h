@@ -5,6 +5,6 @@
 namespace stagepipe {
 
 // In the trace event format, which Perfetto opens.
-[[nodiscard]] std::string trace_json(const std::vector<Passage>& passages);
+[[nodiscard]] std::string trace_json(const std::vector<TraceSpan>& spans);
 
 }  // namespace stagepipe

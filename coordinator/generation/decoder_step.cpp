@@ -9,14 +9,14 @@ Request make_decoder_request(const Signature& signature, const Decoding& decodin
                              const GenerationScheduler::Microbatch& microbatch) {
   const GenerationScheduler::Row& first = microbatch.rows.front();
   Request request{.label = fmt::format("generation {}", std::to_underlying(first.id))};
-  request.itinerary.set_replica(microbatch.replica);
-  request.itinerary.set_epoch(microbatch.epoch);
-  request.itinerary.set_sequence_count(static_cast<std::uint32_t>(microbatch.rows.size()));
+  request.metadata.set_replica(microbatch.replica);
+  request.metadata.set_epoch(microbatch.epoch);
+  request.metadata.set_sequence_count(static_cast<std::uint32_t>(microbatch.rows.size()));
   std::vector<PackedRun> runs;
   for (const GenerationScheduler::Row& row : microbatch.rows) {
     runs.push_back(
         {row.tokens, row.past_length, row.prompt_length, row.blocks, row.sampling.has_value()});
-    if (row.sampling) *request.itinerary.add_samplings() = *row.sampling;
+    if (row.sampling) *request.metadata.add_samplings() = *row.sampling;
   }
 
   NamedValues inputs;
@@ -25,7 +25,7 @@ Request make_decoder_request(const Signature& signature, const Decoding& decodin
   } else {
     inputs = decoder_inputs(signature, decoding.decoder, first.tokens,
                             static_cast<std::int64_t>(first.past_length));
-    proto::SequenceStep& step = *request.itinerary.mutable_step();
+    proto::SequenceStep& step = *request.metadata.mutable_step();
     step.set_sequence(CorrelationId(std::to_underlying(first.id)).saved());
     step.set_incarnation(first.incarnation);
     step.set_start(first.past_length == 0);

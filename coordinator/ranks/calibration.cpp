@@ -51,7 +51,7 @@ void save(const proto::Calibration& calibration, const fs::path& path) {
 }
 
 // Each fits the smallest of those ranks, which all have a device or all have none.
-std::vector<StepBounds> choose_pieces(const SizedModel& model,
+std::vector<SegmentBounds> choose_pieces(const SizedModel& model,
                                       const std::vector<Resources>& ranks) {
   Resources smallest{.budget_bytes = std::numeric_limits<std::uint64_t>::max(),
                      .device = ranks.front().device};
@@ -64,10 +64,10 @@ std::vector<StepBounds> choose_pieces(const SizedModel& model,
   const std::size_t most = std::max(4 * ranks.size(), 24UZ);
   for (std::size_t count = smallest.has_device() ? 3 : most;; count *= 2) {
     try {
-      std::vector<StepBounds> pieces = partition(model.graph, model.sizes, model.costs_for(ranks),
+      std::vector<SegmentBounds> pieces = partition(model.graph, model.sizes, model.costs_for(ranks),
                                                  std::vector(count, smallest), {})
                                            .stages;
-      std::erase_if(pieces, [](const StepBounds& each) { return each.front() == each.back(); });
+      std::erase_if(pieces, [](const SegmentBounds& each) { return each.front() == each.back(); });
       return pieces;
     } catch (const Error& error) {
       if (count >= most)
@@ -76,7 +76,7 @@ std::vector<StepBounds> choose_pieces(const SizedModel& model,
   }
 }
 
-proto::Trial make_trial(const SizedModel& model, const std::vector<StepBounds>& pieces,
+proto::Trial make_trial(const SizedModel& model, const std::vector<SegmentBounds>& pieces,
                         bool on_device) {
   proto::Trial trial;
   for (proto::Program& program :
@@ -106,7 +106,7 @@ double total_seconds(const proto::Control& timing) {
 // Returns the time for each node, and notes each timed rank's pace. A piece's time is its median
 // share over the ranks; within it, the time model gives the shares.
 std::vector<std::uint64_t> summarise(const Costs& costs, bool on_device,
-                                     const std::vector<StepBounds>& pieces,
+                                     const std::vector<SegmentBounds>& pieces,
                                      const std::vector<proto::Control>& timings,
                                      proto::Calibration& calibration) {
   auto timed = timings | std::views::filter([](const proto::Control& timing) {
@@ -119,8 +119,8 @@ std::vector<std::uint64_t> summarise(const Costs& costs, bool on_device,
     std::vector<double> shares;
     for (const proto::Control& timing : timed)
       shares.push_back(timing.measurement().piece_seconds(piece) / total_seconds(timing));
-    const Tally modelled =
-        Tally::over(costs, pieces[piece].front(), pieces[piece].back(), on_device);
+    const StageTotals modelled =
+        StageTotals::over(costs, pieces[piece].front(), pieces[piece].back(), on_device);
     const double scale = median(shares) * usual * 1e9 / static_cast<double>(modelled.nanoseconds);
     for (Position node = modelled.begin; node < modelled.end; ++node) {
       const auto guess = static_cast<double>(costs.node(node, on_device).nanoseconds);
@@ -146,8 +146,8 @@ std::vector<std::uint64_t> time_nodes_on(bool on_device, const SizedModel& model
     return rank.budget_bytes > 0 && rank.has_device() == on_device;
   };
   const auto alike = resources | std::views::filter(takes_part) | std::ranges::to<std::vector>();
-  const std::vector<StepBounds> pieces =
-      alike.empty() ? std::vector<StepBounds>() : choose_pieces(model, alike);
+  const std::vector<SegmentBounds> pieces =
+      alike.empty() ? std::vector<SegmentBounds>() : choose_pieces(model, alike);
   if (pieces.empty()) return {};
   spdlog::info("calibrating: timing {} on each {}", count_of(pieces.size(), "piece"),
                on_device ? "device" : "rank");

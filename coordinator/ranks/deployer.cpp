@@ -189,7 +189,7 @@ Deployment Deployer::deploy(Ranks& ranks, std::vector<proto::Host> hosts,
   std::vector<proto::Load> loads = make_loads(*model_, result, resources);
   for (proto::Load& load : loads) {
     load.set_step_timeout_seconds(options_.step_timeout_seconds);
-    load.set_profiling(choices.cuts.one_node_per_step);
+    load.set_profiling(choices.cuts.one_node_per_segment);
   }
   if (shares_process_) {
     deployment.queue_bytes =

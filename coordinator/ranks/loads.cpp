@@ -47,7 +47,7 @@ std::vector<proto::Load> make_loads(const SizedModel& model, const Partition& pa
     if (stage.node_count() > 0) ranks[stage.rank()].device.give_to(*load.mutable_program());
     if (load.program().has_device())
       load.mutable_program()->mutable_device()->set_budget_bytes(stage.device_budget_bytes());
-    const StepBounds& bounds = partition.stages[stage.rank()];
+    const SegmentBounds& bounds = partition.stages[stage.rank()];
     *load.mutable_state() = state_layout(model, bounds.front(), bounds.back());
     const Workload& workload = model.workload;
     if (workload.kind == ModelKind::decoder && stage.node_count() > 0 &&

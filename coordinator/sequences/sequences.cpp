@@ -7,9 +7,9 @@ namespace stagepipe {
 void release_state(Dispatcher& dispatcher, const CorrelationId& sequence, std::uint32_t replica,
                    std::uint64_t incarnation) {
   Request request;
-  request.itinerary.set_replica(replica);
-  request.itinerary.set_only_ends_sequence(true);
-  proto::SequenceStep& step = *request.itinerary.mutable_step();
+  request.metadata.set_replica(replica);
+  request.metadata.set_only_ends_sequence(true);
+  proto::SequenceStep& step = *request.metadata.mutable_step();
   step.set_sequence(sequence.saved());
   step.set_incarnation(incarnation);
   dispatcher.submit(std::move(request), [](const Result& /*nothing*/) {});
@@ -63,8 +63,8 @@ void Sequences::run(const SequenceTable::Run& run) {
   Request request{.inputs = std::move(waiting.request.inputs),
                   .label = std::move(waiting.request.label),
                   .priority = waiting.request.priority};
-  request.itinerary.set_replica(run.place.replica);
-  proto::SequenceStep& step = *request.itinerary.mutable_step();
+  request.metadata.set_replica(run.place.replica);
+  proto::SequenceStep& step = *request.metadata.mutable_step();
   step.set_sequence(run.mark.id.saved());
   step.set_incarnation(run.place.incarnation);
   step.set_start(run.mark.start);

@@ -24,13 +24,13 @@ bool shares_cores(const std::vector<proto::Host>& hosts, const proto::Plan& plan
 }
 
 // Over the stretch in which the pipeline was full.
-std::vector<double> busy_shares(const std::vector<Passage>& passages, std::size_t rank_count) {
+std::vector<double> busy_shares(const std::vector<TraceSpan>& spans, std::size_t rank_count) {
   std::vector<double> shares(rank_count);
-  const std::int64_t begin = passages.front().returned_ns;
+  const std::int64_t begin = spans.front().returned_ns;
   const std::int64_t end =
-      std::ranges::max_element(passages, {}, &Passage::dispatched_ns)->dispatched_ns;
-  for (const Passage& passage : passages) {
-    for (const Passage::Visit& visit : passage.visits) {
+      std::ranges::max_element(spans, {}, &TraceSpan::dispatched_ns)->dispatched_ns;
+  for (const TraceSpan& span : spans) {
+    for (const TraceSpan::Visit& visit : span.visits) {
       const std::int64_t busy =
           std::min(visit.finished_ns, end) - std::max(visit.started_ns, begin);
       if (busy > 0 && visit.rank < rank_count)
@@ -40,29 +40,29 @@ std::vector<double> busy_shares(const std::vector<Passage>& passages, std::size_
   return shares;
 }
 
-std::string name_bottleneck(const std::vector<double>& shares, const std::vector<Passage>& passages,
+std::string name_bottleneck(const std::vector<double>& shares, const std::vector<TraceSpan>& spans,
                             bool has_few_clients) {
   const auto busiest = std::ranges::max_element(shares);
   if (*busiest >= 0.85) return fmt::format("computing on rank {}", busiest - shares.begin());
   if (has_few_clients) return "too few clients";
   std::map<std::uint32_t, std::int64_t> sending;
-  for (const Passage& passage : passages) {
-    for (std::size_t i = 0; i < passage.visits.size(); ++i) {
-      sending[passage.visits[i].rank] +=
-          (i + 1 < passage.visits.size() ? passage.visits[i + 1].arrived_ns : passage.returned_ns) -
-          passage.visits[i].finished_ns;
+  for (const TraceSpan& span : spans) {
+    for (std::size_t i = 0; i < span.visits.size(); ++i) {
+      sending[span.visits[i].rank] +=
+          (i + 1 < span.visits.size() ? span.visits[i + 1].arrived_ns : span.returned_ns) -
+          span.visits[i].finished_ns;
     }
   }
   const auto slowest =
       std::ranges::max_element(sending, {}, [](const auto& entry) { return entry.second; });
-  const double mean_seconds = to_seconds(slowest->second) / static_cast<double>(passages.size());
+  const double mean_seconds = to_seconds(slowest->second) / static_cast<double>(spans.size());
   return mean_seconds > 0.002 ? fmt::format("the link from rank {}", slowest->first)
                               : "handing over frames: the stages are very short";
 }
 
 constexpr std::size_t max_samples = 1024;
 
-void describe_ranks(const Pipeline& pipeline, const std::vector<Passage>& passages,
+void describe_ranks(const Pipeline& pipeline, const std::vector<TraceSpan>& spans,
                     proto::Benchmark::Run& run, const std::stop_token& stop) {
   const proto::Plan plan = pipeline.plan();
   run.set_ranks(plan.stages_size());
@@ -75,9 +75,9 @@ void describe_ranks(const Pipeline& pipeline, const std::vector<Passage>& passag
   for (const proto::RankReport& rank : report.ranks())
     run.add_rank_peak_rss_bytes(rank.peak_rss_bytes());
   run.set_peak_rss_bytes(std::ranges::max(run.rank_peak_rss_bytes()));
-  const std::vector<double> shares = busy_shares(passages, run.ranks());
+  const std::vector<double> shares = busy_shares(spans, run.ranks());
   run.mutable_busy_shares()->Assign(shares.begin(), shares.end());
-  run.set_bottleneck(name_bottleneck(shares, passages, run.clients() <= run.ranks()));
+  run.set_bottleneck(name_bottleneck(shares, spans, run.clients() <= run.ranks()));
   run.set_shares_cores(shares_cores(pipeline.ranks()->wait_for_hosts(stop), plan));
 }
 
@@ -106,7 +106,7 @@ proto::Benchmark::Run measure_requests(Pipeline& pipeline, const BenchCommand& c
   std::ignore = load(command.clients, 1, std::min(seconds, 1.0), 1);  // Warms up.
   const std::uint64_t warmed = pipeline.activity().executions().count;
   LoadResult full = load(command.clients, command.repeats, seconds, pipeline.plan().stages_size());
-  const std::vector<Passage> passages =
+  const std::vector<TraceSpan> spans =
       pipeline.activity().latest(pipeline.activity().executions().count - warmed);
   const LoadResult alone = load(1, 1, std::min(seconds, 1.0), 3);
 
@@ -119,7 +119,7 @@ proto::Benchmark::Run measure_requests(Pipeline& pipeline, const BenchCommand& c
   run.set_latency_alone_seconds(percentile(alone.latency_seconds, 0.5));
   run.set_clients(
       static_cast<std::uint32_t>(command.clients > 0 ? command.clients : pipeline.capacity()));
-  describe_ranks(pipeline, passages, run, stop);
+  describe_ranks(pipeline, spans, run, stop);
   return run;
 }
 

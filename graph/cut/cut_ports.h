@@ -9,7 +9,7 @@
 
 namespace stagepipe {
 
-// What the steps of one extraction agree on.
+// What the segments of one extraction agree on.
 struct CutFacts {
   const Graph& graph;
   Liveness liveness;
@@ -20,7 +20,7 @@ struct CutFacts {
   std::set<ValueId> made_on_device;
 };
 
-// Gives a step's graph its inputs and outputs. On the CPU, ONNX Runtime rewrites a node by what its
+// Gives a segment's graph its inputs and outputs. On the CPU, ONNX Runtime rewrites a node by what its
 // neighbours are, so there it also writes stand-ins for those across the cut. A device gets none.
 class CutPorts {
  public:
@@ -31,7 +31,7 @@ class CutPorts {
   std::string add_input(ValueId id);
   std::string add_output(ValueId id);
 
-  // For the step's copy of `original`, once its ports are there.
+  // For the segment's copy of `original`, once its ports are there.
   void make_unsigned(onnx::NodeProto& node, const Graph::Node& original);
   void keep_scales_shared();
 

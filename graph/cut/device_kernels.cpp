@@ -15,8 +15,8 @@ namespace {
 
 class KernelReplacer {
  public:
-  KernelReplacer(onnx::ModelProto& model, proto::Step& step)
-      : opset_(standard_opset(model)), graph_(*model.mutable_graph()), step_(step) {}
+  KernelReplacer(onnx::ModelProto& model, proto::Segment& segment)
+      : opset_(standard_opset(model)), graph_(*model.mutable_graph()), segment_(segment) {}
 
   void run() {
     for (onnx::NodeProto& node : *graph_.mutable_node()) {
@@ -88,7 +88,7 @@ class KernelReplacer {
     const std::int64_t size = integer_attribute(node, "size");
     const std::int64_t heads = integer_attribute(node, "heads");
     const std::int64_t cache_heads = integer_attribute(node, "cache_heads");
-    proto::DeviceAttention& form = *step_.add_attentions();
+    proto::DeviceAttention& form = *segment_.add_attentions();
     form.set_heads(static_cast<std::uint32_t>(heads));
     form.set_cache_heads(static_cast<std::uint32_t>(cache_heads));
     form.set_size(static_cast<std::uint32_t>(size));
@@ -146,7 +146,7 @@ class KernelReplacer {
 
   std::int64_t opset_;
   onnx::GraphProto& graph_;
-  proto::Step& step_;
+  proto::Segment& segment_;
   NodeList nodes_;
   NodeWriter writer_{graph_, nodes_, "on device/"};
   std::map<std::string, std::string> narrowed_;
@@ -162,9 +162,9 @@ bool suits_device(const onnx::NodeProto& node) {
   return form.is_fp16 && form.size % 8 == 0 && float_attribute(node, "softcap") == 0;
 }
 
-void use_device_kernels(onnx::ModelProto& model, proto::Step& step) {
+void use_device_kernels(onnx::ModelProto& model, proto::Segment& segment) {
   import_domain(model, "com.microsoft");
-  KernelReplacer(model, step).run();
+  KernelReplacer(model, segment).run();
 }
 
 }  // namespace stagepipe

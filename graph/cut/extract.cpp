@@ -18,13 +18,13 @@ namespace stagepipe {
 namespace {
 
 // A quantised group goes by its operator's name.
-void label_step(std::span<const Graph::Node> nodes, proto::Step& step) {
+void label_segment(std::span<const Graph::Node> nodes, proto::Segment& segment) {
   const auto main = std::ranges::find_if(nodes, [](const Graph::Node& node) {
     return !node.proto->op_type().ends_with("uantizeLinear");
   });
   const onnx::NodeProto& node = *(main != nodes.end() ? *main : nodes.front()).proto;
-  step.set_node(node.name());
-  step.set_op_type(node.op_type());
+  segment.set_node(node.name());
+  segment.set_op_type(node.op_type());
 }
 
 void bind_port(proto::Binding& binding, const std::string& name, ValueId id) {
@@ -32,8 +32,8 @@ void bind_port(proto::Binding& binding, const std::string& name, ValueId id) {
   binding.set_id(std::to_underlying(id));
 }
 
-onnx::ModelProto write_step(CutFacts& facts, Position begin, Position end, bool is_on_device,
-                            proto::Step& step) {
+onnx::ModelProto write_segment(CutFacts& facts, Position begin, Position end, bool is_on_device,
+                            proto::Segment& segment) {
   const Graph& graph = facts.graph;
   onnx::ModelProto model = start_model(graph, begin, end);
   onnx::GraphProto& part = *model.mutable_graph();
@@ -41,32 +41,32 @@ onnx::ModelProto write_step(CutFacts& facts, Position begin, Position end, bool 
   const auto nodes = std::span(graph.nodes()).subspan(begin, end - begin);
   const std::set<ValueId> read = values_read(nodes);
   for (const ValueId id : facts.liveness.live_at(begin)) {
-    if (!facts.liveness.is_live(id, end)) step.add_releases(std::to_underlying(id));
+    if (!facts.liveness.is_live(id, end)) segment.add_releases(std::to_underlying(id));
     if (!read.contains(id)) continue;
-    bind_port(*step.add_inputs(), ports.add_input(id), id);
-    step.mutable_inputs()->rbegin()->set_is_optional(graph[id].overridable);
+    bind_port(*segment.add_inputs(), ports.add_input(id), id);
+    segment.mutable_inputs()->rbegin()->set_is_optional(graph[id].overridable);
   }
   for (const Graph::Node& node : nodes) {
     onnx::NodeProto& copy = *part.add_node() = *node.proto;
-    if (node.proto->domain() == kernel_domain) step.set_has_kernel_nodes(true);
+    if (node.proto->domain() == kernel_domain) segment.set_has_kernel_nodes(true);
     for (const ValueId id : node.outputs) {
       facts.made_on_device.erase(id);  // By another replica.
       if (is_on_device) facts.made_on_device.insert(id);
       if (facts.liveness.is_live(id, end))
-        bind_port(*step.add_outputs(), ports.add_output(id), id);
+        bind_port(*segment.add_outputs(), ports.add_output(id), id);
       else if (graph[id].declared != nullptr)
         *part.add_value_info() = *graph[id].declared;
     }
     ports.make_unsigned(copy, node);
   }
   ports.keep_scales_shared();
-  if (is_on_device && step.has_kernel_nodes()) use_device_kernels(model, step);
+  if (is_on_device && segment.has_kernel_nodes()) use_device_kernels(model, segment);
   if (is_on_device) add_index_checks(model);
-  label_step(nodes, step);
+  label_segment(nodes, segment);
   return model;
 }
 
-CutFacts find_cut_facts(const Graph& graph, const std::vector<StepBounds>& stages) {
+CutFacts find_cut_facts(const Graph& graph, const std::vector<SegmentBounds>& stages) {
   CutFacts facts{graph, Liveness(graph), {}, PerValue<HalfValue>(graph), find_shared_scales(graph)};
   facts.bound_types = probe_live_values(graph, facts.liveness,
                                         stages | std::views::join | std::ranges::to<std::vector>());
@@ -87,15 +87,15 @@ proto::Program start_program(const Model& model) {
   return program;
 }
 
-// Adds the locations of the step's weights to `locations`.
-void set_model(proto::Step& step, onnx::ModelProto part, const Model& model,
+// Adds the locations of the segment's weights to `locations`.
+void set_model(proto::Segment& segment, onnx::ModelProto part, const Model& model,
                std::set<std::string>& locations) {
   for (const onnx::TensorProto* tensor : all_tensors(part)) {
     const std::optional<ExternalRange> range = external_range(*tensor);
     if (range) locations.insert(range->location);
-    if (range && range->stride > 0) step.set_has_strided_weights(true);
+    if (range && range->stride > 0) segment.set_has_strided_weights(true);
   }
-  step.set_model(serialize_for_ort(std::move(part), model));
+  segment.set_model(serialize_for_ort(std::move(part), model));
 }
 
 void list_files(const Model& model, const std::set<std::string>& locations,
@@ -126,20 +126,20 @@ void lift_weights(onnx::GraphProto& main) {
 }  // namespace
 
 std::vector<proto::Program> extract_programs(const Graph& graph,
-                                             const std::vector<StepBounds>& stages,
+                                             const std::vector<SegmentBounds>& stages,
                                              const std::vector<bool>& on_device) {
   const Model& model = graph.model();
   CutFacts facts = find_cut_facts(graph, stages);
   std::vector<proto::Program> programs;
-  for (const StepBounds& bounds : stages) {
+  for (const SegmentBounds& bounds : stages) {
     const bool is_on_device = !on_device.empty() && on_device[programs.size()];
     proto::Program& program = programs.emplace_back(start_program(model));
     std::set<std::string> locations;
     for (const auto [begin, end] : bounds | std::views::pairwise) {
       if (begin == end) continue;
-      proto::Step& step = *program.add_steps();
-      onnx::ModelProto part = write_step(facts, begin, end, is_on_device, step);
-      set_model(step, std::move(part), model, locations);
+      proto::Segment& segment = *program.add_segments();
+      onnx::ModelProto part = write_segment(facts, begin, end, is_on_device, segment);
+      set_model(segment, std::move(part), model, locations);
     }
     list_files(model, locations, program);
   }
@@ -148,12 +148,12 @@ std::vector<proto::Program> extract_programs(const Graph& graph,
 
 proto::Program weightless_program(const Graph& graph) {
   Model model = graph.model();
-  proto::Step unused;
+  proto::Segment unused;
   use_device_kernels(model.proto, unused);
   proto::Program program = start_program(model);
   lift_weights(*model.proto.mutable_graph());
   std::set<std::string> locations;  // Of what lies in attributes.
-  set_model(*program.add_steps(), without_weights(model), model, locations);
+  set_model(*program.add_segments(), without_weights(model), model, locations);
   list_files(model, locations, program);
   return program;
 }

@@ -37,15 +37,15 @@ Bell::Bell()
     fail(ErrorKind::failed, "cannot make a local socket: {}", errno_text());
 }
 
-void Bell::ring() {
-  if (!rung_.exchange(true)) eventfd_write(event_.get(), 1);
+void Bell::wake() {
+  if (!is_woken_.exchange(true)) eventfd_write(event_.get(), 1);
 }
 
-bool Bell::ring(Name other) const {
+bool Bell::wake(Name other) const {
   const sockaddr_un address = address_of(other);
   return sendto(socket_.get(), nullptr, 0, 0, reinterpret_cast<const sockaddr*>(&address),
                 sizeof address) == 0 ||
-         errno == EAGAIN;  // It has many rings unheard already.
+         errno == EAGAIN;  // It has many wake-ups unheard already.
 }
 
 void Bell::wait_for(std::chrono::nanoseconds timeout) {
@@ -57,11 +57,11 @@ void Bell::wait_for(std::chrono::nanoseconds timeout) {
   if (sources[0].revents != 0) {
     eventfd_t count = 0;
     eventfd_read(event_.get(), &count);
-    rung_.exchange(false);
+    is_woken_.exchange(false);
   }
   if (sources[1].revents != 0) {
-    std::array<mmsghdr, 16> rings{};
-    recvmmsg(socket_.get(), rings.data(), rings.size(), 0, nullptr);
+    std::array<mmsghdr, 16> calls{};
+    recvmmsg(socket_.get(), calls.data(), calls.size(), 0, nullptr);
   }
 }
 

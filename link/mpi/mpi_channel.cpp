@@ -141,7 +141,7 @@ bool MpiChannel::advance_incoming() {
 }
 
 bool MpiChannel::admit_envelope(Envelope& envelope) {
-  if (!sent_close_ && !(receiver_ && envelope.admit(receiver_->intake.get(), incoming_)))
+  if (!sent_close_ && !(receiver_ && envelope.admit(receiver_->receive_buffers.get(), incoming_)))
     return false;
   std::vector<Buffer> room = envelope.payload_follows() ? incoming_.payload : std::vector<Buffer>();
   if (envelope.payload_follows() && room.empty() && envelope.payload_bytes() <= max_early_bytes) {

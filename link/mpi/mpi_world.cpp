@@ -28,22 +28,22 @@ class MpiLink final : public Link {
 
   ~MpiLink() override {
     channel_.detach();
-    bell_.ring();
+    bell_.wake();
   }
 
   void start(Receiver receiver) override {
     channel_.start(std::move(receiver));
-    bell_.ring();
+    bell_.wake();
   }
 
   void send(Message message) override {
     channel_.send(std::move(message));
-    bell_.ring();
+    bell_.wake();
   }
 
   void close() override {
     channel_.close();
-    bell_.ring();
+    bell_.wake();
   }
 
  private:
@@ -53,7 +53,7 @@ class MpiLink final : public Link {
 
 enum class Awaiting : std::uint8_t {
   transfer,     // Which needs polls at both ends to move at all.
-  ring,         // Every peer is on this host, and rings when it has sent something.
+  bell,         // Every peer is on this host, and wakes us when it has sent something.
   later_frame,  // The stage is computing.
   frame,
 };
@@ -65,7 +65,7 @@ Clock::duration pause_after(Clock::duration quiet, Awaiting awaiting) {
   switch (awaiting) {
     case Awaiting::transfer:
       return quiet < 100us ? 0us : 20us;
-    case Awaiting::ring:  // Only for a message that is slower than its ring.
+    case Awaiting::bell:  // Only for a message that is slower than its wake-up.
       return std::clamp<Clock::duration>(8 * quiet, 2ms, 50ms);
     case Awaiting::later_frame:
       return std::clamp<Clock::duration>(4 * quiet, 250us, 4ms);
@@ -106,7 +106,7 @@ class MpiWorld::Poller {
 
   ~Poller() {
     thread_.request_stop();
-    bell_.ring();
+    bell_.wake();
     thread_.join();
     // MPI still points into the buffers of transfers that never ended.
     if (!finalized_) std::ignore = channels_.release();
@@ -175,7 +175,7 @@ class MpiWorld::Poller {
     while (!abandoned_) {
       const bool moved = poll();
       // A peer that is woken once this end has done all it can need not be woken twice.
-      if (!moved || Clock::now() - unrung_since_ > 500us) ring_peers();
+      if (!moved || Clock::now() - unwoken_since_ > 500us) wake_peers();
       if (is_met()) return;
       if (moved) continue;
       const Clock::duration pause = pause_after(Clock::now() - last_frame_moved_, awaiting());
@@ -187,21 +187,21 @@ class MpiWorld::Poller {
     if (std::ranges::any_of(polled_, &MpiChannel::is_transferring)) return Awaiting::transfer;
     if (!is_ending_ && remote_peers_.empty() &&
         std::ranges::all_of(polled_, &MpiChannel::waits_only_for_peer))
-      return Awaiting::ring;
+      return Awaiting::bell;
     return computing_ ? Awaiting::later_frame : Awaiting::frame;
   }
 
-  void ring_peers() {
-    for (const int peer : unrung_peers_) {
-      if (!bell_.ring(bells_[peer])) remote_peers_.insert(peer);
+  void wake_peers() {
+    for (const int peer : unwoken_peers_) {
+      if (!bell_.wake(bells_[peer])) remote_peers_.insert(peer);
     }
-    unrung_peers_.clear();
+    unwoken_peers_.clear();
   }
 
   void note_news_for(int peer) {
-    if (unrung_peers_.empty()) unrung_since_ = Clock::now();
-    if (!remote_peers_.contains(peer) && !std::ranges::contains(unrung_peers_, peer))
-      unrung_peers_.push_back(peer);
+    if (unwoken_peers_.empty()) unwoken_since_ = Clock::now();
+    if (!remote_peers_.contains(peer) && !std::ranges::contains(unwoken_peers_, peer))
+      unwoken_peers_.push_back(peer);
   }
 
   bool poll() {
@@ -210,7 +210,7 @@ class MpiWorld::Poller {
     if (!moved) moved = take_notice();
     {
       const std::scoped_lock lock(mutex_);
-      // The first ring tells whether the peer is on this host.
+      // The first wake-up tells whether the peer is on this host.
       for (const MpiChannel* each : unpolled_) note_news_for(each->peer());
       polled_.append_range(std::exchange(unpolled_, {}));
     }
@@ -255,8 +255,8 @@ class MpiWorld::Poller {
   Bell bell_;
   std::vector<Bell::Name> bells_;  // By rank.
   std::set<int> remote_peers_;
-  std::vector<int> unrung_peers_;
-  Clock::time_point unrung_since_;
+  std::vector<int> unwoken_peers_;
+  Clock::time_point unwoken_since_;
   bool is_ending_ = false;
   std::atomic<bool> abandoned_ = false;
   std::atomic<bool> computing_ = false;

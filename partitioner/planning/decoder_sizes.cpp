@@ -86,7 +86,7 @@ void size_packed(SizedModel& model, const PlanChoices& choices) {
     const kernels::CacheForm form = cache_form(*graph.nodes()[layer].proto);
     model.costs.nodes[layer].live_bytes +=
         4 * sizeof(float) * kernels::attention_scratch_floats(capacity.max_context, form.size);
-    model.costs.nodes[layer].holdings.emplace_back();  // The cache: see `reserve_caches`.
+    model.costs.nodes[layer].held_weights.emplace_back();  // The cache: see `reserve_caches`.
   }
   model.costs.cuts.back().bytes = decoding.max_rows * sizeof(std::int64_t);
   prefer_narrow_cuts(measure_costs(graph, one).cuts, layers, model.costs);
@@ -97,7 +97,7 @@ void reserve_caches(SizedModel& model) {
     if (!is_paged_attention(*node.proto)) continue;
     const std::uint64_t bytes =
         blocks_for(model.workload.capacity.cache_tokens) * cache_form(*node.proto).block_bytes();
-    cost.holdings.back() = {.held_bytes = bytes, .state_bytes = bytes};
+    cost.held_weights.back() = {.held_bytes = bytes, .state_bytes = bytes};
   }
 }
 
@@ -127,10 +127,10 @@ void size_plain(SizedModel& model, const PlanChoices& choices) {
     const Costs inner =
         measure_stateful_costs(branch, sizes_of(branch, context, 0),
                                decoder_state(branch, decoding.decoder), sequences, false);
-    const Tally all = Tally::over(inner, 0, inner.nodes.size());
+    const StageTotals all = StageTotals::over(inner, 0, inner.nodes.size());
     Costs::Node& choice = model.costs.nodes[model.state.pairs.front().end - 1];
     choice.live_bytes += all.live_bytes;
-    choice.holdings.push_back({.held_bytes = all.held_bytes - all.state_bytes});
+    choice.held_weights.push_back({.held_bytes = all.held_bytes - all.state_bytes});
   }
 
   const Sizes usual =

@@ -80,17 +80,17 @@ Costs::Node on_device(const SizedModel& model, Position position) {
   if (is_nested) live = cost.live_bytes = on_cpu.live_bytes;
   // Kernels are all reordered before the first originals are let go of.
   const std::uint64_t copies = is_nested || node.proto->op_type().contains("Conv") ? 2 : 1;
-  for (Costs::Holding holding : on_cpu.holdings) {
-    const std::uint64_t bytes = is_product(*node.proto) ? holding.weight_bytes : holding.held_bytes;
-    if (holding.state_bytes == 0) {
-      if (!is_nested) holding.held_bytes = 0;
-      holding.device_bytes = bytes > 0 ? copies * weight_buffer_bytes(bytes) : 0;
+  for (Costs::HeldWeight held_weight : on_cpu.held_weights) {
+    const std::uint64_t bytes = is_product(*node.proto) ? held_weight.weight_bytes : held_weight.held_bytes;
+    if (held_weight.state_bytes == 0) {
+      if (!is_nested) held_weight.held_bytes = 0;
+      held_weight.device_bytes = bytes > 0 ? copies * weight_buffer_bytes(bytes) : 0;
     } else if (is_paged_attention(*node.proto)) {
       const std::uint64_t cache = cache_buffer_bytes(model, *node.proto);
-      holding = {.device_bytes = 2 * kept_buffer_bytes(cache), .device_state_bytes = 2 * cache};
+      held_weight = {.device_bytes = 2 * kept_buffer_bytes(cache), .device_state_bytes = 2 * cache};
       live += attention_scratch_bytes(model, *node.proto);
     }
-    cost.holdings.push_back(holding);
+    cost.held_weights.push_back(held_weight);
   }
   cost.device_live_bytes = kept_buffers * live;
   return cost;
@@ -111,7 +111,7 @@ std::vector<Costs::Node> device_costs(const SizedModel& model) {
   }
   // Other state stays on the host, and is on the device for the whole of its step.
   for (const StatePair& pair : model.state.pairs) {
-    nodes[pair.begin].holdings.push_back(
+    nodes[pair.begin].held_weights.push_back(
         {.device_bytes =
              kept_buffers * (model.sizes.bytes[pair.input] + model.sizes.bytes[pair.output])});
   }

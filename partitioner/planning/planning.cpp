@@ -100,7 +100,7 @@ void predict_decoding(const SizedModel& model, Partition& partition) {
     double slowest_chunk = 1e-9;
     double latency = 0;
     for (proto::Plan::Stage& stage : stages) {
-      const StepBounds& bounds = partition.stages[stage.rank()];
+      const SegmentBounds& bounds = partition.stages[stage.rank()];
       const auto time = [&](std::size_t tokens, std::size_t sampled) {
         const double launches = stage.device_budget_bytes() > 0 ? stage.node_count() : 0;
         return decoding_nanoseconds(model, bounds.front(), bounds.back(), tokens, sampled) +

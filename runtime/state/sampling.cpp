@@ -92,8 +92,8 @@ std::int64_t pick_token(std::span<const float> scores, const proto::Sampling& sa
 
 }  // namespace
 
-Value pick_tokens(const Value& logits, const proto::Itinerary& itinerary, Pool& pool) {
-  const std::size_t rows = itinerary.samplings_size();
+Value pick_tokens(const Value& logits, const proto::FrameMetadata& metadata, Pool& pool) {
+  const std::size_t rows = metadata.samplings_size();
   const std::size_t row_bytes =
       logits.shape.size() < 2 ? 0 : tensor_bytes(logits.type, logits.shape.back());
   if (row_bytes == 0 || logits.bytes.size() < rows * row_bytes) {
@@ -101,11 +101,11 @@ Value pick_tokens(const Value& logits, const proto::Itinerary& itinerary, Pool& 
          format_shape(logits.shape));
   }
   Value tokens{
-      DataType::int64, {itinerary.samplings_size()}, pool.allocate(rows * sizeof(std::int64_t))};
+      DataType::int64, {metadata.samplings_size()}, pool.allocate(rows * sizeof(std::int64_t))};
   for (std::size_t row = 0; row < rows; ++row) {
     const Buffer scores =
         logits.bytes.slice(logits.bytes.size() - (rows - row) * row_bytes, row_bytes);
-    const proto::Sampling& sampling = itinerary.samplings(static_cast<int>(row));
+    const proto::Sampling& sampling = metadata.samplings(static_cast<int>(row));
     tokens.bytes.as<std::int64_t>()[row] =
         logits.type == DataType::fp32 ? pick_token(scores.as<float>(), sampling)
                                       : pick_token(to_floats(logits.type, scores), sampling);

@@ -182,12 +182,12 @@ void Inference::generate(HttpRequest request, Respond respond, bool streams) {
     pipeline_.generate(
         std::move(prompt), client_left,
         [this, streams, call = std::move(call), tokens = Tokens(), has_begun = false,
-         feed = std::shared_ptr<Feed>()](const auto& event) mutable {
+         stream = std::shared_ptr<BodyStream>()](const auto& event) mutable {
           const std::int64_t took_ns = steady_nanoseconds() - call.arrived_ns;
-          if (!event && !feed) return refuse(event.error(), call);
+          if (!event && !stream) return refuse(event.error(), call);
           if (!event) {
             statistics_.add_failure(event.error(), call.client_left.stop_requested(), took_ns);
-            return feed->push(
+            return stream->push(
                 fmt::format("data: {{\"error\":{}}}\n\n", json_string(event.error().what())), true);
           }
           const bool is_last = event->finish != Finish::not_yet;
@@ -203,8 +203,8 @@ void Inference::generate(HttpRequest request, Respond respond, bool streams) {
             return is_last ? call.respond(json_reply(encode_tokens(tokens, event->finish)))
                            : void();
           // The stream begins with the first token, so that an earlier error has its own status.
-          if (!feed) call.respond(event_stream_reply(feed = std::make_shared<Feed>()));
-          feed->push("data: " + encode_tokens(std::exchange(tokens, {}), event->finish) + "\n\n",
+          if (!stream) call.respond(event_stream_reply(stream = std::make_shared<BodyStream>()));
+          stream->push("data: " + encode_tokens(std::exchange(tokens, {}), event->finish) + "\n\n",
                      is_last);
         });
   });

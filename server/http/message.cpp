@@ -73,10 +73,10 @@ HttpReply text_reply(std::string text, std::string content_type) {
           .body_bytes = bytes};
 }
 
-HttpReply event_stream_reply(std::shared_ptr<Feed> feed) {
+HttpReply event_stream_reply(std::shared_ptr<BodyStream> stream) {
   return {.headers = {{"Content-Type", "text/event-stream"}, {"Cache-Control", "no-store"}},
           .body = in_one_piece(""),
-          .feed = std::move(feed)};
+          .stream = std::move(stream)};
 }
 
 std::string_view HttpRequest::header(const std::string& name) const {
@@ -92,20 +92,20 @@ void HttpRequest::to_origin_form() {
   target.erase(0, path);
 }
 
-void Feed::push(std::string_view text, bool is_last) {
+void BodyStream::push(std::string_view text, bool is_last) {
   const std::scoped_lock lock(mutex_);
   pending_.text += text;
   pending_.is_last = is_last;
   hand_over();
 }
 
-void Feed::ask(std::move_only_function<void(Part)> take) {
+void BodyStream::ask(std::move_only_function<void(Part)> take) {
   const std::scoped_lock lock(mutex_);
   take_ = std::move(take);
   hand_over();
 }
 
-void Feed::hand_over() {
+void BodyStream::hand_over() {
   if (take_ && (pending_.is_last || !pending_.text.empty()))
     std::exchange(take_, nullptr)(std::exchange(pending_, {}));
 }

@@ -30,7 +30,7 @@ struct HttpRequest {
 };
 
 // The body of a reply that is written as it comes. Thread-safe.
-class Feed {
+class BodyStream {
  public:
   struct Part {
     std::string text;
@@ -56,7 +56,7 @@ struct HttpReply {
   // Made piece by piece as the client takes it, so a large reply needs little memory.
   std::generator<Buffer> body;
   std::optional<std::uint64_t> body_bytes;  // If it is not known, a large body goes in chunks.
-  std::shared_ptr<Feed> feed;               // In place of `body`.
+  std::shared_ptr<BodyStream> stream;               // In place of `body`.
 };
 
 // Call it exactly once, from any thread.
@@ -67,7 +67,7 @@ using Respond = std::move_only_function<void(HttpReply)>;
 
 [[nodiscard]] HttpReply text_reply(std::string text, std::string content_type);
 
-[[nodiscard]] HttpReply event_stream_reply(std::shared_ptr<Feed> feed);
+[[nodiscard]] HttpReply event_stream_reply(std::shared_ptr<BodyStream> stream);
 
 // `{"error": "text"}`, with the status for the error's kind unless one is given.
 [[nodiscard]] HttpReply error_reply(const Error& error,

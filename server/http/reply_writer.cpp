@@ -43,7 +43,7 @@ boost::asio::awaitable<void> ReplyWriter::write(HttpReply reply) {
       bytes += pieces.emplace_back(**piece).size();
     is_last = *piece == reply.body.end();
   };
-  if (!reply.feed) take_pieces();
+  if (!reply.stream) take_pieces();
   if (!reply.body_bytes && is_last) reply.body_bytes = total_bytes(pieces);
   const bool chunked = !reply.body_bytes && terms_.takes_chunks;
   if (!reply.body_bytes && !chunked) close_after_reply();
@@ -54,15 +54,15 @@ boost::asio::awaitable<void> ReplyWriter::write(HttpReply reply) {
     co_await send(
         with_framing(std::exchange(prefix, {}), std::exchange(pieces, {}), chunked, is_last));
     if (is_last) break;
-    if (!reply.feed) {
+    if (!reply.stream) {
       take_pieces();
       continue;
     }
     client_.watch();
-    auto start = [&reply](std::move_only_function<void(Feed::Part)> take) {
-      reply.feed->ask(std::move(take));
+    auto start = [&reply](std::move_only_function<void(BodyStream::Part)> take) {
+      reply.stream->ask(std::move(take));
     };
-    const std::unique_ptr<Feed::Part> part = co_await from_any_thread<Feed::Part>(start);
+    const std::unique_ptr<BodyStream::Part> part = co_await from_any_thread<BodyStream::Part>(start);
     pieces.emplace_back(std::move(part->text));
     is_last = part->is_last;
   }

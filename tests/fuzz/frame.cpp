@@ -1,21 +1,21 @@
 #include "link/frame.h"
 
 #include "link/envelope.h"
-#include "link/intake.h"
+#include "link/receive_buffers.h"
 
 namespace stagepipe {
 namespace {
 
 void read_frame(std::string_view bytes) {
-  static const Intake intake(
+  static const ReceiveBuffers receive_buffers(
       std::make_shared<Pool>(Pool::Options{.limit_bytes = 1_MiB, .max_idle_bytes = 0}));
   Envelope envelope = Envelope::open(bytes);
   Message message;
-  check_invariant(envelope.admit(&intake, message));
+  check_invariant(envelope.admit(&receive_buffers, message));
   const Frame frame = decode_frame(std::move(message), "rank 1");
   check_invariant(decode_frame(encode(frame), "rank 2").microbatch == frame.microbatch);
-  if (frame.itinerary.has_step())
-    std::ignore = CorrelationId::from_saved(frame.itinerary.step().sequence());
+  if (frame.metadata.has_step())
+    std::ignore = CorrelationId::from_saved(frame.metadata.step().sequence());
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ declare -A sources=(
   [request]="server/kserve/infer_request server/kserve/json_tensor server/kserve/infer_reply
     server/kserve/classification server/kserve/generate_request server/http/compression
     tensor/value tensor/pool"
-  [frame]="link/envelope link/frame link/intake base/correlation_id tensor/pool"
+  [frame]="link/envelope link/frame link/receive_buffers base/correlation_id tensor/pool"
   [model]="model/wire_scan model/external_data model/not_onnx model/walk model/facts model/tensor_proto"
 )
 clang=("$root/.toolchain-lint/bin/clang++-22" -std=c++23 -O1 -g1 -w "-fsanitize=fuzzer,address,undefined"

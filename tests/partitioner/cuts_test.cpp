@@ -26,7 +26,7 @@ struct Problem {
     for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
       const bool is_empty = cuts[rank] == cuts[rank + 1];
       const Estimate estimate =
-          estimate_stage(costs, Tally::over(costs, cuts[rank], cuts[rank + 1]), ranks[rank]);
+          estimate_stage(costs, StageTotals::over(costs, cuts[rank], cuts[rank + 1]), ranks[rank]);
       const std::uint64_t counted = ranks[rank].budget_bytes > 0 ? estimate.total_bytes : 0;
       if (!costs.cuts[cuts[rank]].allowed || roles[rank] == (is_empty ? Role::work : Role::relay) ||
           counted > ranks[rank].budget_bytes) {
@@ -65,15 +65,15 @@ struct Problem {
 
 Costs random_costs(std::mt19937& random) {
   Costs costs;
-  std::vector<Costs::Holding> shared(3, {.held_bytes = random() % 60_MiB});
+  std::vector<Costs::HeldWeight> shared(3, {.held_bytes = random() % 60_MiB});
   for (Position position = 0, count = random() % 11; position < count; ++position) {
     Costs::Node node{.nanoseconds = random() % 20'000'000,
                      .live_bytes = random() % 20_MiB,
                      .load_bytes = random() % 60_MiB,
                      .rewritten_bytes = random() % 20_MiB};
-    node.holdings.push_back({.held_bytes = random() % 50_MiB});
+    node.held_weights.push_back({.held_bytes = random() % 50_MiB});
     if (const std::size_t which = random() % 6; which < shared.size()) {
-      node.holdings.push_back(shared[which]);
+      node.held_weights.push_back(shared[which]);
       shared[which].first_from = position + 1;
     }
     costs.nodes.push_back(node);
@@ -128,7 +128,7 @@ TEST(Cuts, MatchBruteForceOnRandomGraphs) {
     std::uint64_t weight_bytes = 0;
     for (const ValueId id : graph.fixed_values_behind(begin, end))
       weight_bytes += graph[id].dense != nullptr ? sizes.bytes[id] : 0;
-    EXPECT_EQ(Tally::over(costs, begin, end).weight_bytes, weight_bytes);
+    EXPECT_EQ(StageTotals::over(costs, begin, end).weight_bytes, weight_bytes);
     EXPECT_THAT(sizes.unsized, testing::IsEmpty());
   }
   EXPECT_THAT(fitting, testing::AllOf(testing::Gt(10), testing::Lt(55)));

@@ -32,7 +32,7 @@ struct Subject {
 
   [[nodiscard]] Position end() const { return graph.nodes().size(); }
 
-  std::list<ProgramRunner> open(const std::vector<StepBounds>& stages) {
+  std::list<ProgramRunner> open(const std::vector<SegmentBounds>& stages) {
     std::list<ProgramRunner> runners;
     for (const proto::Program& program : extract_programs(graph, stages)) {
       runners.emplace_back(program, pool, ProgramRunner::Options());
@@ -82,7 +82,7 @@ TEST(ProgramRunner, RandomPlansOfRandomGraphsMatchTheWholeModel) {
     for (auto count = 1 + random() % 7; count > 0; --count)
       bounds.push_back(random() % (subject.end() + 1));
     std::ranges::sort(bounds);
-    std::vector<StepBounds> stages{{0}};
+    std::vector<SegmentBounds> stages{{0}};
     for (const Position bound : bounds) {
       stages.back().push_back(bound);
       if (random() % 3 > 0) stages.push_back({bound});
@@ -96,7 +96,7 @@ TEST(ProgramRunner, OneNodeAStepMatchesTheWholeModel) {
   for (unsigned seed = 100; seed < 110; ++seed) {
     SCOPED_TRACE(seed);
     Subject subject(seed, 20);
-    StepBounds bounds(subject.end() + 1);
+    SegmentBounds bounds(subject.end() + 1);
     std::ranges::iota(bounds, 0);
     std::list<ProgramRunner> runners = subject.open({bounds});
     subject.expect_the_unsplit_answer(runners, 5);

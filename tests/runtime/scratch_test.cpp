@@ -71,7 +71,7 @@ class ScaledCase {
       const NamedValues inputs = save_enlarged(size, factor, path);
       PlanChoices choices{.model = path};
       const std::unique_ptr<SizedModel> model = open_model(choices);
-      const Tally all = Tally::over(model->costs, 0, model->costs.nodes.size());
+      const StageTotals all = StageTotals::over(model->costs, 0, model->costs.nodes.size());
       if (!model->sizes.shapes_refused.empty()) break;
       if (all.live_bytes < 500_MiB && all.nanoseconds < 100'000'000)
         return measure(*model, all, inputs);
@@ -108,7 +108,7 @@ class ScaledCase {
   }
 
   // The pool is set up as on a rank. The first run brings in the kernel's code.
-  Fit measure(const SizedModel& model, const Tally& all, const NamedValues& inputs) {
+  Fit measure(const SizedModel& model, const StageTotals& all, const NamedValues& inputs) {
     // Of the 8 MiB that the process's term has for scratch, half: huge pages round sizes up.
     const std::uint64_t allowed = all.live_bytes * 9 / 8 + 4_MiB;
     ProgramRunner runner(extract_programs(model.graph, {{0, all.end}}).front(), pool_,

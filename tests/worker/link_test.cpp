@@ -9,7 +9,7 @@
 
 #include "base/queue.h"
 #include "link/envelope.h"
-#include "link/intake.h"
+#include "link/receive_buffers.h"
 #include "link/memory_link.h"
 #include "link/mpi/mpi_world.h"
 #include "link/socket_link.h"
@@ -26,7 +26,7 @@ class End {
   explicit End(std::unique_ptr<Link> link) : link_(std::move(link)) {}
 
   void start() {
-    link_->start({.intake = intake,
+    link_->start({.receive_buffers = receive_buffers,
                   .on_message = [this](Message message) { inbox_.push(std::move(message)); },
                   .on_close = [this] { inbox_.close(); }});
   }
@@ -55,7 +55,7 @@ class End {
 
   std::shared_ptr<Pool> outgoing = std::make_shared<Pool>(Pool::Options{.poison = true});
   std::shared_ptr<Pool> incoming = std::make_shared<Pool>();
-  std::shared_ptr<Intake> intake = std::make_shared<Intake>(incoming);
+  std::shared_ptr<ReceiveBuffers> receive_buffers = std::make_shared<ReceiveBuffers>(incoming);
 
  private:
   static std::string pattern(const std::string& header, std::size_t size) {
@@ -150,7 +150,7 @@ TEST_P(LinksBetweenProcesses, HoldBackPayloadsUntilTheReceiverHasRoom) {
         end.expect("closed");
       },
       [](End& end) {
-        end.intake->credit().set_limits({.payloads = 2});
+        end.receive_buffers->credit().set_limits({.payloads = 2});
         end.start();
         Message held;
         for (int i = 0; i < 20; ++i) held = end.expect(std::to_string(i), {1_MiB});

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "base/error.h"
-#include "link/intake.h"
+#include "link/receive_buffers.h"
 #include "model/external_data.h"
 #include "model/walk.h"
 #include "worker/weights/weight_range.h"
@@ -16,14 +16,14 @@ using namespace std::chrono_literals;
 // Visits each of the program's external tensors, in the same order every time.
 template <class Visitor>
 void for_each_weight(proto::Program& program, Visitor visit) {
-  for (proto::Step& step : *program.mutable_steps()) {
+  for (proto::Segment& segment : *program.mutable_segments()) {
     onnx::ModelProto model;
-    check_invariant(model.ParseFromString(step.model()));
+    check_invariant(model.ParseFromString(segment.model()));
     for (onnx::TensorProto* tensor : all_tensors(model)) {
       if (const std::optional<ExternalRange> range = external_range(*tensor))
         visit(*tensor, *range);
     }
-    step.set_model(model.SerializeAsString());
+    segment.set_model(model.SerializeAsString());
   }
 }
 
@@ -45,7 +45,7 @@ bool all_files(const proto::Program& program, const Check& check) {
 WeightSupply::WeightSupply(MpiWorld* world, proto::Setup setup) : setup_(std::move(setup)) {
   if (world == nullptr) return;
   link_ = world->connect(0, MpiWorld::Channel::weights);
-  link_->start({.intake = std::make_shared<Intake>(std::make_shared<Pool>(
+  link_->start({.receive_buffers = std::make_shared<ReceiveBuffers>(std::make_shared<Pool>(
                     Pool::Options{.max_idle_bytes = 2 * weight_chunk_bytes})),
                 .on_message = [this](Message reply) { replies_.push(std::move(reply)); },
                 .on_close = [] {}});
@@ -94,7 +94,7 @@ std::unique_ptr<WeightCache> WeightSupply::provide(proto::Program& program,
                                                     const ExternalRange& stored) mutable {
     set_external_range(tensor, {.location = (next++)->sha256, .length = stored.length});
   });
-  for (proto::Step& step : *program.mutable_steps()) step.set_has_strided_weights(false);
+  for (proto::Segment& segment : *program.mutable_segments()) segment.set_has_strided_weights(false);
   return cache;
 }
 

@@ -12,9 +12,9 @@
 namespace stagepipe {
 
 // Decides whether a link may receive a payload yet, and takes its buffers from a pool.
-class Intake {
+class ReceiveBuffers {
  public:
-  explicit Intake(std::shared_ptr<Pool> pool) : pool_(std::move(pool)) {}
+  explicit ReceiveBuffers(std::shared_ptr<Pool> pool) : pool_(std::move(pool)) {}
 
   [[nodiscard]] Credit& credit() const { return *credit_; }
 

@@ -12,7 +12,7 @@
 namespace stagepipe {
 
 // Stops the running microbatch when it has to be. Thread-safe.
-class StepGuard {
+class RunGuard {
  public:
   // 0 is no limit.
   void set_limits(double timeout_seconds, std::uint64_t budget_bytes);

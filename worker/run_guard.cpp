@@ -1,4 +1,4 @@
-#include "worker/step_guard.h"
+#include "worker/run_guard.h"
 
 #include <algorithm>
 
@@ -11,13 +11,13 @@ Error abandoned_error() { return {ErrorKind::unavailable, "nobody waits for it a
 
 }  // namespace
 
-void StepGuard::set_limits(double timeout_seconds, std::uint64_t budget_bytes) {
+void RunGuard::set_limits(double timeout_seconds, std::uint64_t budget_bytes) {
   const std::scoped_lock lock(mutex_);
   timeout_seconds_ = timeout_seconds;
   budget_bytes_ = budget_bytes;
 }
 
-std::stop_token StepGuard::begin(const CorrelationId& microbatch) {
+std::stop_token RunGuard::begin(const CorrelationId& microbatch) {
   const std::scoped_lock lock(mutex_);
   running_ = {microbatch, std::chrono::steady_clock::now()};
   if (stop_.stop_requested()) stop_ = {};
@@ -25,13 +25,13 @@ std::stop_token StepGuard::begin(const CorrelationId& microbatch) {
   return stop_.get_token();
 }
 
-std::optional<Error> StepGuard::end() {
+std::optional<Error> RunGuard::end() {
   const std::scoped_lock lock(mutex_);
   running_.reset();
   return std::exchange(why_stopped_, std::nullopt);
 }
 
-std::optional<CorrelationId> StepGuard::check() {
+std::optional<CorrelationId> RunGuard::check() {
   constexpr double grace_seconds = 3;  // Beside the time-out over again.
   const std::scoped_lock lock(mutex_);
   if (!running_) return std::nullopt;
@@ -52,7 +52,7 @@ std::optional<CorrelationId> StepGuard::check() {
   return std::nullopt;
 }
 
-void StepGuard::abandon(const CorrelationId& microbatch) {
+void RunGuard::abandon(const CorrelationId& microbatch) {
   constexpr std::size_t max_remembered = 256;  // Some have passed this rank already.
   const std::scoped_lock lock(mutex_);
   if (running_ && running_->microbatch == microbatch) stop(abandoned_error());
@@ -60,13 +60,13 @@ void StepGuard::abandon(const CorrelationId& microbatch) {
   if (abandoned_.size() > max_remembered) abandoned_.pop_front();
 }
 
-void StepGuard::abandon_all() {
+void RunGuard::abandon_all() {
   const std::scoped_lock lock(mutex_);
   abandons_all_ = true;
   if (running_) stop(abandoned_error());
 }
 
-void StepGuard::stop(Error why) {
+void RunGuard::stop(Error why) {
   if (!why_stopped_) why_stopped_ = std::move(why);
   stop_.request_stop();
 }

@@ -1,11 +1,11 @@
-#include "link/intake.h"
+#include "link/receive_buffers.h"
 
 #include <algorithm>
 #include <numeric>
 
 namespace stagepipe {
 
-bool Intake::admit(std::span<const std::uint64_t> sizes, Message& message) const {
+bool ReceiveBuffers::admit(std::span<const std::uint64_t> sizes, Message& message) const {
   const std::uint64_t total = std::reduce(sizes.begin(), sizes.end());
   if (!credit_->has_room(total)) return false;
   // Asked first: a payload released after a refusal must not make that refusal final.

@@ -1,4 +1,4 @@
-#include "backend/step_session.h"
+#include "backend/segment_session.h"
 
 #include <algorithm>
 #include <ranges>
@@ -20,26 +20,26 @@ bool is_on_host(Ort::ConstMemoryInfo memory) {
 
 }  // namespace
 
-StepSession::StepSession(const proto::Step& step, Ort::Session session, Device* device,
+SegmentSession::SegmentSession(const proto::Segment& segment, Ort::Session session, Device* device,
                          std::size_t cache_blocks)
-    : step_(&step), device_(device), session_(std::move(session)) {
+    : segment_(&segment), device_(device), session_(std::move(session)) {
   if (device == nullptr) return;
-  for (const proto::DeviceAttention& attention : step.attentions()) {
+  for (const proto::DeviceAttention& attention : segment.attentions()) {
     for (int cache = 0; cache < attention.caches_size(); ++cache)
       caches_.push_back(device->make_cache(attention, cache_blocks));
   }
   for (const auto& [name, memory] :
        std::views::zip(session_.GetInputNames(), session_.GetMemoryInfoForInputs())) {
-    const auto input = std::ranges::find(step.inputs(), name, &proto::Binding::name);
-    if (input != step.inputs().end() && !is_on_host(memory))
+    const auto input = std::ranges::find(segment.inputs(), name, &proto::Binding::name);
+    if (input != segment.inputs().end() && !is_on_host(memory))
       read_on_device_.push_back(ValueId{input->id()});
   }
 }
 
-StepSession::Inputs StepSession::gather_inputs(const ValueMap& values) {
+SegmentSession::Inputs SegmentSession::gather_inputs(const ValueMap& values) {
   Inputs inputs;
   std::vector<Upload> uploads = std::exchange(uploads_, {});
-  for (const proto::Binding& input : step_->inputs()) {
+  for (const proto::Binding& input : segment_->inputs()) {
     const Value* value = values.get(ValueId{input.id()});
     if (value == nullptr && input.is_optional()) continue;
     if (value == nullptr) fail(ErrorKind::invalid, "input {} is missing", quote(input.name()));
@@ -52,14 +52,14 @@ StepSession::Inputs StepSession::gather_inputs(const ValueMap& values) {
     inputs.names.push_back(input.name().c_str());
     inputs.values.push_back(inputs.owned.emplace_back(std::move(given)));
   }
-  for (const proto::DeviceAttention& attention : step_->attentions()) {
+  for (const proto::DeviceAttention& attention : segment_->attentions()) {
     for (const std::string& cache : attention.caches()) inputs.names.push_back(cache.c_str());
   }
   for (const Ort::Value& cache : caches_) inputs.values.push_back(cache);
   return inputs;
 }
 
-std::vector<Ort::Value> StepSession::run(const ValueMap& values, const Ort::RunOptions& options,
+std::vector<Ort::Value> SegmentSession::run(const ValueMap& values, const Ort::RunOptions& options,
                                          const NumberedValues& next, OrtAllocator* host) {
   const Inputs inputs = gather_inputs(values);
   std::vector<Value> worth_sending;
@@ -70,7 +70,7 @@ std::vector<Ort::Value> StepSession::run(const ValueMap& values, const Ort::RunO
   if (!worth_sending.empty()) return run_and_upload(inputs, options, worth_sending, host);
 
   std::vector<const char*> names;
-  for (const proto::Binding& output : step_->outputs()) names.push_back(output.name().c_str());
+  for (const proto::Binding& output : segment_->outputs()) names.push_back(output.name().c_str());
   std::vector<OrtValue*> outputs(names.size());
   Ort::ThrowOnError(Ort::GetApi().Run(session_, options, inputs.names.data(), inputs.values.data(),
                                       inputs.values.size(), names.data(), names.size(),
@@ -79,7 +79,7 @@ std::vector<Ort::Value> StepSession::run(const ValueMap& values, const Ort::RunO
 }
 
 // With its outputs left on the device, a run returns as soon as the device has been given its work.
-std::vector<Ort::Value> StepSession::run_and_upload(const Inputs& inputs,
+std::vector<Ort::Value> SegmentSession::run_and_upload(const Inputs& inputs,
                                                     const Ort::RunOptions& options,
                                                     const std::vector<Value>& next,
                                                     OrtAllocator* host) {
@@ -87,7 +87,7 @@ std::vector<Ort::Value> StepSession::run_and_upload(const Inputs& inputs,
   for (const auto [name, value] : std::views::zip(inputs.names, inputs.values))
     Ort::ThrowOnError(Ort::GetApi().BindInput(binding, name, value));
   for (const auto& [output, memory] :
-       std::views::zip(step_->outputs(), session_.GetMemoryInfoForOutputs()))
+       std::views::zip(segment_->outputs(), session_.GetMemoryInfoForOutputs()))
     binding.BindOutput(output.name().c_str(), memory);
   session_.Run(options, binding);
   for (const Value& value : next) uploads_.push_back({value, device_->upload(value)});

@@ -9,11 +9,11 @@
 
 namespace stagepipe {
 
-// One step of a program, loaded. Its calls throw what ONNX Runtime does.
-class StepSession {
+// One segment of a program, loaded. Its calls throw what ONNX Runtime does.
+class SegmentSession {
  public:
-  // `step` and `device`, which may be null, must outlive it.
-  StepSession(const proto::Step& step, Ort::Session session, Device* device,
+  // `segment` and `device`, which may be null, must outlive it.
+  SegmentSession(const proto::Segment& segment, Ort::Session session, Device* device,
               std::size_t cache_blocks);
 
   // Its outputs, in the host's memory. While a device computes them, it is sent the large ones
@@ -40,10 +40,10 @@ class StepSession {
                                                        const std::vector<Value>& next,
                                                        OrtAllocator* host);
 
-  const proto::Step* step_;
+  const proto::Segment* segment_;
   Device* device_;
   Ort::Session session_;
-  std::vector<Ort::Value> caches_;  // Two for each of the step's attentions.
+  std::vector<Ort::Value> caches_;  // Two for each of the segment's attentions.
   std::vector<ValueId> read_on_device_;
   std::vector<Upload> uploads_;
 };

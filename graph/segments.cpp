@@ -1,4 +1,4 @@
-#include "graph/steps.h"
+#include "graph/segments.h"
 
 #include "graph/arithmetic.h"
 #include "graph/liveness.h"
@@ -34,9 +34,9 @@ std::vector<bool> possible_bounds(const Graph& graph, const Sizes& sizes, bool n
   return possible;
 }
 
-StepBounds one_node_per_step(const Graph& graph, const Sizes& sizes) {
+SegmentBounds one_node_per_segment(const Graph& graph, const Sizes& sizes) {
   const std::vector<bool> possible = possible_bounds(graph, sizes);
-  StepBounds bounds;
+  SegmentBounds bounds;
   for (Position position = 0; position < possible.size(); ++position) {
     if (possible[position]) bounds.push_back(position);
   }
@@ -66,7 +66,7 @@ std::optional<MemoryEstimate> estimate_value_bytes(const Graph& graph, const Siz
   const std::vector<std::uint64_t> live =
       liveness.sum_at_positions([&](ValueId id) { return bytes[id]; });
   estimate.bytes = live.front();
-  const StepBounds bounds = one_node_per_step(graph, sizes);
+  const SegmentBounds bounds = one_node_per_segment(graph, sizes);
   for (const auto [begin, end] : bounds | std::views::pairwise) {
     std::uint64_t held = live[begin];
     for (const Graph::Node& node : std::span(graph.nodes()).subspan(begin, end - begin)) {

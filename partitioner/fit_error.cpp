@@ -1,4 +1,4 @@
-#include "partitioner/misfit.h"
+#include "partitioner/fit_error.h"
 
 #include <algorithm>
 #include <limits>
@@ -82,7 +82,7 @@ std::string describe_largest_value(const Graph& graph, const Sizes& sizes,
 
 }  // namespace
 
-Error explain_misfit(const Graph& graph, const Sizes& sizes, const Costs& costs,
+Error fit_error(const Graph& graph, const Sizes& sizes, const Costs& costs,
                      const std::vector<Resources>& ranks, const std::vector<Role>& roles,
                      std::size_t replicas) {
   // What is reserved is measured, and differs a little from start to start.
