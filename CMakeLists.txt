@@ -29,7 +29,7 @@ endblock()
 find_package(Threads REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 find_package(ONNX CONFIG REQUIRED)
-find_package(Boost CONFIG REQUIRED)
+find_package(Boost CONFIG REQUIRED COMPONENTS json process url)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(CURL REQUIRED)
 find_package(fmt CONFIG REQUIRED)
@@ -40,12 +40,17 @@ find_package(simdjson CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 find_package(Vulkan REQUIRED)
 
-# libzip's CMake config, as conda-forge ships it, asks for development files of its dependencies.
-find_path(zip_INCLUDE_DIR zip.h REQUIRED)
-find_library(zip_LIBRARY zip REQUIRED)
-add_library(imported::zip SHARED IMPORTED)
-set_target_properties(imported::zip PROPERTIES
-  IMPORTED_LOCATION ${zip_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${zip_INCLUDE_DIR})
+# For libraries whose CMake config, as conda-forge ships it, is missing or asks for development files
+# of their dependencies.
+function(import_library name header)
+  find_path(${name}_INCLUDE_DIR ${header} REQUIRED)
+  find_library(${name}_LIBRARY ${name} REQUIRED)
+  add_library(imported::${name} SHARED IMPORTED)
+  set_target_properties(imported::${name} PROPERTIES
+    IMPORTED_LOCATION ${${name}_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${${name}_INCLUDE_DIR})
+endfunction()
+import_library(hwloc hwloc.h)
+import_library(zip zip.h)
 
 # ONNX Runtime is opened at run time. Its makers' wheel has the library but no headers, and
 # conda-forge has the headers of an earlier release, whose interface later ones keep.
@@ -75,7 +80,7 @@ add_compile_definitions(STAGEPIPE_VERSION="${PROJECT_VERSION}")
 include_directories(${PROJECT_SOURCE_DIR})
 add_link_options(LINKER:--build-id)  # Ranks of different builds refuse each other.
 
-include_directories(runtime/include)
+include_directories(runtime/include engine/include)
 
 # Makes the calling folder's sources into the library stagepipe_<folder>.
 function(add_folder_library kind)
@@ -86,7 +91,7 @@ function(add_folder_library kind)
   target_link_libraries(stagepipe_${folder} ${ARGN})
 endfunction()
 
-# The same, for a folder that becomes part of libstagepipe.so.
+# The same, for a folder that becomes part of libstagepipe.so or libstagepipe_engine.so.
 function(add_shared_folder)
   add_folder_library(OBJECT ${ARGN})
   get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
@@ -117,7 +122,7 @@ configure_file(backend/vulkan/layer.json ${carried}/vulkan_meter.json COPYONLY)
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(stagepipe-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(TARGETS stagepipe)
-install(TARGETS stagepipe_runtime EXPORT stagepipe FILE_SET HEADERS)
+install(TARGETS stagepipe_runtime stagepipe_engine EXPORT stagepipe FILE_SET HEADERS)
 install(EXPORT stagepipe NAMESPACE stagepipe:: FILE stagepipe-config.cmake
         DESTINATION lib/cmake/stagepipe)
 install(FILES ${PROJECT_BINARY_DIR}/stagepipe-config-version.cmake DESTINATION lib/cmake/stagepipe)

@@ -22,6 +22,7 @@ dependencies:
   - gmock=1.17
   - cli11=2
   - simdjson=4
+  - libhwloc
   - libzip
   - libvulkan-loader
   - libvulkan-headers

@@ -4,6 +4,7 @@
 #include <span>
 #include <string_view>
 
+#include <dlfcn.h>
 #include <elf.h>
 #include <link.h>
 
@@ -25,7 +26,7 @@ void add_notes(std::string_view notes, Sha256& hash) {
 
 int add_object(dl_phdr_info* object, std::size_t /*size*/, void* hash) {
   const std::string_view name = object->dlpi_name;
-  if (!name.empty() && !name.contains("/libstagepipe.so")) return 0;
+  if (!name.contains("/libstagepipe.so") && !name.contains("/libstagepipe_engine.so")) return 0;
   for (const ElfW(Phdr) & segment : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
     if (segment.p_type != PT_NOTE) continue;
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as numbers.
@@ -36,6 +37,12 @@ int add_object(dl_phdr_info* object, std::size_t /*size*/, void* hash) {
 }
 
 }  // namespace
+
+std::filesystem::path installation() {
+  Dl_info library{};
+  dladdr(reinterpret_cast<void*>(&add_object), &library);
+  return std::filesystem::canonical(library.dli_fname).parent_path().parent_path();
+}
 
 std::string build_id() {
   Sha256 hash;

@@ -20,6 +20,12 @@ template <class... Arguments>
 // `exception` itself if it is an Error; otherwise an Error of the kind that suits it.
 [[nodiscard]] Error to_error(const std::exception& exception);
 
+// Whether the same request may well succeed at another time.
+[[nodiscard]] constexpr bool is_transient(ErrorKind kind) {
+  return kind == ErrorKind::unavailable ||
+         (kind >= ErrorKind::overloaded && kind <= ErrorKind::draining);
+}
+
 void throw_if_stopped(const std::stop_token& stop);
 
 // The system's words for the current `errno`.

@@ -5,11 +5,11 @@
 #include <fstream>
 #include <functional>
 #include <optional>
-#include <set>
 
-#include <sched.h>
+#include <hwloc.h>
 #include <unistd.h>
 
+#include "base/error.h"
 #include "base/printable.h"
 #include "base/process_memory.h"
 #include "base/words.h"
@@ -97,18 +97,32 @@ std::uint64_t count_oom_kills(const fs::path& root, const proto::Host& host) {
   return 0;
 }
 
+hwloc_topology_t topology() {
+  static hwloc_topology* const loaded = [] {
+    hwloc_topology_t made = nullptr;
+    check_invariant(hwloc_topology_init(&made) == 0);
+    hwloc_topology_set_all_types_filter(made, HWLOC_TYPE_FILTER_KEEP_NONE);
+    hwloc_topology_set_type_filter(made, HWLOC_OBJ_CORE, HWLOC_TYPE_FILTER_KEEP_ALL);
+    hwloc_topology_set_flags(made, HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING |
+                                       HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
+    if (hwloc_topology_load(made) != 0)
+      fail(ErrorKind::failed, "cannot list this host's cores: {}", errno_text());
+    return made;
+  }();
+  return loaded;
+}
+
 // Each is named by its first hardware thread: a second thread on a core adds little to a kernel.
-std::set<std::uint32_t> physical_cores(const fs::path& root) {
-  cpu_set_t mask;
-  if (sched_getaffinity(0, sizeof mask, &mask) != 0) return {0};
-  std::set<std::uint32_t> cores;
-  for (std::uint32_t cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (!CPU_ISSET(cpu, &mask)) continue;
-    std::ifstream siblings(root / "sys/devices/system/cpu" / ("cpu" + std::to_string(cpu)) /
-                           "topology/thread_siblings_list");
-    std::uint32_t first = 0;
-    cores.insert(siblings >> first ? first : cpu);
-  }
+std::vector<int> physical_cores() {
+  const std::unique_ptr<hwloc_bitmap_s, decltype(&hwloc_bitmap_free)> ours(
+      hwloc_bitmap_alloc_full(), hwloc_bitmap_free);
+  hwloc_get_cpubind(topology(), ours.get(), HWLOC_CPUBIND_THREAD);
+  const int depth = hwloc_get_type_or_below_depth(topology(), HWLOC_OBJ_CORE);
+  std::vector<int> cores;
+  for (hwloc_obj_t core = nullptr;
+       (core = hwloc_get_next_obj_covering_cpuset_by_depth(topology(), ours.get(), depth, core)) !=
+       nullptr;)
+    cores.push_back(hwloc_bitmap_first(core->cpuset));
   return cores;
 }
 
@@ -126,7 +140,7 @@ proto::Host describe_host(const fs::path& root) {
   if (auto limit = tightest_limit(root, "cpu", read_cpu_limit)) {
     *host.mutable_cpu_limit() = *std::move(limit);
   }
-  for (const std::uint32_t core : physical_cores(root)) host.add_cores(core);
+  for (const int core : physical_cores()) host.add_cores(core);
   host.set_oom_kills(count_oom_kills(root, host));
   return host;
 }

@@ -1,24 +1,15 @@
 #include "base/json.h"
 
+#include <boost/json/serialize.hpp>
 #include <google/protobuf/json/json.h>
 
 #include "base/error.h"
 #include "base/printable.h"
-#include "base/utf8.h"
 
 namespace stagepipe {
 
 std::string json_string(std::string_view text) {
-  std::string result = "\"";
-  for (const char letter : as_utf8(text)) {
-    if (static_cast<unsigned char>(letter) < 0x20) {
-      result += letter == '\n' ? "\\n" : fmt::format("\\u{:04x}", static_cast<int>(letter));
-      continue;
-    }
-    if (letter == '"' || letter == '\\') result += '\\';
-    result += letter;
-  }
-  return result + '"';
+  return boost::json::serialize(std::string_view(as_utf8(text)));
 }
 
 std::string to_json(const google::protobuf::Message& message) {

@@ -21,7 +21,7 @@ struct Character {
 // Without a byte order mark. Throws `invalid`, naming `what`, if it is UTF-16.
 [[nodiscard]] std::string_view without_bom(std::string_view text, std::string_view what);
 
-// Stops at the first byte that is not UTF-8.
+// Skips bytes that are not UTF-8.
 [[nodiscard]] std::u32string from_utf8(std::string_view text);
 [[nodiscard]] std::string to_utf8(std::span<const char32_t> codes);
 

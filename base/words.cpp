@@ -40,16 +40,4 @@ std::string count_of(std::size_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-std::string percent_decode(std::string_view text) {
-  std::string decoded;
-  while (!text.empty()) {
-    unsigned char byte = 0;
-    const bool escaped = text.size() >= 3 && text[0] == '%' &&
-                         std::from_chars(&text[1], &text[1] + 2, byte, 16).ptr == &text[1] + 2;
-    decoded += escaped ? static_cast<char>(byte) : text[0];
-    text.remove_prefix(escaped ? 3 : 1);
-  }
-  return decoded;
-}
-
 }  // namespace stagepipe

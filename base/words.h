@@ -26,9 +26,6 @@ namespace stagepipe {
 // "1 rank", "3 ranks".
 [[nodiscard]] std::string count_of(std::size_t count, std::string_view noun);
 
-// A "%" without two hexadecimal digits after it stays as it is.
-[[nodiscard]] std::string percent_decode(std::string_view text);
-
 // Nothing unless all of `text` is one number that `Number` can hold.
 template <class Number>
 [[nodiscard]] std::optional<Number> parse_number(std::string_view text) {

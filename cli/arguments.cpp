@@ -8,188 +8,112 @@
 #include "base/printable.h"
 #include "base/words.h"
 #include "cli/completion.h"
-#include "engine/options/logging.h"
-#include "engine/options/option_values.h"
 #include "cli/suggestion.h"
-#include "cli/typed_options.h"
+#include "engine/batch/trace_file.h"
+#include "engine/local_plan.h"
+#include "engine/options/option_values.h"
 #include "link/mpi/mpi_world.h"
 
 namespace stagepipe {
 namespace {
 
-void add_log_format(CLI::App& app) {
-  add_choice(
-      app, "--log-format", "text", "json",
-      [](bool json) { set_log_format(json ? LogFormat::json : LogFormat::text); },
-      "How log lines are written");
+using Text = const std::string&;
+
+CLI::Option* add(CLI::App& app, const Option& option) {
+  if (option.value.empty())
+    return app.add_flag_callback(option.name, [option] { option.set("true"); }, option.help);
+  const auto read_all = [option](const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) option.set(text);
+    return true;
+  };
+  return app.add_option(option.name, read_all, option.help)->type_name(option.value)->take_all();
 }
 
-void add_onnxruntime(CLI::App& app) {
-  add_text(app, "--onnxruntime", "FILE", choose_onnxruntime,
-           "Another build of libonnxruntime.so, at this path on every host");
+void add_all(CLI::App& app, const Options& options) {
+  for (const Option& option : options) add(app, option);
 }
 
-void add_devices(CLI::App& app, ResourceChoices& resources) {
-  add_text(
-      app, "--device", "D[,D...]",
-      [&](const std::string& text) { resources.devices = parse_devices(text); },
-      "cpu (default), webgpu[:N] or cuda[:N]: one for all ranks, or one each");
+void add_some(CLI::App& app, EngineOptions& engine, std::initializer_list<const char*> names) {
+  for (const char* name : names) add(app, find_option(engine, name));
 }
 
-void add_model_options(CLI::App& app, ModelSource& source, PlanChoices& plan) {
-  app.add_option(
-         "MODEL", source.model,
-         "An ONNX file, its folder, a bundle from `split`, or hf://OWNER/REPO[/FILE or FOLDER]")
+CLI::Option* add_model(CLI::App& app, EngineOptions& engine) {
+  return app
+      .add_option(
+          "MODEL", engine.source.model,
+          "An ONNX file, its folder, a bundle from `split`, or hf://OWNER/REPO[/FILE or FOLDER]")
       ->required()
       ->type_name("");
-  add_text(
-      app, "--dim", "NAME=N", [&](const std::string& text) { add_dimensions(text, plan.sizes); },
-      "The size to plan for in a named input dimension");
-  add_text(
-      app, "--shape", "INPUT=1x3x224x224",
-      [&](const std::string& text) { add_shape(text, plan.sizes); },
-      "The shape to plan for in an input");
-  add_text(
-      app, "--op-library", "FILE",
-      [&](const std::string& text) { source.op_libraries.emplace_back(text); },
-      "Load an operator plug-in, or a custom-operator library for ONNX Runtime");
-  add_onnxruntime(app);
 }
 
-void add_plan_options(CLI::App& app, ModelSource& source, PlanChoices& plan) {
-  add_model_options(app, source, plan);
-  add_text(
-      app, "--memory", "SIZE[,SIZE...]",
-      [&](const std::string& text) { plan.resources.budget_bytes = parse_budgets(text); },
-      "Budget for a rank's whole process: one for all, or one each; 0 only relays. Default: its "
-      "share of the host");
-  add_devices(app, plan.resources);
-  add_text(
-      app, "--device-memory", "SIZE[,SIZE...]",
-      [&](const std::string& text) { plan.resources.device_budget_bytes = parse_budgets(text); },
-      "Budget for a rank's device: one for all, or one each. Default: its share of what is free");
-  add_choice(
-      app, "--balance", "time", "memory",
-      [&](bool memory) { plan.cuts.balance = memory ? Balance::memory : Balance::time; },
-      "Among the cuts that fit, the fastest pipeline (default) or the smallest largest stage");
-  add_text(
-      app, "--cut-after", "NODE",
-      [&](const std::string& text) { plan.cuts.cut_after.push_back(text); },
-      "Cut after this node; give it once for each cut");
-  app.add_option("--plan", source.plan, "Use the cuts of a plan saved by `plan -o`")
-      ->type_name("FILE");
-  app.add_option("--cluster", source.cluster, "Each rank's memory, speed and link, in TOML")
-      ->type_name("FILE");
-  add_text(
-      app, "--fix-input", "INPUT=VALUE",
-      [&](const std::string& text) { add_fixed_input(text, plan.fixed_inputs); },
-      "Give a flag one value for good, so that the branch it chooses can be cut");
-  add_number(app, "--threads", plan.resources.threads, 1U, max_threads,
-             "Compute threads per rank. Default: its share of the cores");
-  add_number(app, "--max-batch", plan.max_batch, 1U, 1'000'000U,
-             "Merge waiting requests, and cut large ones, into microbatches of up to N rows");
+Option trace_option(std::filesystem::path& trace, EngineOptions& engine) {
+  return {"--trace", "FILE",
+          [&](Text text) {
+            trace = text;
+            engine.pipeline.max_traced_visits = TraceFile::max_visits;
+          },
+          "At the end, save the latest microbatches' timeline for Perfetto"};
 }
 
-void add_replicas(CLI::App& app, PlanChoices& plan) {
-  add_text(
-      app, "--replicas", "K|auto",
-      [&](const std::string& text) {
-        plan.cuts.replicas = lowercase(trim(text)) == "auto" ? CutChoices::automatic
-                                                             : parse_in_range(text, 1U, max_ranks);
-      },
-      "Run K pipelines over the ranks, or as many as is fastest. Default: 1");
+Option key_file_option(std::filesystem::path& file) {
+  return path_option("--api-key-file", "FILE", file,
+                     "A file that holds the server's keys, one a line. Default: $STAGEPIPE_API_KEY");
 }
 
-void add_length_options(CLI::App& app, StateChoices& state) {
-  add_number(app, "--max-context", state.max_context, 2U, 10'000'000U,
-             "How long a sequence may grow. Default: a decoder's positions, up to 8192, or as "
-             "many as fit; with --state, 1024");
-  add_number(app, "--cache-tokens", state.cache_tokens, std::uint64_t{2}, std::uint64_t{1} << 32U,
-             "The size of a decoder's cache, which its sequences then share. Default: room for all "
-             "of them, or as much as fits");
-  add_choice(
-      app, "--cache-type", "fp16", "fp32", [&](bool is_fp32) { state.cache_is_fp16 = !is_fp32; },
-      "What a packed decoder's cache holds. Default: fp32 for a model of 32-bit weights on CPUs, "
-      "else "
-      "fp16");
-  add_choice(
-      app, "--decoding", "packed", "plain", [&](bool is_plain) { state.is_packed = !is_plain; },
-      "Our own attention and products, or the graph as it is. Default: packed wherever it applies");
-  add_number(app, "--max-sequences", state.max_sequences, 0U, 1'000'000U,
-             "Sequences with state on each replica; 0 turns generation off. Default: 16, or more "
-             "if their state is small");
-  state.may_generate = true;
+Options client_options(ServerClient& server) {
+  return {{"--url", "URL", [&](Text text) { server.address = Address::parse(text, 443); },
+           "The server. Default: " + server.address.url()},
+          key_file_option(server.api_key_file),
+          path_option("--tls-ca", "FILE", server.tls_ca,
+                      "A certificate to trust for an https:// server")};
 }
 
-void add_state_options(CLI::App& app, StateChoices& state) {
-  add_text(
-      app, "--state", "INPUT=OUTPUT",
-      [&](const std::string& text) { state.pairs.push_back(parse_state_pair(text)); },
-      "Keep OUTPUT on its rank as the sequence's next INPUT");
-  add_length_options(app, state);
+Options service_options(Service::Options& service) {
+  HttpOptions& http = service.http;
+  return {
+      {"--listen", "HOST:PORT", [&](Text text) { http.address = Address::parse(text, 8000); },
+       "Port 0 picks a free one. Default: 127.0.0.1:8000"},
+      key_file_option(service.keys.file),
+      flag_option(
+          "--allow-unauthenticated", [&] { service.keys.allow_unauthenticated = true; },
+          "Listen beyond loopback without a key"),
+      flag_option(
+          "--allow-unencrypted", [&] { service.keys.allow_unencrypted = true; },
+          "Take a key beyond loopback without TLS, where something else encrypts"),
+      {"--allow-host", "NAME", [&](Text text) { service.allowed_hosts.push_back(text); },
+       "A further DNS name that a server without a key goes by, or *"},
+      path_option("--tls-cert", "FILE", http.tls_certificate,
+                  "Speak TLS, with this PEM certificate chain"),
+      path_option("--tls-key", "FILE", http.tls_key, "And this PEM key"),
+      bytes_option("--max-body-bytes", http.max_body_bytes, "The largest request, uncompressed"),
+      number_option("--max-connections", http.max_connections, 1UZ, 1'000'000UZ,
+                    fmt::format("More get 503. Default: {}", http.max_connections)),
+      seconds_option("--client-timeout", http.client_timeout_seconds, 0.1,
+                     "For a request's header, and for each 64 KiB of its body")};
 }
 
-void add_cache_folder(CLI::App& app, DeployOptions& options) {
-  app.add_option(
-         "--weight-cache-dir", options.cache_folder,
-         "Where a host that lacks the model keeps its weights. Default: ~/.cache/stagepipe/weights")
-      ->type_name("DIR");
-}
-
-void add_hostfile(CLI::App& app, std::filesystem::path& hostfile) {
-  app.add_option("--hostfile", hostfile,
-                 "The hosts, as lines of `NAME slots=N`, with this one first")
-      ->type_name("FILE");
-}
-
-void add_pipeline_options(CLI::App& app, ModelSource& source, Pipeline::Options& options) {
-  add_plan_options(app, source, options.plan);
-  add_replicas(app, options.plan);
-  app.add_flag_callback(
-      "--calibrate", [&] { options.calibrate = std::max(options.calibrate, Calibrate::once); },
-      "Plan from times measured on the ranks and their links, or cached from an earlier start");
-  app.add_flag_callback(
-      "--recalibrate", [&] { options.calibrate = Calibrate::again; },
-      "The same, but measure afresh");
-  add_seconds(app, "--step-timeout", options.step_timeout_seconds, 0,
-              "Stop a step that runs longer, and fail its request; 0 never does");
-  add_seconds(app, "--heartbeat-timeout", options.heartbeat_timeout_seconds, 1,
-              "A rank that is silent for longer is lost");
-  add_seconds(app, "--start-timeout", options.start_timeout_seconds, 0.1,
-              "For the ranks to fetch and load their weights");
-  add_bytes(app, "--max-queued-bytes", options.max_queued_bytes,
-            "Memory for requests that have no answer yet, and answers being read");
-  add_cache_folder(app, options);
-  add_bytes(app, "--weight-cache-size", options.cache_bytes, "The cap on that cache");
-  add_log_format(app);
-}
-
-void add_job_options(CLI::App& app, LaunchChoices& launch, std::filesystem::path& trace) {
-  add_number(app, "--ranks", launch.rank_count, 1U, max_ranks,
-             "Start this many ranks. Default: those of the mpirun around it, or one");
-  add_hostfile(app, launch.hostfile);
-  app.add_option("--trace", trace,
-                 "At the end, save the latest microbatches' timeline for Perfetto")
-      ->type_name("FILE");
-}
-
-void add_api_key_file(CLI::App& app, std::filesystem::path& file) {
-  app.add_option("--api-key-file", file,
-                 "A file that holds the server's keys, one a line. Default: $STAGEPIPE_API_KEY")
-      ->type_name("FILE");
-}
-
-void add_server(CLI::App& app, ServerClient& server) {
-  add_address(app, "--url", server.address, "The server. Default: " + server.address.url());
-  add_api_key_file(app, server.api_key_file);
-  app.add_option("--tls-ca", server.tls_ca, "A certificate to trust for an https:// server")
-      ->type_name("FILE");
+Options bench_options(BenchOptions& bench) {
+  return {{"--ranks", "N[,N...]", [&](Text text) { bench.rank_counts = parse_rank_counts(text); },
+           "The numbers of ranks to try. Default: 1,2"},
+          seconds_option("--seconds", bench.seconds, 0.01,
+                         "How long to measure each, after warming up"),
+          number_option("--repeats", bench.repeats, 1U, 1000U,
+                        fmt::format("In this many parts. Default: {}", bench.repeats)),
+          number_option("--clients", bench.clients, 1UZ, 4096UZ,
+                        "Requests in flight. Default: enough to keep the pipeline full"),
+          {"--streams", "N[,N...]", [&](Text text) { bench.stream_counts = parse_rank_counts(text); },
+           "For a decoder: the numbers of generations at once to try. Default: 1,16"},
+          number_option("--prompt-tokens", bench.prompt_tokens, 1U, 10'000'000U,
+                        "The length of each random prompt. Default: 128, or half the context"),
+          number_option("--new-tokens", bench.new_tokens, 1U, 10'000'000U,
+                        "And of each answer. Default: 48, or what the context leaves")};
 }
 
 void define(CLI::App& app, InspectCommand& command) {
   app.description("Show what a model is, without loading its weights.");
   app.footer("Example: stagepipe inspect bert.onnx --dim sequence=256");
-  add_model_options(app, command.source, command.plan);
+  add_model(app, command.engine);
+  add_all(app, model_options(command.engine));
   CLI::Option* json = app.add_flag("--json", command.json, "Print it as JSON");
   app.add_flag("--dot", command.dot, "Print its graph for Graphviz")->excludes(json);
 }
@@ -197,16 +121,18 @@ void define(CLI::App& app, InspectCommand& command) {
 void define(CLI::App& app, PlanCommand& command) {
   app.description("Show where a model would be cut, and why. Starts no rank.");
   app.footer("Example: stagepipe plan bert.onnx --ranks 4 --memory 512MiB --dim sequence=256");
-  add_text(
-      app, "--ranks", "N|auto",
-      [&](const std::string& text) {
-        command.rank_count = lowercase(trim(text)) == "auto" ? PlanCommand::fewest_ranks
-                                                             : parse_in_range(text, 1U, max_ranks);
-      },
-      "How many ranks, or the fewest that fit --memory. Default: 1");
-  add_plan_options(app, command.source, command.plan);
-  add_replicas(app, command.plan);
-  add_state_options(app, command.plan.state);
+  EngineOptions& engine = command.engine;
+  add_model(app, engine);
+  add(app, {"--ranks", "N|auto",
+            [&](Text text) {
+              engine.rank_count = lowercase(trim(text)) == "auto"
+                                      ? as_few_ranks_as_fit
+                                      : parse_in_range(text, 1U, max_ranks);
+            },
+            "How many ranks, or the fewest that fit --memory. Default: 1"});
+  add_all(app, plan_options(engine));
+  add_some(app, engine, {"--replicas"});
+  add_all(app, state_options(engine));
   CLI::Option* json = app.add_flag("--json", command.json, "Print the plan as JSON");
   app.add_flag("--dot", command.dot, "Print it as a drawing for Graphviz")->excludes(json);
   app.add_option("-o,--output", command.output, "Also save it as JSON")->type_name("FILE");
@@ -216,9 +142,11 @@ void define(CLI::App& app, SplitCommand& command) {
   app.description("Write a bundle: the plan, and one standard ONNX model for each stage.");
   app.footer(
       "Example: stagepipe split bert.onnx --ranks 4 -o bert-in-4 && stagepipe serve bert-in-4");
-  add_number(app, "--ranks", command.rank_count, 1U, max_ranks, "How many ranks. Default: 1");
-  add_plan_options(app, command.source, command.plan);
-  add_state_options(app, command.plan.state);
+  add_model(app, command.engine);
+  add(app, number_option("--ranks", command.engine.rank_count, 1U, max_ranks,
+                         "How many ranks. Default: 1"));
+  add_all(app, plan_options(command.engine));
+  add_all(app, state_options(command.engine));
   app.add_option("-o,--output", command.output, "The bundle's folder")
       ->type_name("DIR")
       ->required();
@@ -228,12 +156,14 @@ void define(CLI::App& app, RunCommand& command) {
   app.description("Run a batch of requests through the pipeline.");
   app.footer(
       "Example: stagepipe run bert.onnx --ranks 2 --input requests/ --output answers/ --verify");
+  EngineOptions& engine = command.engine;
+  add_model(app, engine);
   CLI::Option* input =
       app.add_option("--input", command.inputs,
                      "Requests: .npz, .npy, KServe .json, ONNX test data sets, or folders of those")
           ->type_name("PATH");
-  add_number(app, "--random", command.random_count, std::size_t{1}, std::size_t{1'000'000'000},
-             "Instead, this many random requests of the planned sizes")
+  add(app, number_option("--random", command.random_count, 1UZ, 1'000'000'000UZ,
+             "Instead, this many random requests of the planned sizes"))
       ->excludes(input);
   CLI::Option* output =
       app.add_option("-o,--output", command.output_folder, "Write each answer to DIR/<stem>.npz")
@@ -245,136 +175,82 @@ void define(CLI::App& app, RunCommand& command) {
   app.add_flag("--verify", command.verify,
                "Then check the answers against the unsplit model, which must fit on this host");
   app.add_option("--report", command.report, "Save the memory report as JSON")->type_name("FILE");
-  add_text(
-      app, "--profile", "[FILE]",
-      [&](const std::string& text) {
-        command.profile = text;
-        command.pipeline.plan.cuts.one_node_per_segment = true;
-      },
-      "Time each node on its own, on one thread; with FILE, also save that as JSON")
+  add(app, {"--profile", "[FILE]",
+            [&](Text text) {
+              command.profile = text;
+              engine.plan().cuts.one_node_per_segment = true;
+            },
+            "Time each node on its own, on one thread; with FILE, also save that as JSON"})
       ->expected(0, 1);
-  add_job_options(app, command.launch, command.trace);
-  add_pipeline_options(app, command.source, command.pipeline);
-  add_state_options(app, command.pipeline.plan.state);
+  add(app, trace_option(command.trace, engine));
+  add_some(app, engine, {"--ranks"});
+  add_all(app, pipeline_options(engine));
+  add_all(app, state_options(engine));
   app.parse_complete_callback([&] {
     // Files are requests as they stand, or the steps of one sequence.
-    StateChoices& state = command.pipeline.plan.state;
+    StateChoices& state = engine.plan().state;
     state.may_generate = command.random_count > 0 && state.pairs.empty();
     if (!state.may_generate && state.is_packed == true)
       throw CLI::ValidationError("--decoding packed only generates, so it needs --random");
     if (!state.may_generate && !state.max_sequences) state.max_sequences = 1;
     if (command.inputs.empty() && command.random_count == 0)
       throw CLI::RequiredError("--input or --random");
-    if (command.pipeline.plan.cuts.one_node_per_segment) command.pipeline.plan.resources.threads = 1;
+    if (engine.plan().cuts.one_node_per_segment) engine.plan().resources.threads = 1;
   });
 }
 
 void define(CLI::App& app, ServeCommand& command) {
   app.description("Serve a model over HTTP, with the KServe v2 protocol.");
   app.footer("Example: stagepipe serve bert.onnx --ranks 2 --listen 127.0.0.1:8000");
-  HttpOptions& http = command.service.http;
-  app.add_option("--name", command.service.model_name,
-                 "The model's name in routes. Default: the file's stem, or the folder's name")
-      ->type_name("NAME");
-  add_address(app, "--listen", http.address, "Port 0 picks a free one. Default: 127.0.0.1:8000");
-  add_job_options(app, command.launch, command.trace);
-  add_pipeline_options(app, command.source, command.pipeline);
-  add_state_options(app, command.pipeline.plan.state);
-  add_seconds(app, "--sequence-timeout", command.pipeline.sequence_timeout_seconds, 0.01,
-              "A sequence that is idle for longer expires");
-  app.add_flag_callback(
-      "--no-prefix-cache", [&] { command.pipeline.shares_prefixes = false; },
-      "Keep nothing of a generation for later prompts that start the same");
-  add_api_key_file(app, command.api_key_file);
-  app.add_flag("--allow-unauthenticated", command.allow_unauthenticated,
-               "Listen beyond loopback without a key");
-  app.add_flag("--allow-unencrypted", command.allow_unencrypted,
-               "Take a key beyond loopback without TLS, where something else encrypts");
-  add_text(
-      app, "--allow-host", "NAME",
-      [&](const std::string& text) { command.service.access.allowed_hosts.push_back(text); },
-      "A further DNS name that a server without a key goes by, or *");
-  app.add_option("--tls-cert", http.tls_certificate, "Speak TLS, with this PEM certificate chain")
-      ->type_name("FILE");
-  app.add_option("--tls-key", http.tls_key, "And this PEM key")->type_name("FILE");
-  add_bytes(app, "--max-body-bytes", http.max_body_bytes, "The largest request, uncompressed");
-  add_number(app, "--max-connections", http.max_connections, 1UZ, 1'000'000UZ,
-             fmt::format("More get 503. Default: {}", http.max_connections));
-  add_seconds(app, "--client-timeout", http.client_timeout_seconds, 0.1,
-              "For a request's header, and for each 64 KiB of its body");
-  add_number(app, "--max-queued-requests", command.pipeline.max_queued_requests, std::size_t{1},
-             std::size_t{1'000'000},
-             fmt::format("Requests that may wait; more get 503. Default: {}",
-                         command.pipeline.max_queued_requests));
+  add_model(app, command.engine);
+  add_all(app, all_options(command.engine));
+  add_all(app, service_options(command.service));
+  add(app, trace_option(command.trace, command.engine));
 }
 
 void define(CLI::App& app, BenchCommand& command) {
   app.description("Measure how a model scales with the number of ranks.");
   app.footer("Example: stagepipe bench bert.onnx --ranks 1,2,4 --hostfile hosts --svg scaling.svg");
-  add_text(
-      app, "--ranks", "N[,N...]",
-      [&](const std::string& text) { command.rank_counts = parse_rank_counts(text); },
-      "The numbers of ranks to try. Default: 1,2");
-  add_hostfile(app, command.hostfile);
-  add_seconds(app, "--seconds", command.seconds, 0.01,
-              "How long to measure each, after warming up");
-  add_number(app, "--repeats", command.repeats, 1U, 1000U,
-             fmt::format("In this many parts. Default: {}", command.repeats));
-  add_number(app, "--clients", command.clients, 1UZ, 4096UZ,
-             "Requests in flight. Default: enough to keep the pipeline full");
+  add_model(app, command.engine);
+  add_all(app, bench_options(command.bench));
   app.add_option("--input", command.inputs,
                  "Requests as for `run`; a decoder takes their input_ids. Default: random ones")
       ->type_name("PATH");
-  add_text(
-      app, "--streams", "N[,N...]",
-      [&](const std::string& text) { command.stream_counts = parse_rank_counts(text); },
-      "For a decoder: the numbers of generations at once to try. Default: 1,16");
-  add_number(app, "--prompt-tokens", command.prompt_tokens, 1U, 10'000'000U,
-             "The length of each random prompt. Default: 128, or half the context");
-  add_number(app, "--new-tokens", command.new_tokens, 1U, 10'000'000U,
-             "And of each answer. Default: 48, or what the context leaves");
-  add_length_options(app, command.pipeline.plan.state);
   app.add_flag("--json", command.json, "Print the results as JSON");
   app.add_option("--svg", command.svg, "Also save a plot")->type_name("FILE");
-  add_pipeline_options(app, command.source, command.pipeline);
+  add_all(app, pipeline_options(command.engine));
+  add_all(app, length_options(command.engine));
 }
 
 void define(CLI::App& app, DoctorCommand& command) {
   app.description("Check that the hosts can run ranks, before a long start.");
   app.footer("Example: stagepipe doctor --hostfile hosts");
-  add_hostfile(app, command.launch.hostfile);
-  add_number(app, "--ranks", command.launch.rank_count, 1U, max_ranks,
-             "How many ranks. Default: one for each slot");
-  add_devices(app, command.deploy.plan.resources);
-  add_onnxruntime(app);
-  add_cache_folder(app, command.deploy);
+  add(app, number_option("--ranks", command.engine.rank_count, 1U, max_ranks,
+                         "How many ranks. Default: one for each slot"));
+  add_some(app, command.engine, {"--hostfile", "--device", "--onnxruntime", "--weight-cache-dir"});
 }
 
 void define(CLI::App& app, ReportCommand& command) {
   app.description("Show a running server's memory, rank by rank.");
   app.footer("Example: stagepipe report --url http://127.0.0.1:8000");
-  add_server(app, command.server);
+  add_all(app, client_options(command.server));
   app.add_flag("--json", command.json, "Print the report as JSON");
 }
 
 void define(CLI::App& app, StopCommand& command) {
   app.description("Let a running server answer what it has taken, then end it.");
   app.footer("Example: stagepipe stop --url http://127.0.0.1:8000");
-  add_server(app, command.server);
+  add_all(app, client_options(command.server));
 }
 
 void define(CLI::App& app, RankCommand& command) {
   app.group("");  // Hidden.
   app.add_option("SOCKET", command.socket)->required();
   app.add_option("SCRATCH", command.scratch);
-  add_onnxruntime(app);
-  add_log_format(app);
-  add_text(
-      app, "--log-level", "N",
-      [](const std::string& text) {
-        spdlog::set_level(static_cast<spdlog::level::level_enum>(parse_in_range(text, 0, 6)));
-      },
-      "");
+  add_some(app, command.engine, {"--onnxruntime", "--log-format"});
+  add(app, {"--log-level", "N", [](Text text) {
+              spdlog::set_level(static_cast<spdlog::level::level_enum>(parse_in_range(text, 0, 6)));
+            }});
 }
 
 std::string describe_version() {

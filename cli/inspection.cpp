@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include <boost/json/serialize.hpp>
+#include <boost/json/value_from.hpp>
+
 #include "base/byte_size.h"
-#include "base/json.h"
 #include "base/printable.h"
 #include "base/words.h"
 #include "model/value_type.h"
@@ -58,23 +60,34 @@ std::string format_estimate(const Inspection& model) {
                             printable(list(model.estimate->unsized_values, 5)));
 }
 
-std::string value_json(const ValueInfo& value) {
-  const auto each = [&](const auto& to_text) {
-    return value.type.dimensions ? json_join(*value.type.dimensions, to_text) : "null";
-  };
-  return fmt::format(
-      R"({{"name":{},"datatype":"{}","shape":{},"dimension_names":{}}})", json_string(value.name),
-      datatype_of(value.type),
-      each([](const Dimension& dimension) { return std::to_string(dimension.size); }),
-      each([](const Dimension& dimension) { return json_string(dimension.name); }));
+boost::json::array values_json(const std::vector<ValueInfo>& values) {
+  boost::json::array all;
+  for (const auto& [name, type] : values) {
+    boost::json::value sizes;
+    boost::json::value names;
+    if (type.dimensions) sizes = names = boost::json::array();
+    for (const Dimension& dimension : type.dimensions.value_or(std::vector<Dimension>())) {
+      sizes.as_array().emplace_back(dimension.size);
+      names.as_array().emplace_back(as_utf8(dimension.name));
+    }
+    all.push_back({{"name", as_utf8(name)},
+                   {"datatype", datatype_of(type)},
+                   {"shape", sizes},
+                   {"dimension_names", names}});
+  }
+  return all;
 }
 
-template <class Map, class ToText>
-std::string map_json(const Map& map, const ToText& to_text) {
-  return json_join(
-      map,
-      [&](const auto& entry) { return json_string(entry.first) + ":" + to_text(entry.second); },
-      "{}");
+template <class Map>
+boost::json::object map_json(const Map& map) {
+  boost::json::object all;
+  for (const auto& [key, value] : map) {
+    if constexpr (std::is_same_v<typename Map::mapped_type, std::string>)
+      all[as_utf8(key)] = as_utf8(value);
+    else
+      all[as_utf8(key)] = boost::json::value_from(value);
+  }
+  return all;
 }
 
 }  // namespace
@@ -94,34 +107,31 @@ std::string format_inspection(const Inspection& model) {
 }
 
 std::string inspection_json(const Inspection& model) {
-  const auto number = [](auto value) { return std::to_string(value); };
   const Metadata& about = model.metadata;
-  const std::string metadata = fmt::format(
-      R"({{"producer":{},"producer_version":{},"ir_version":{},"domain":{},"model_version":{},)"
-      R"("graph_name":{},"doc_string":{},"opsets":{},"properties":{}}})",
-      json_string(about.producer), json_string(about.producer_version), about.ir_version,
-      json_string(about.domain), about.model_version, json_string(about.graph_name),
-      json_string(about.doc_string), map_json(about.opsets, number),
-      map_json(about.properties, json_string));
-  return fmt::format(
-      R"({{
- "inputs": {},
- "outputs": {},
- "metadata": {},
- "node_count": {},
- "parameter_count": {},
- "weight_bytes": {},
- "op_histogram": {},
- "sized_for": {},
- "estimated_activation_bytes": {},
- "unsized_values": {}
-}}
-)",
-      json_join(model.inputs, value_json), json_join(model.outputs, value_json), metadata,
-      model.info.node_count, model.info.parameter_count, model.info.weight_bytes,
-      map_json(model.info.op_histogram, number), map_json(model.sized_for, format_shape),
-      model.estimate ? std::to_string(model.estimate->bytes) : "null",
-      json_join(model.estimate.value_or(MemoryEstimate()).unsized_values, json_string));
+  const boost::json::object metadata{{"producer", as_utf8(about.producer)},
+                                     {"producer_version", as_utf8(about.producer_version)},
+                                     {"ir_version", about.ir_version},
+                                     {"domain", as_utf8(about.domain)},
+                                     {"model_version", about.model_version},
+                                     {"graph_name", as_utf8(about.graph_name)},
+                                     {"doc_string", as_utf8(about.doc_string)},
+                                     {"opsets", map_json(about.opsets)},
+                                     {"properties", map_json(about.properties)}};
+  boost::json::array unsized;
+  for (const std::string& name : model.estimate.value_or(MemoryEstimate()).unsized_values)
+    unsized.emplace_back(as_utf8(name));
+  const boost::json::object facts{
+      {"inputs", values_json(model.inputs)},
+      {"outputs", values_json(model.outputs)},
+      {"metadata", metadata},
+      {"node_count", model.info.node_count},
+      {"parameter_count", model.info.parameter_count},
+      {"weight_bytes", model.info.weight_bytes},
+      {"op_histogram", map_json(model.info.op_histogram)},
+      {"sized_for", map_json(model.sized_for)},
+      {"estimated_activation_bytes", model.estimate ? model.estimate->bytes : boost::json::value()},
+      {"unsized_values", unsized}};
+  return serialize(facts) + "\n";
 }
 
 }  // namespace stagepipe

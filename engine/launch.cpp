@@ -9,11 +9,15 @@
 
 #include "backend/library.h"
 #include "backend/vulkan/adapters.h"
+#include "base/build_id.h"
+#include "base/host.h"
 #include "base/printable.h"
 #include "base/words.h"
 #include "engine/options/logging.h"
 #include "coordinator/launch/launched_job.h"
 #include "engine/hosted_job.h"
+#include "link/local_socket.h"
+#include "link/socket_link.h"
 #include "store/hostfile.h"
 #include "worker/rank.h"
 
@@ -33,8 +37,7 @@ void refuse_separate_copies() {
       printable(tasks));
 }
 
-}  // namespace
-
+// Starts MPI in a process that a launcher started, and ties its life to that launcher's.
 std::unique_ptr<MpiWorld> join_mpi_job() {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   // A rank whose neighbour dies aborts, and Open MPI would name that one as the cause.
@@ -43,52 +46,77 @@ std::unique_ptr<MpiWorld> join_mpi_job() {
   return std::make_unique<MpiWorld>();
 }
 
-LaunchedJob::Options launch_options(std::uint32_t rank_count,
-                                    const std::filesystem::path& hostfile) {
+}  // namespace
+
+LaunchedJob::Options launch_options(const EngineOptions& options, std::uint32_t rank_count) {
   std::vector<std::string> arguments = log_arguments();
   if (const auto& library = chosen_onnxruntime(); !library.empty())
     arguments.insert(arguments.end(), {"--onnxruntime", library.string()});
-  return {.rank_count = rank_count,
-          .hosts = read_hostfile(hostfile),
+  return {.program = options.is_the_program ? std::filesystem::read_symlink("/proc/self/exe")
+                                            : installation() / "bin/stagepipe",
+          .rank_count = rank_count,
+          .hosts = read_hostfile(options.hostfile),
           .is_open_mpi = mpi_version().starts_with("Open MPI"),
           .rank_arguments = std::move(arguments)};
 }
 
-int with_ranks(const LaunchChoices& choices, const ModelSource& source, PlanChoices& plan,
-               const std::function<int(Job&, Interrupts&)>& coordinate) {
-  const std::optional<LaunchedAs> launched = mpi_launch();
-  if (launched && launched->rank != 0) {
-    // Launchers signal every rank; these go on until rank 0 has drained.
-    std::signal(SIGINT, SIG_IGN);
-    std::signal(SIGTERM, SIG_IGN);
-    run_rank(join_mpi_job().get(), {});
-    return 0;
-  }
+bool work_as_rank_under_mpirun() {
+  if (mpi_launch().value_or(LaunchedAs()).rank == 0) return false;
+  // Launchers signal every rank; these go on until rank 0 has drained.
+  std::signal(SIGINT, SIG_IGN);
+  std::signal(SIGTERM, SIG_IGN);
+  run_rank(join_mpi_job().get(), {});
+  return true;
+}
 
-  if (!launched) refuse_separate_copies();
-  Interrupts interrupts;
-  std::optional<std::uint32_t> to_start =
-      launched ? std::nullopt : resolve(source, plan, interrupts.drain());
-  if (!launched && choices.rank_count) to_start = choices.rank_count;
-  if (!launched && !to_start && !choices.hostfile.empty())
-    fail(ErrorKind::invalid, "--hostfile needs --ranks");
-  if (to_start) {
-    check_choices(plan.resources, *to_start);
-    LaunchedJob job(launch_options(*to_start, choices.hostfile));
-    return coordinate(job, interrupts);
-  }
-
-  if (!launched) prepare_vulkan();
-  std::unique_ptr<MpiWorld> world = launched ? join_mpi_job() : nullptr;
-  const std::uint32_t rank_count = world ? world->size() : 1;
-  HostedJob job(std::move(world));
-  if (choices.rank_count.value_or(rank_count) != rank_count || !choices.hostfile.empty()) {
+void work_as_launched_rank(const std::string& socket, const std::filesystem::path& scratch) {
+  // If its launcher has died already, MPI would start a job of its own, and leave files behind.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() == 1) std::_Exit(1);
+  // Only the first host has it. Elsewhere, Open MPI's daemon clears up after its ranks.
+  if (std::error_code missing; std::filesystem::exists(scratch, missing))
+    setenv("OMPI_MCA_btl_sm_backing_directory", scratch.c_str(), 0);
+  const std::unique_ptr<MpiWorld> world = join_mpi_job();
+  const auto connect = [&] {
+    if (Descriptor connected = connect_local(socket)) return make_socket_link(std::move(connected));
+    world->abandon();
     fail(ErrorKind::invalid,
-         "mpirun has already started {} ranks; leave out either mpirun or --ranks and --hostfile",
-         rank_count);
+         "rank 0 was placed on {} and cannot reach the coordinator; list the host that runs "
+         "stagepipe first in the hostfile",
+         describe_host().name());
+  };
+  run_rank(world.get(),
+           world->rank() == 0 ? Uplink{.control = connect(), .frames = connect()} : Uplink());
+}
+
+std::unique_ptr<Job> make_job(EngineOptions& options, const std::stop_token& stop) {
+  if (mpi_launch()) {
+    if (!options.is_the_program)
+      fail(ErrorKind::invalid, "an Engine starts its own ranks; leave out mpirun, and give `ranks`");
+    // It comes first, so that the other ranks hear of whatever fails from here on.
+    std::unique_ptr<MpiWorld> world = join_mpi_job();
+    const std::uint32_t rank_count = world->size();
+    auto job = std::make_unique<HostedJob>(std::move(world));
+    if (options.rank_count.value_or(rank_count) != rank_count || !options.hostfile.empty()) {
+      fail(ErrorKind::invalid,
+           "mpirun has already started {} ranks; leave out either mpirun or --ranks and --hostfile",
+           rank_count);
+    }
+    options.resolve(stop);
+    return job;
   }
-  if (launched) resolve(source, plan, interrupts.drain());
-  return coordinate(job, interrupts);
+
+  refuse_separate_copies();
+  options.resolve(stop);
+  const std::optional<std::uint32_t> to_start =
+      options.rank_count ? options.rank_count : options.called_for_ranks;
+  if (!to_start && !options.hostfile.empty()) fail(ErrorKind::invalid, "--hostfile needs --ranks");
+  if (!to_start && options.is_the_program) {
+    prepare_vulkan();
+    return std::make_unique<HostedJob>(nullptr);
+  }
+  check_choices(options.plan().resources, to_start.value_or(1));
+  return std::make_unique<LaunchedJob>(launch_options(options, to_start.value_or(1)));
 }
 
 void end_stuck_mpirun() {

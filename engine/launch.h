@@ -1,26 +1,24 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 
-#include "cli/commands/commands.h"
-#include "cli/interrupts.h"
 #include "coordinator/launch/launched_job.h"
-#include "link/mpi/mpi_world.h"
+#include "engine/options/engine_options.h"
 
 namespace stagepipe {
 
-// Starts MPI in a process that a launcher started, and ties its life to that launcher's.
-[[nodiscard]] std::unique_ptr<MpiWorld> join_mpi_job();
+// Under plain mpirun, all processes but the first are only ranks. In those, this works as one until
+// the job ends, and returns true.
+[[nodiscard]] bool work_as_rank_under_mpirun();
 
-[[nodiscard]] LaunchedJob::Options launch_options(std::uint32_t rank_count,
-                                                  const std::filesystem::path& hostfile);
+// The same for a process that a LaunchedJob has started.
+void work_as_launched_rank(const std::string& socket, const std::filesystem::path& scratch);
 
-// The two ways to start, behind one call. `coordinate` runs in exactly one process and gives the
-// exit status; under plain mpirun, the other processes are ranks until it is done, and give 0.
-// `plan` has been completed from `source` by then.
-int with_ranks(const LaunchChoices& choices, const ModelSource& source, PlanChoices& plan,
-               const std::function<int(Job&, Interrupts&)>& coordinate);
+// The ways to start, behind one call. It resolves `options`.
+[[nodiscard]] std::unique_ptr<Job> make_job(EngineOptions& options, const std::stop_token& stop);
+
+[[nodiscard]] LaunchedJob::Options launch_options(const EngineOptions& options,
+                                                  std::uint32_t rank_count);
 
 // Open MPI's mpirun waits for ever for a host that is gone, even after its ranks have failed. If it
 // is our parent, this leaves a process behind that kills it unless it ends within two seconds.

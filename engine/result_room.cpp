@@ -16,7 +16,7 @@ constexpr std::int64_t patience_ns = 2'000'000'000;
 
 }  // namespace
 
-void ReplyRoom::place(Answer answer, bool may_refuse, OnResult then) {
+void ResultRoom::place(Answer answer, bool may_refuse, OnResult then) {
   std::size_t bytes = 0;
   for (const NumberedValue& output : answer.outputs) bytes += output.value.bytes.size();
   if (bytes <= max_unplaced_bytes) {
@@ -32,7 +32,7 @@ void ReplyRoom::place(Answer answer, bool may_refuse, OnResult then) {
       if (since_ns != 0 && steady_nanoseconds() - since_ns > patience_ns) {
         answer = {};
         return then(std::unexpected(
-            Error(ErrorKind::unavailable,
+            Error(ErrorKind::overloaded,
                   fmt::format("other requests and their unread results leave no room for this "
                               "result of {}; try again later, or raise --max-queued-bytes",
                               format_bytes(bytes)))));
@@ -43,7 +43,7 @@ void ReplyRoom::place(Answer answer, bool may_refuse, OnResult then) {
   });
 }
 
-bool ReplyRoom::move_to_pool(NumberedValues& outputs, std::size_t bytes) const {
+bool ResultRoom::move_to_pool(NumberedValues& outputs, std::size_t bytes) const {
   const std::size_t kept_bytes = pool_.options().limit_bytes / 8;
   if (bytes > kept_bytes / 8 && bytes + kept_bytes > pool_.room_bytes()) return false;
   NumberedValues moved = outputs;
@@ -57,7 +57,7 @@ bool ReplyRoom::move_to_pool(NumberedValues& outputs, std::size_t bytes) const {
   return true;
 }
 
-bool ReplyRoom::let_stay(NumberedValues& outputs) const {
+bool ResultRoom::let_stay(NumberedValues& outputs) const {
   if (std::int64_t none = 0;
       !staying_since_ns_->compare_exchange_strong(none, steady_nanoseconds()))
     return false;

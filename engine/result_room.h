@@ -15,9 +15,9 @@ namespace stagepipe {
 // A result moves into the queue's pool, of which an eighth is kept for others. One at a time that
 // has no room there may stay where it is. A further one waits while that one's client may yet prove
 // quick, and is then refused.
-class ReplyRoom {
+class ResultRoom {
  public:
-  explicit ReplyRoom(Pool& pool) : pool_(pool) {}
+  explicit ResultRoom(Pool& pool) : pool_(pool) {}
 
   // `then` may run on another thread.
   void place(Answer answer, bool may_refuse, OnResult then);

@@ -1,1 +1,1 @@
-add_folder_library(STATIC PUBLIC stagepipe_runtime)
+add_shared_folder(PUBLIC stagepipe_runtime)

@@ -33,7 +33,7 @@ std::string find_first_difference(const std::filesystem::path& path, const Opera
   }
 
   NamedValues ours;
-  Session session(path, {.one_node_per_segment = true});
+  Session session(path, {.one_node_per_step = true});
   for (const OperatorSet::Library& library : operators->libraries())
     session.load_op_library(library.path);
   std::ignore = session.run(

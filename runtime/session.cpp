@@ -57,7 +57,7 @@ class Session::State {
   State(const std::filesystem::path& path, const SessionOptions& chosen)
       : stored(read_stored_model(path)), options(chosen) {
     if (options.threads < 0) fail(ErrorKind::invalid, "threads must be 0 or more");
-    options.one_node_per_step = options.one_node_per_segment || options.profiling;
+    options.one_node_per_step = options.one_node_per_step || options.profiling;
     if (options.threads == 0) options.threads = usable_cores();
     if (options.one_node_per_step) options.threads = 1;
     values.set_profiling(true);

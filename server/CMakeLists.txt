@@ -1,6 +1,6 @@
 add_folder_library(STATIC
   PUBLIC stagepipe_engine
-  PRIVATE Boost::headers OpenSSL::SSL ZLIB::ZLIB simdjson::simdjson spdlog::spdlog)
+  PRIVATE Boost::url CURL::libcurl OpenSSL::SSL ZLIB::ZLIB simdjson::simdjson spdlog::spdlog)
 # GCC 15 gives this warning, wrongly, for every coroutine that returns a std::generator.
 target_compile_options(stagepipe_server PRIVATE -Wno-mismatched-new-delete)
 

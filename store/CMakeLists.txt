@@ -1,3 +1,3 @@
-add_folder_library(STATIC
+add_shared_folder(
   PUBLIC stagepipe_partitioner
   PRIVATE CURL::libcurl imported::zip simdjson::simdjson spdlog::spdlog tomlplusplus::tomlplusplus)

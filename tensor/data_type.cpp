@@ -2,8 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <limits>
+#include <bit>
 #include <utility>
 
 namespace stagepipe {
@@ -27,36 +26,6 @@ constexpr auto facts = std::to_array<TypeFacts>({
 TypeFacts facts_of(DataType type) {
   return type == parts_type ? TypeFacts{"PARTS"} : facts.at(std::to_underlying(type));
 }
-
-// A 16-bit float with a sign, an exponent and `FractionBits` bits of fraction.
-template <int FractionBits>
-struct Float16 {
-  static constexpr int one = 1 << FractionBits;
-  static constexpr int infinity = 0x8000 - one;
-  static constexpr int min_exponent = 2 - (1 << (14 - FractionBits));
-
-  static std::uint16_t encode(double number) {
-    int magnitude = infinity;
-    if (std::isnan(number)) {
-      magnitude = infinity + one / 2;
-    } else if (std::isfinite(number)) {
-      const int exponent = std::max(std::ilogb(number), min_exponent);
-      const double steps = std::nearbyint(std::ldexp(std::fabs(number), FractionBits - exponent));
-      magnitude = std::min((exponent - min_exponent) * one + static_cast<int>(steps), infinity);
-    }
-    return static_cast<std::uint16_t>(magnitude + (std::signbit(number) ? 0x8000 : 0));
-  }
-
-  static double decode(std::uint16_t bits) {
-    const int magnitude = bits % 0x8000;
-    if (magnitude > infinity) return std::numeric_limits<double>::quiet_NaN();
-    const int shift = std::max(magnitude / one - 1, 0);
-    const double size = magnitude == infinity ? std::numeric_limits<double>::infinity()
-                                              : std::ldexp(magnitude - shift * one,
-                                                           shift + min_exponent - FractionBits);
-    return bits >= 0x8000 ? -size : size;
-  }
-};
 
 }  // namespace
 
@@ -85,10 +54,10 @@ bool is_number(DataType type) {
          (type >= DataType::fp32 && type <= DataType::uint64 && type != DataType::string);
 }
 
-Half::Half(double number) : bits(Float16<10>::encode(number)) {}
-Half::operator double() const { return Float16<10>::decode(bits); }
+Half::Half(double number) : bits(std::bit_cast<std::uint16_t>(static_cast<_Float16>(number))) {}
+Half::operator double() const { return static_cast<double>(std::bit_cast<_Float16>(bits)); }
 
-BFloat::BFloat(double number) : bits(Float16<7>::encode(number)) {}
-BFloat::operator double() const { return Float16<7>::decode(bits); }
+BFloat::BFloat(double number) : bits(std::bit_cast<std::uint16_t>(static_cast<__bf16>(number))) {}
+BFloat::operator double() const { return static_cast<double>(std::bit_cast<__bf16>(bits)); }
 
 }  // namespace stagepipe

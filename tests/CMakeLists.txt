@@ -1,8 +1,8 @@
 find_package(GTest CONFIG REQUIRED)
 
-file(GLOB unit_sources CONFIGURE_DEPENDS cli/*.cpp coordinator/*.cpp partitioner/*.cpp runtime/*.cpp)
+file(GLOB unit_sources CONFIGURE_DEPENDS coordinator/*.cpp engine/*.cpp partitioner/*.cpp runtime/*.cpp)
 add_executable(unit_tests ${unit_sources})
-target_link_libraries(unit_tests PRIVATE stagepipe_cli ONNX::onnx GTest::gmock_main)
+target_link_libraries(unit_tests PRIVATE stagepipe_server ONNX::onnx GTest::gmock_main)
 file(GLOB onnx_test_data ${PROJECT_SOURCE_DIR}/.toolchain/lib/python3.??/site-packages/onnx/backend/test/data)
 set_source_files_properties(runtime/backend_data_test.cpp runtime/scratch_test.cpp PROPERTIES
                             COMPILE_DEFINITIONS ONNX_TEST_DATA="${onnx_test_data}")
@@ -17,7 +17,7 @@ target_link_libraries(kernel_checks PRIVATE stagepipe_kernels)
 add_test(NAME kernels COMMAND kernel_checks)
 
 add_executable(link_tests worker/link_test.cpp)
-target_link_libraries(link_tests PRIVATE stagepipe_worker GTest::gtest)
+target_link_libraries(link_tests PRIVATE stagepipe_engine GTest::gtest)
 add_test(NAME links COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 2 $<TARGET_FILE:link_tests>)
 set(open_mpi_settings
     OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,sm
@@ -36,7 +36,7 @@ target_link_libraries(mock_gpu PRIVATE Vulkan::Headers ${CMAKE_DL_LIBS})
 # shows them to clang-tidy.
 file(GLOB built_elsewhere CONFIGURE_DEPENDS ../examples/*/*.cpp fuzz/*.cpp)
 add_library(linted OBJECT EXCLUDE_FROM_ALL ${built_elsewhere})
-target_link_libraries(linted PRIVATE stagepipe_runtime)
+target_link_libraries(linted PRIVATE stagepipe_engine)
 
 add_executable(session_bench EXCLUDE_FROM_ALL ../bench/session.cpp)
 target_link_libraries(session_bench PRIVATE stagepipe_runtime imported::onnxruntime

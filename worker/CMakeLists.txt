@@ -1,1 +1,1 @@
-add_folder_library(STATIC PUBLIC stagepipe_mpi PRIVATE spdlog::spdlog)
+add_shared_folder(PUBLIC stagepipe_mpi PRIVATE spdlog::spdlog)

@@ -7,7 +7,7 @@
 namespace stagepipe {
 namespace {
 
-Error abandoned_error() { return {ErrorKind::unavailable, "nobody waits for it any more"}; }
+Error abandoned_error() { return {ErrorKind::cancelled, "nobody waits for it any more"}; }
 
 }  // namespace
 

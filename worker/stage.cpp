@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/log_context.h"
 #include "base/process_memory.h"
+#include "runtime/pooling.h"
 #include "runtime/state/sampling.h"
 #include "worker/budget.h"
 #include "worker/heap_share.h"
@@ -24,6 +25,7 @@ void Stage::start(proto::Load load, WeightSupply& weights, Link* out, OnLoaded o
   state_ = std::make_unique<StateStore>(load.state(), pool_);
   looks_ahead_ = load.program().has_device();
   if (load.has_logits()) logits_ = ValueId{load.logits()};
+  outputs_.assign_range(load.outputs());
   thread_ = std::jthread([this, &weights, out, load = std::move(load),
                           on_loaded = std::move(on_loaded)](const std::stop_token& stop) mutable {
     try {
@@ -110,6 +112,12 @@ void Stage::run_within_budget(const std::stop_token& stop) {
   }
 }
 
+void Stage::keep_only(ValueId id, const std::function<Value(const Value&)>& reduce) {
+  Value result = reduce(values_.remove(id).value_or(Value()));
+  values_.remove_all();
+  values_.insert(id, std::move(result));
+}
+
 void Stage::compute(Frame& frame) {
   const LogContext context(frame.microbatch, rank_);
   const bool has_state = frame.metadata.has_step();
@@ -121,10 +129,12 @@ void Stage::compute(Frame& frame) {
     run_within_budget(stop);
     if (has_state) state_->keep(frame.metadata.step(), values_);
     if (logits_ && frame.metadata.epoch() > 0) {
-      Value tokens =
-          pick_tokens(values_.remove(*logits_).value_or(Value()), frame.metadata, *pool_);
-      values_.remove_all();
-      values_.insert(*logits_, std::move(tokens));
+      keep_only(*logits_,
+                [&](const Value& logits) { return pick_tokens(logits, frame.metadata, *pool_); });
+    } else if (frame.metadata.has_pooling() && !outputs_.empty()) {
+      const proto::Pooling& pooling = frame.metadata.pooling();
+      keep_only(ValueId{outputs_.at(pooling.output())},
+                [&](const Value& rows) { return pool_texts(rows, pooling, *pool_); });
     }
     frame.values = values_.remove_all();
   } catch (const DeviceLost&) {

@@ -64,6 +64,7 @@ class Stage {
   void serve(Link& out, const std::stop_token& stop);
   [[nodiscard]] Frame open_frame(Arrival arrival) const;
   void run_within_budget(const std::stop_token& stop);
+  void keep_only(ValueId id, const std::function<Value(const Value&)>& reduce);
   void compute(Frame& frame);
 
   std::uint32_t rank_;
@@ -78,6 +79,7 @@ class Stage {
   RunGuard guard_;
   std::unique_ptr<StateStore> state_;
   std::optional<ValueId> logits_;              // If this stage picks tokens.
+  std::vector<std::uint32_t> outputs_;  // See Load.
   std::unique_ptr<WeightCache> held_weights_;  // While they may be loaded again.
   std::unique_ptr<ProgramRunner> runner_;
   std::atomic<bool> loaded_ = false;

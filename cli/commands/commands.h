@@ -6,51 +6,34 @@
 #include <variant>
 #include <vector>
 
-#include "server/client/server_client.h"
-#include "coordinator/pipeline/pipeline.h"
+#include "engine/bench/bench_options.h"
+#include "engine/options/engine_options.h"
 #include "server/api/service.h"
-#include "server/http/address.h"
-#include "store/model_source.h"
+#include "server/client/server_client.h"
 
 // What the user asked for. `execute` returns the exit status, or throws an Error.
 namespace stagepipe {
 
-// With neither, the ranks are those of the mpirun around us; or as many as a plan or a cluster file
-// calls for; or else this process alone.
-struct LaunchChoices {
-  std::optional<std::uint32_t> rank_count;
-  std::filesystem::path hostfile;
+struct ModelCommand {
+  EngineOptions engine{.is_the_program = true};
 };
 
-struct InspectCommand {
-  ModelSource source;
-  PlanChoices plan;
+struct InspectCommand : ModelCommand {
   bool json = false;
   bool dot = false;
 };
 
-struct PlanCommand {
-  static constexpr std::uint32_t fewest_ranks = 0;  // As `rank_count`.
-
-  ModelSource source;
-  PlanChoices plan;
-  std::optional<std::uint32_t> rank_count;
+struct PlanCommand : ModelCommand {
   bool json = false;
   bool dot = false;
   std::filesystem::path output;
 };
 
-struct SplitCommand {
-  ModelSource source;
-  PlanChoices plan;
-  std::optional<std::uint32_t> rank_count;
+struct SplitCommand : ModelCommand {
   std::filesystem::path output;
 };
 
-struct RunCommand {
-  ModelSource source;
-  Pipeline::Options pipeline;
-  LaunchChoices launch;
+struct RunCommand : ModelCommand {
   std::vector<std::filesystem::path> inputs;
   std::size_t random_count = 0;
   std::filesystem::path output_folder;
@@ -61,38 +44,19 @@ struct RunCommand {
   bool resume = false;
 };
 
-struct ServeCommand {
-  ModelSource source;
-  Pipeline::Options pipeline;
-  LaunchChoices launch;
+struct ServeCommand : ModelCommand {
   Service::Options service;
-  std::filesystem::path api_key_file;
-  bool allow_unauthenticated = false;
-  bool allow_unencrypted = false;
   std::filesystem::path trace;
 };
 
-struct BenchCommand {
-  ModelSource source;
-  Pipeline::Options pipeline;
-  std::filesystem::path hostfile;
-  std::vector<std::uint32_t> rank_counts{1, 2};
-  double seconds = 5;
-  std::uint32_t repeats = 5;
-  std::size_t clients = 0;  // 0: as many as keep the pipeline full.
+struct BenchCommand : ModelCommand {
+  BenchOptions bench;
   std::vector<std::filesystem::path> inputs;
-  // For a decoder.
-  std::vector<std::uint32_t> stream_counts{1, 16};
-  std::optional<std::uint32_t> prompt_tokens;
-  std::optional<std::uint32_t> new_tokens;
   bool json = false;
   std::filesystem::path svg;
 };
 
-struct DoctorCommand {
-  LaunchChoices launch;
-  DeployOptions deploy;
-};
+struct DoctorCommand : ModelCommand {};
 
 struct ReportCommand {
   ServerClient server;
@@ -104,7 +68,7 @@ struct StopCommand {
 };
 
 // One of the ranks that `--ranks` starts.
-struct RankCommand {
+struct RankCommand : ModelCommand {
   std::string socket;
   std::filesystem::path scratch;
 };
@@ -113,10 +77,10 @@ using Command = std::variant<InspectCommand, PlanCommand, SplitCommand, RunComma
                              BenchCommand, DoctorCommand, ReportCommand, StopCommand, RankCommand>;
 
 int execute(InspectCommand command);
-int execute(const PlanCommand& command);
-int execute(const SplitCommand& command);
-int execute(RunCommand command);
-int execute(ServeCommand command);
+int execute(PlanCommand command);
+int execute(SplitCommand command);
+int execute(const RunCommand& command);
+int execute(const ServeCommand& command);
 int execute(BenchCommand command);
 int execute(const DoctorCommand& command);
 int execute(const ReportCommand& command);

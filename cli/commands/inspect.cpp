@@ -9,15 +9,16 @@
 namespace stagepipe {
 
 int execute(InspectCommand command) {
-  resolve(command.source, command.plan, {});
-  if (command.plan.bundle_stage_count > 0) {
+  command.engine.resolve({});
+  const PlanChoices& plan = command.engine.plan();
+  if (plan.bundle_stage_count > 0) {
     fail(ErrorKind::invalid,
          "a bundle holds several models; inspect one, such as {}, or see them all with `stagepipe "
          "plan`",
-         quote((command.plan.model / bundle_stage_name(0)).string()));
+         quote((plan.model / bundle_stage_name(0)).string()));
   }
-  Session session(command.plan.model);
-  for (const auto& library : command.source.op_libraries) session.load_op_library(library);
+  Session session(plan.model);
+  for (const auto& library : command.engine.source.op_libraries) session.load_op_library(library);
   if (command.dot) {
     fmt::print("{}", session.export_dot());
     return 0;
@@ -26,7 +27,7 @@ int execute(InspectCommand command) {
                    .outputs = session.output_info(),
                    .metadata = session.metadata(),
                    .info = session.model_info()};
-  model.sized_for = choose_input_shapes(model.inputs, command.plan.sizes);
+  model.sized_for = choose_input_shapes(model.inputs, plan.sizes);
   model.estimate = session.estimated_memory_bytes({.shapes = model.sized_for});
   if (!model.estimate) spdlog::warn("no value could be sized; `stagepipe plan` says why");
   fmt::print("{}", command.json ? inspection_json(model) : format_inspection(model));

@@ -12,7 +12,8 @@
 #include "store/files/destinations.h"
 #include "cli/exit_status.h"
 #include "store/files/input_files.h"
-#include "engine/launch.h"
+#include "cli/with_engine.h"
+#include "server/kserve/infer_request.h"
 #include "cli/tables.h"
 #include "engine/batch/generation_check.h"
 #include "engine/batch/generations.h"
@@ -28,15 +29,16 @@ namespace fs = std::filesystem;
 class Run {
  public:
   // Checks all that it can before any rank is started.
-  explicit Run(RunCommand& command)
+  Run(const RunCommand& command, Engine& engine)
       : command_(command),
+        engine_(engine),
         files_(find_input_files(command.inputs)),
-        trace_(command.trace, command.pipeline) {
-    if (!command.pipeline.plan.state.pairs.empty() && (command.verify || command.resume))
+        trace_(command.trace) {
+    if (!plan_.state.pairs.empty() && (command.verify || command.resume))
       fail(ErrorKind::invalid,
            "with --state the inputs are one sequence, so leave out --verify and --resume");
     if (!command.output_folder.empty())
-      answers_.emplace(command.output_folder, command.pipeline.plan);
+      answers_.emplace(command.output_folder, plan_);
     check_output_names();
     for (const fs::path& file : {command.report, command.profile}) {
       if (!file.empty()) check_replaceable_by_json(file);
@@ -45,20 +47,20 @@ class Run {
     if (command.resume) skip_finished();
   }
 
-  int execute(Job& job, Interrupts& interrupts) {
+  int execute(Interrupts& interrupts) {
     if (command_.resume && files_.empty()) return 0;
     if (answers_) answers_->prepare(stem_of(0));
     const auto report_file = prepare_file(command_.report);
     const auto profile_file = prepare_file(command_.profile);
-    Pipeline pipeline(job, command_.pipeline, [] {});
-    pipeline.start(interrupts.drain());
+    const Pipeline& pipeline = engine_.parts().pipeline;
+    engine_.start(interrupts.drain());
     const bool generates = pipeline.workload().kind == ModelKind::decoder;
     const Batch batch = make_batch(pipeline, interrupts);
 
     const auto start = std::chrono::steady_clock::now();
     const std::size_t started =
         generates ? generate(pipeline, batch, interrupts)
-                  : run_batch(pipeline, batch, interrupts.drain(), interrupts.give_up());
+                  : run_batch(engine_, batch, interrupts.drain(), interrupts.give_up());
     const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
     failed_.erase(failed_.lower_bound(started), failed_.end());
     const std::size_t done = started - failed_.size();
@@ -68,13 +70,13 @@ class Run {
     if (!pipeline.why_not_ready() ||
         (interrupts.drain().stop_requested() && !pipeline.last_report().ranks().empty())) {
       show(pipeline.ranks()->report(), format_report, report_file.get());
-      if (command_.pipeline.plan.cuts.one_node_per_segment)
+      if (plan_.cuts.one_node_per_segment)
         show(pipeline.ranks()->profile(), format_profile, profile_file.get());
     }
     trace_.save(pipeline);
     const std::optional<Error> refusal =
         pipeline.why_refused().or_else([&] { return write_failure_; });
-    pipeline.stop();
+    engine_.stop();
 
     if (verifier_ && started == batch.count && generates) {
       verify_generations(pipeline, batch, interrupts.drain());
@@ -85,7 +87,7 @@ class Run {
         if (answers_) answers_->unmark(stem_of(index));  // Or --resume would keep it.
       };
       const auto [matching, difference] =
-          verifier_->verify(command_.pipeline.plan, checked, interrupts.drain());
+          verifier_->verify(plan_, checked, interrupts.drain());
       fmt::println(
           "{} of {} match the unsplit model{}", matching, done,
           matching == 0
@@ -115,7 +117,7 @@ class Run {
 
   void check_output_names() const {
     std::vector<fs::path> written{command_.report, command_.profile, command_.trace};
-    std::vector<fs::path> read{command_.launch.hostfile};
+    std::vector<fs::path> read{command_.engine.hostfile};
     std::map<std::string, std::size_t> first_with_stem;
     for (std::size_t index = 0; index < files_.size(); ++index) {
       read.append_range(paths_of(files_[index]));
@@ -126,7 +128,7 @@ class Run {
       fail(ErrorKind::invalid, "inputs {} and {} would both be written to {}; rename one",
            name_of_request(first->second), name_of_request(index), quote(written.back().string()));
     }
-    check_destinations(written, command_.source, command_.pipeline.plan, std::move(read));
+    check_destinations(written, command_.engine.source, plan_, std::move(read));
     for (std::size_t index = 0; answers_ && index < files_.size(); ++index)
       answers_->check_replaceable(stem_of(index));
   }
@@ -157,7 +159,7 @@ class Run {
       if (answers_ && !files_.empty()) marks_[index] = answers_->mark_for(files_[index]);
       return files_.empty() ? random_inputs(pipeline.signature(),
                                             pipeline.workload().request_shapes, index, pool)
-                            : read_input_file(files_[index], pipeline.signature(), pool);
+                            : read_input_file(files_[index], pipeline.signature(), pool, decode_inputs);
     };
     const auto take = [this, &interrupts](std::size_t index, const NamedValues& outputs) {
       save(index, outputs, interrupts);
@@ -174,12 +176,12 @@ class Run {
   }
 
   // Prompts of up to 200 tokens, which take several microbatches.
-  static Prompt prompt_for(const Workload& workload, std::size_t index) {
+  static Generation prompt_for(const Workload& workload, std::size_t index) {
     const std::size_t room = std::min(workload.capacity.max_context * 3 / 4, 200U);
     return random_prompt(workload, 1 + (index * 89 + 40) % room, 16, index);
   }
 
-  std::size_t generate(Pipeline& pipeline, const Batch& batch, Interrupts& interrupts) {
+  std::size_t generate(const Pipeline& pipeline, const Batch& batch, Interrupts& interrupts) {
     const Workload& workload = pipeline.workload();
     const auto take = [&](std::size_t index, const std::expected<Generated, Error>& result) {
       if (!result) return batch.failed(index, result.error());
@@ -197,7 +199,7 @@ class Run {
       }
     };
     return run_generations(
-        pipeline,
+        engine_,
         {batch.count, std::min<std::size_t>(pipeline.plan().total_sequences(), 1024),
          [&](std::size_t index) { return prompt_for(workload, index); }, take},
         interrupts.drain(), interrupts.give_up());
@@ -207,7 +209,7 @@ class Run {
                           const std::stop_token& stop) {
     if (generated_.empty()) return;
     spdlog::info("checking the tokens against the unsplit model");
-    GenerationCheck check(command_.pipeline.plan, pipeline.plan(),
+    GenerationCheck check(plan_, pipeline.plan(),
                           pipeline.workload().decoding.decoder);
     std::size_t matching = 0;
     double largest = 0;
@@ -251,7 +253,7 @@ class Run {
     if (started < count) {
       const std::string rest = fmt::format(
           "{} not run, from {} on", count_of(count - started, "input"), name_of_request(started));
-      if (refusal || names.empty() || command_.pipeline.plan.state.pairs.empty())
+      if (refusal || names.empty() || plan_.state.pairs.empty())
         fail(ErrorKind::failed, "{}; {}", refusal ? refusal->what() : "interrupted", rest);
       spdlog::error("a step of the sequence failed; {}", rest);
     }
@@ -260,6 +262,8 @@ class Run {
   }
 
   const RunCommand& command_;
+  Engine& engine_;
+  const PlanChoices& plan_ = engine_.parts().options.plan();
   std::vector<InputFile> files_;
   TraceFile trace_;
   std::optional<AnswerFiles> answers_;
@@ -272,10 +276,10 @@ class Run {
 
 }  // namespace
 
-int execute(RunCommand command) {
-  return with_ranks(
-      command.launch, command.source, command.pipeline.plan,
-      [&](Job& job, Interrupts& interrupts) { return Run(command).execute(job, interrupts); });
+int execute(const RunCommand& command) {
+  return with_engine(command.engine, [&](Engine& engine, Interrupts& interrupts) {
+    return Run(command, engine).execute(interrupts);
+  });
 }
 
 }  // namespace stagepipe

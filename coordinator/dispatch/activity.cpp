@@ -51,12 +51,12 @@ std::vector<TraceSpan> Activity::latest(std::size_t count) const {
           spans_.end()};
 }
 
-std::map<std::size_t, Activity::TimedCount> Activity::executions_by_rows() const {
+std::map<std::size_t, TimedCount> Activity::executions_by_rows() const {
   const std::scoped_lock lock(mutex_);
   return by_rows_;
 }
 
-Activity::TimedCount Activity::executions() const {
+TimedCount Activity::executions() const {
   TimedCount total;
   for (const auto& [rows, totals] : executions_by_rows()) {
     total.count += totals.count;

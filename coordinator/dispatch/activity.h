@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "proto/frame.pb.h"
+#include "stagepipe/status.h"
 
 namespace stagepipe {
 
@@ -32,11 +33,6 @@ struct TraceSpan {
 // The latest microbatches, and counts of all. Thread-safe.
 class Activity {
  public:
-  struct TimedCount {
-    std::uint64_t count = 0;
-    std::uint64_t nanoseconds = 0;
-  };
-
   // Past `max_visits`, the oldest spans go.
   explicit Activity(std::size_t max_visits) : max_visits_(max_visits) {}
 

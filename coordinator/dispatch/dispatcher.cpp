@@ -30,7 +30,7 @@ std::string merge_key(const NumberedValues& inputs) {
 
 Error no_room_for_result(bool has_others) {
   if (has_others)
-    return {ErrorKind::unavailable,
+    return {ErrorKind::overloaded,
             "other requests leave no room to put the result together; try again later"};
   return {ErrorKind::does_not_fit,
           "the result is too large to put together; send fewer rows, or raise --max-queued-bytes"};
@@ -112,11 +112,11 @@ Rings Dispatcher::watch(std::function<void(const Rings&)> watcher) {
   return rings_;
 }
 
-void Dispatcher::detach(bool crashed) {
+void Dispatcher::detach(Scheduler::Detached how) {
   std::unique_lock lock(mutex_);
   connection_ = {};
   spans_.clear();
-  handle(lock, Scheduler::Detached{crashed});
+  handle(lock, how);
 }
 
 void Dispatcher::empty_the_rings(const std::stop_token& stop) {
@@ -131,9 +131,9 @@ void Dispatcher::give_up_on(const CorrelationId& microbatch, const Error& error)
   handle(lock, Scheduler::Finished{microbatch, error});
 }
 
-void Dispatcher::refuse(const Error& error, bool for_good) {
+void Dispatcher::refuse(Scheduler::Refused refusal) {
   std::unique_lock lock(mutex_);
-  handle(lock, Scheduler::Refused{error, for_good});
+  handle(lock, std::move(refusal));
 }
 
 void Dispatcher::tick() {
@@ -152,11 +152,6 @@ void Dispatcher::tick() {
 std::optional<Error> Dispatcher::refusal() const {
   const std::scoped_lock lock(mutex_);
   return scheduler_.refusal();
-}
-
-std::optional<Error> Dispatcher::outage() const {
-  const std::scoped_lock lock(mutex_);
-  return scheduler_.refuses_all() ? scheduler_.refusal() : std::nullopt;
 }
 
 std::size_t Dispatcher::waiting() const {
@@ -196,18 +191,18 @@ void Dispatcher::receive(Message message) {
   const std::size_t rows = span.rows;
   if (!frame.metadata.only_ends_sequence()) activity_.record(std::move(span), frame.metadata);
   connection_.renumbering.to_first(frame.values);
-  handle(lock, std::move(finished), frame.values, rows);
+  handle(lock, std::move(finished), &frame, rows);
 }
 
 // Leaves `lock` unlocked.
 void Dispatcher::handle(std::unique_lock<std::mutex>& lock, Scheduler::Event event,
-                        const NumberedValues& outputs, std::size_t output_rows) {
+const Frame* result, std::size_t output_rows) {
   const std::int64_t now_ns = steady_nanoseconds();
   std::vector<Entry> answered;
   for (Scheduler::Action& action : scheduler_.handle(std::move(event), now_ns)) {
     if (const auto* dispatch = std::get_if<Scheduler::Dispatch>(&action)) send(*dispatch, now_ns);
     if (const auto* piece = std::get_if<Scheduler::Collect>(&action))
-      collect(*piece, outputs, output_rows);
+      collect(*piece, *result, output_rows);
     if (const auto* unwanted = std::get_if<Scheduler::Abandon>(&action))
       connection_.abandon(unwanted->microbatch);
     if (auto* reply = std::get_if<Scheduler::Reply>(&action)) {
@@ -254,10 +249,11 @@ void Dispatcher::send(const Scheduler::Dispatch& dispatch, std::int64_t now_ns) 
   connection_.frames->send(encode(std::move(frame)));
 }
 
-void Dispatcher::collect(const Scheduler::Collect& collect, const NumberedValues& outputs,
+void Dispatcher::collect(const Scheduler::Collect& collect, const Frame& result,
                          std::size_t output_rows) {
   Entry& entry = entries_.at(collect.piece.request);
-  NumberedValues& part = entry.collected[collect.piece.first_row] = outputs;
+  NumberedValues& part = entry.collected[collect.piece.first_row] = result.values;
+  entry.logprobs = result.metadata.logprobs();
   if (!entry.has_rows || (entry.rows == output_rows && entry.rows == collect.piece.rows)) return;
   try {
     for (auto& [id, value] : part) {
@@ -285,7 +281,7 @@ Result Dispatcher::answer(Entry entry, std::int64_t now_ns, bool has_others) con
                                     std::ranges::to<std::vector>(),
                                 *pool_),
                   entry.rows, entry.dispatched_ns - entry.submitted_ns,
-                  now_ns - entry.dispatched_ns};
+                  now_ns - entry.dispatched_ns, std::move(entry.logprobs)};
   } catch (const Error& error) {
     return std::unexpected(error.kind() == ErrorKind::does_not_fit ? no_room_for_result(has_others)
                                                                    : error);

@@ -27,8 +27,8 @@ class Dispatcher {
   };
 
   // The results of requests that are cut into pieces are put together in `pool`.
-  Dispatcher(std::size_t max_waiting, std::shared_ptr<Pool> pool, Activity& activity)
-      : pool_(std::move(pool)), activity_(activity), scheduler_(max_waiting) {}
+  Dispatcher(std::shared_ptr<Pool> pool, Activity& activity)
+      : pool_(std::move(pool)), activity_(activity) {}
 
   void submit(Request request, OnResult on_result);
 
@@ -36,7 +36,7 @@ class Dispatcher {
   [[nodiscard]] NumberedValues run(Request request);
 
   void attach(Connection connection, const proto::Plan& plan, std::size_t max_batch);
-  void detach(bool crashed);
+  void detach(Scheduler::Detached how);
   // Returns the present rings. `watcher` gets all later ones, on the thread that attaches them.
   [[nodiscard]] Rings watch(std::function<void(const Rings&)> watcher);
 
@@ -46,15 +46,13 @@ class Dispatcher {
   // For a microbatch that will never come back.
   void give_up_on(const CorrelationId& microbatch, const Error& error);
 
-  // See Scheduler::Refused.
-  void refuse(const Error& error, bool for_good);
+  void refuse(Scheduler::Refused refusal);
 
   // Drops the requests whose deadline has passed or whose client has left. Call it often.
   void tick();
 
-  // Why a request would be refused now; and the same, but for a full queue.
+  // Why a request would be refused now.
   [[nodiscard]] std::optional<Error> refusal() const;
-  [[nodiscard]] std::optional<Error> outage() const;
 
   [[nodiscard]] std::size_t waiting() const;
   [[nodiscard]] std::size_t window() const;
@@ -73,13 +71,14 @@ class Dispatcher {
     std::int64_t dispatched_ns = 0;
     std::map<std::size_t, NumberedValues> collected;  // By first row.
     std::optional<Error> error;
+    google::protobuf::RepeatedPtrField<proto::Logprobs> logprobs;
   };
 
   void receive(Message message);
   void handle(std::unique_lock<std::mutex>& lock, Scheduler::Event event,
-              const NumberedValues& outputs = {}, std::size_t output_rows = 0);
+              const Frame* result = nullptr, std::size_t output_rows = 0);
   void send(const Scheduler::Dispatch& dispatch, std::int64_t now_ns);
-  void collect(const Scheduler::Collect& collect, const NumberedValues& outputs,
+  void collect(const Scheduler::Collect& collect, const Frame& result,
                std::size_t output_rows);
   [[nodiscard]] Result answer(Entry entry, std::int64_t now_ns, bool has_others) const;
 

@@ -26,6 +26,7 @@ struct Answer {
   std::size_t rows = 1;
   std::int64_t queue_ns = 0;    // Until its first piece entered a ring.
   std::int64_t compute_ns = 0;  // From then on.
+  google::protobuf::RepeatedPtrField<proto::Logprobs> logprobs;
 };
 
 using Result = std::expected<Answer, Error>;

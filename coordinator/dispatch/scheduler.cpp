@@ -17,7 +17,7 @@ std::vector<Scheduler::Action> Scheduler::handle(Event event, std::int64_t now_n
   std::visit([&](auto& happened) { on(std::move(happened)); }, event);
   while (!deadlines_.empty() && deadlines_.begin()->first <= now_ns) {
     reply(deadlines_.begin()->second,
-          Error(ErrorKind::unavailable, "the request's timeout passed before it was answered"));
+          Error(ErrorKind::late, "the request's timeout passed before it was answered"));
   }
   if (!rings_.empty() && !paused_) fill_rings();
   return std::exchange(actions_, {});
@@ -30,18 +30,12 @@ std::size_t Scheduler::window() const {
 }
 
 std::optional<Error> Scheduler::refusal() const {
-  if (refused_) return refused_->error;
-  if (waiting_.size() < max_waiting_) return std::nullopt;
-  return Error(
-      ErrorKind::unavailable,
-      fmt::format(
-          "the queue is full, with {} requests waiting (--max-queued-requests); try again later",
-          waiting_.size()));
+  return refused_.transform([](const Refused& refused) { return refused.error; });
 }
 
 void Scheduler::on(Submitted event) {
-  if (std::optional<Error> error = refusal(); error && (refused_ || !event.traits.replica)) {
-    actions_.emplace_back(Reply{event.request, std::move(error)});
+  if (refused_) {
+    actions_.emplace_back(Reply{event.request, refused_->error});
     return;
   }
   const std::size_t rows = event.traits.rows;
@@ -54,7 +48,7 @@ void Scheduler::on(Submitted event) {
 
 void Scheduler::on(const Cancelled& event) {
   if (entries_.contains(event.request))
-    reply(event.request, Error(ErrorKind::unavailable, "the client has left"));
+    reply(event.request, Error(ErrorKind::cancelled, "the client has left"));
 }
 
 void Scheduler::on(const Finished& event) {

@@ -27,7 +27,7 @@ class Scheduler {
     std::uint64_t priority = 0;    // 1 is the most urgent, and 0 comes after all others.
     std::int64_t deadline_ns = 0;  // 0: none.
 
-    // For a sequence's step. That is never refused for a full queue, nor run again after an error.
+    // For a sequence's step. That is never run again after an error.
     std::optional<std::uint32_t> replica;
     // If not 0, it needs what the rings of that Attached hold, counted from 1. It never enters
     // others, but fails as `no_sequence`.
@@ -90,9 +90,6 @@ class Scheduler {
   };
   using Action = std::variant<Dispatch, Collect, Reply, Abandon>;
 
-  // Past `max_waiting`, new requests are refused as `unavailable`.
-  explicit Scheduler(std::size_t max_waiting) : max_waiting_(max_waiting) {}
-
   [[nodiscard]] std::vector<Action> handle(Event event, std::int64_t now_ns);
 
   [[nodiscard]] std::size_t in_rings() const { return flights_.size(); }
@@ -102,7 +99,6 @@ class Scheduler {
 
   // Why a request would be refused now.
   [[nodiscard]] std::optional<Error> refusal() const;
-  [[nodiscard]] bool refuses_all() const { return refused_.has_value(); }
 
  private:
   // How a piece is tried. A merged microbatch that fails is run again piece by piece. One that was
@@ -151,7 +147,6 @@ class Scheduler {
   [[nodiscard]] std::vector<Piece> take_batch(Line::iterator first);
   void dispatch(Flight flight);
 
-  std::size_t max_waiting_;
   std::size_t max_batch_ = 0;
   std::vector<RingState> rings_;
   std::uint64_t epoch_ = 0;

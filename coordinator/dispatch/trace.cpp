@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
+#include <boost/json/serialize.hpp>
 #include <fmt/format.h>
 
-#include "base/json.h"
+#include "base/printable.h"
 
 namespace stagepipe {
 namespace {
@@ -27,14 +28,19 @@ class TraceWriter {
       name("thread_name", rank, track->id, kind);
     }
     track->free_ns = end_ns;
-    fmt::format_to(
-        std::back_inserter(text_),
-        R"({{"name":"{0}","cat":"{0}","ph":"X","pid":{1},"tid":{2},"ts":{3:.3f},"dur":{4:.3f},)"
-        R"("args":{{"correlation_id":{5},"rank":{6},"rows":{7},"request":{8},"failed":{9}}}}},)"
-        "\n",
-        kind, rank + 2, track->id, static_cast<double>(begin_ns - origin_ns_) / 1e3,
-        static_cast<double>(end_ns - begin_ns) / 1e3, span.microbatch, rank, span.rows,
-        json_string(span.label), span.failed);
+    append({{"name", kind},
+            {"cat", kind},
+            {"ph", "X"},
+            {"pid", rank + 2},
+            {"tid", track->id},
+            {"ts", static_cast<double>(begin_ns - origin_ns_) / 1e3},
+            {"dur", static_cast<double>(end_ns - begin_ns) / 1e3},
+            {"args",
+             {{"correlation_id", span.microbatch},
+              {"rank", rank},
+              {"rows", span.rows},
+              {"request", as_utf8(span.label)},
+              {"failed", span.failed}}}});
   }
 
   std::string finish() && {
@@ -50,10 +56,15 @@ class TraceWriter {
   };
 
   void name(std::string_view what, int rank, int track, std::string_view text) {
-    text_ += fmt::format(R"({{"name":"{}","ph":"M","pid":{},"tid":{},"args":{{"name":"{}"}}}},)"
-                         "\n",
-                         what, rank + 2, track, text);
+    append({{"name", what},
+            {"ph", "M"},
+            {"pid", rank + 2},
+            {"tid", track},
+            {"args", boost::json::object{{"name", text}}}});
   }
+
+  // One at a time, since a whole trace as a tree would take many times its text's memory.
+  void append(const boost::json::object& event) { text_ += serialize(event) + ",\n"; }
 
   std::int64_t origin_ns_;
   std::string text_ = R"({"displayTimeUnit":"ms","traceEvents":[)";

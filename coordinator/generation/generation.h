@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "proto/frame.pb.h"
+#include "stagepipe/generation.h"
 
 namespace stagepipe {
 
 enum class GenerationId : std::uint64_t {};
-using Tokens = std::vector<std::int64_t>;
 
 [[nodiscard]] inline proto::Sampling greedy_sampling() {
   proto::Sampling sampling;
@@ -18,6 +18,7 @@ using Tokens = std::vector<std::int64_t>;
   return sampling;
 }
 
+// What scheduling needs to know of a Generation and its call.
 struct Prompt {
   Tokens tokens;
   std::size_t max_tokens = 128;
@@ -27,15 +28,6 @@ struct Prompt {
   std::int64_t deadline_ns = 0;  // Likewise. It is for the last token.
   // Prompts share cached prefixes only if these are equal. With none, it shares nothing.
   std::optional<std::string> cache_salt;
-};
-
-enum class Finish : std::uint8_t { not_yet, length, stop };
-
-struct NewToken {
-  GenerationId id{};
-  std::int64_t token = 0;
-  Finish finish = Finish::not_yet;
-  std::int64_t queue_ns = 0;  // How long the generation waited for its place.
 };
 
 struct GenerationCounts {

@@ -18,7 +18,7 @@ std::vector<GenerationScheduler::Action> GenerationScheduler::handle(Event event
   std::visit([&](auto& happened) { on(std::move(happened)); }, event);
   while (!deadlines_.empty() && deadlines_.begin()->first <= now_ns) {
     end(generations_.at(deadlines_.begin()->second),
-        Error(ErrorKind::unavailable, "the request's timeout passed before it was answered"));
+        Error(ErrorKind::late, "the request's timeout passed before it was answered"));
   }
   if (has_rings_) admit();
   for (std::uint32_t index = 0; has_rings_ && index < replicas_.size(); ++index) {
@@ -50,13 +50,6 @@ GenerationCounts GenerationScheduler::counts() const {
 }
 
 void GenerationScheduler::on(Began event) {
-  if (waiting_.size() >= limits_.max_waiting) {
-    actions_.emplace_back(
-        Fail{event.id,
-             {ErrorKind::unavailable,
-              "the queue is full (--max-queued-requests, --max-sequences); try again later"}});
-    return;
-  }
   Generation& generation =
       generations_.emplace(event.id, Generation{event.id, std::move(event.prompt), now_ns_})
           .first->second;
@@ -71,7 +64,7 @@ void GenerationScheduler::on(Began event) {
 
 void GenerationScheduler::on(const Left& event) {
   if (const auto found = generations_.find(event.id); found != generations_.end())
-    end(found->second, Error(ErrorKind::unavailable, "the client has left"));
+    end(found->second, event.error);
 }
 
 void GenerationScheduler::on(const Stepped& event) {
@@ -135,7 +128,7 @@ void GenerationScheduler::take_token(Generation& generation, std::int64_t token)
   }
   if (prompt.tokens.size() == generation.prompt_length) {
     totals_.prompt_tokens += generation.prompt_length;
-    totals_.prefix_hit_tokens += generation.hit_tokens;
+    totals_.prefix_hit_tokens += generation.cached_tokens = generation.hit_tokens;
   }
   prompt.tokens.push_back(token);
   generation.turn = ++counter_;
@@ -145,7 +138,7 @@ void GenerationScheduler::take_token(Generation& generation, std::int64_t token)
                       ? Finish::length
                       : Finish::not_yet;
   if (std::ranges::contains(prompt.stop_tokens, token)) finish = Finish::stop;
-  actions_.emplace_back(NewToken{generation.id, token, finish, generation.queue_ns.value_or(0)});
+  actions_.emplace_back(Emit{generation.id, {token, finish, generation.cached_tokens, generation.queue_ns.value_or(0)}});
   if (finish != Finish::not_yet) return end(generation, std::nullopt);
 
   Replica& replica = replicas_[generation.replica.value_or(0)];
@@ -165,7 +158,7 @@ void GenerationScheduler::recover(Generation& generation, const Error& error, bo
     has_rings_ = false;
     return;
   }
-  if (was_alone || error.kind() == ErrorKind::unavailable ||
+  if (was_alone || is_transient(error.kind()) ||
       error.kind() == ErrorKind::model_changed)
     return end(generation, error);
   generation.is_suspect = true;

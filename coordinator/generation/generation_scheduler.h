@@ -23,7 +23,6 @@ class GenerationScheduler {
  public:
   struct Limits {
     bool is_packed = true;
-    std::size_t max_waiting = 1;  // Past it, new generations are refused as `unavailable`.
     std::size_t max_context = 2;
     // In one microbatch.
     std::size_t max_rows = 1;
@@ -41,6 +40,7 @@ class GenerationScheduler {
   };
   struct Left {
     GenerationId id{};
+    Error error{ErrorKind::cancelled, "the client has left"};
   };
   struct Stepped {
     std::uint64_t microbatch = 0;
@@ -67,6 +67,10 @@ class GenerationScheduler {
     std::uint32_t replica = 0;
     std::vector<Row> rows;
   };
+  struct Emit {
+    GenerationId id{};
+    NewToken token;
+  };
   struct Fail {
     GenerationId id{};
     Error error;
@@ -76,12 +80,12 @@ class GenerationScheduler {
     std::uint32_t replica = 0;
     std::uint64_t incarnation = 0;
   };
-  using Action = std::variant<Microbatch, NewToken, Fail, Release>;
+  using Action = std::variant<Microbatch, Emit, Fail, Release>;
 
   // Nothing runs until the first Restarted.
   explicit GenerationScheduler(const Limits& limits) : limits_(limits) {}
 
-  // Each generation ends in exactly one Fail, or one NewToken that finishes it.
+  // Each generation ends in exactly one Fail, or one Emit that finishes it.
   [[nodiscard]] std::vector<Action> handle(Event event, std::int64_t now_ns);
   [[nodiscard]] GenerationCounts counts() const;
 
@@ -100,6 +104,7 @@ class GenerationScheduler {
     std::size_t sent = 0;           // Tokens that are in its caches, or on their way.
     std::size_t stored = 0;
     std::size_t hit_tokens = 0;
+    std::size_t cached_tokens = 0;  // The hits that its first token had.
     std::uint64_t turn = 0;    // Not 0 once this incarnation has made a token: when it last did.
     bool is_suspect = false;   // It was in a microbatch that failed, so it goes alone.
     bool was_paused = false;   // For lack of blocks.

@@ -10,13 +10,12 @@
 namespace stagepipe {
 
 Generator::Generator(Dispatcher& dispatcher, Signature signature, Decoding decoding,
-                     std::size_t max_context, std::size_t max_waiting)
+                     std::size_t max_context)
     : dispatcher_(dispatcher),
       signature_(std::move(signature)),
       decoding_(std::move(decoding)),
       max_context_(max_context),
       scheduler_({.is_packed = decoding_.is_packed,
-                  .max_waiting = max_waiting,
                   .max_context = max_context,
                   .max_rows = decoding_.max_rows,
                   .max_tokens = decoding_.max_tokens,
@@ -24,30 +23,36 @@ Generator::Generator(Dispatcher& dispatcher, Signature signature, Decoding decod
                   .position_cost = decoding_.position_cost,
                   .rotary_switch = decoding_.rotary_switch}) {
   const auto restart = [this](const Rings& rings) {
-    serial_.post([this, rings] { handle(GenerationScheduler::Restarted{rings}); });
+    thread_.post([this, rings] { handle(GenerationScheduler::Restarted{rings}); });
   };
   restart(dispatcher_.watch(restart));
 }
 
-void Generator::check(const Prompt& prompt) const {
-  if (prompt.tokens.empty()) fail(ErrorKind::invalid, "input_ids needs at least one token");
-  if (prompt.tokens.size() >= max_context_) {
+void Generator::check(const Generation& generation) const {
+  check_sampling(generation, decoding_.decoder.vocabulary);
+  if (generation.tokens.empty()) fail(ErrorKind::invalid, "input_ids needs at least one token");
+  if (generation.tokens.size() >= max_context_) {
     fail(ErrorKind::invalid,
          "input_ids has {} tokens, which leaves no room in a context of {}; send fewer, or raise "
          "--max-context",
-         prompt.tokens.size(), max_context_);
+generation.tokens.size(), max_context_);
   }
   const std::int64_t vocabulary = decoding_.decoder.vocabulary;
-  for (const auto [index, token] : std::views::enumerate(prompt.tokens)) {
+  for (const auto [index, token] : std::views::enumerate(generation.tokens)) {
     if (token < 0 || (vocabulary > 0 && token >= vocabulary))
       fail(ErrorKind::invalid, "input_ids[{}] is {}, and the model knows only tokens 0 to {}",
            index, token, vocabulary - 1);
   }
 }
 
-void Generator::generate(Prompt prompt, std::stop_token client_left, Listener listener) {
-  serial_.post([this, prompt = std::move(prompt),
-                client = Client{std::move(client_left), std::move(listener)}]() mutable {
+void Generator::generate(Generation generation, const Request& terms, Listener listener) {
+  Client client{terms.client_left, std::move(listener), Steering(generation)};
+  Prompt prompt{std::move(generation.tokens),      generation.max_tokens, fixed_sampling(generation),
+                std::move(generation.stop_tokens), terms.priority,        terms.deadline_ns,
+                std::move(generation.cache_salt)};
+  const std::scoped_lock lock(mutex_);
+  ++posted_;
+  thread_.post([this, prompt = std::move(prompt), client = std::move(client)]() mutable {
     const GenerationId id{++generation_count_};
     clients_.emplace(id, std::move(client));
     handle(GenerationScheduler::Began{id, std::move(prompt)});
@@ -56,12 +61,12 @@ void Generator::generate(Prompt prompt, std::stop_token client_left, Listener li
 
 std::optional<Error> Generator::warm_up() {
   const std::size_t length = decoding_.is_on_devices ? 80 : 16;  // Long ones have other shaders.
-  const Prompt prompt{.tokens = Tokens(std::clamp(max_context_ - 2, 1UZ, length)), .max_tokens = 2};
+  const Generation trial{.tokens = Tokens(std::clamp(max_context_ - 2, 1UZ, length)), .max_tokens = 2, .cache_salt = std::nullopt};
   std::vector<std::future<std::optional<Error>>> endings;
   for (std::size_t replica = 0, count = dispatcher_.depths().size(); replica < count; ++replica) {
     std::promise<std::optional<Error>> ending;
     endings.push_back(ending.get_future());
-    generate(prompt, {}, [ending = std::move(ending)](const auto& event) mutable {
+    generate(trial, {}, [ending = std::move(ending)](const auto& event) mutable {
       if (!event) return ending.set_value(event.error());
       if (event->finish != Finish::not_yet) ending.set_value(std::nullopt);
     });
@@ -78,12 +83,13 @@ std::optional<Error> Generator::warm_up() {
 GenerationCounts Generator::counts() const {
   const std::scoped_lock lock(mutex_);
   GenerationCounts counts = counts_;
+  counts.waiting += posted_;
   counts.prompt_tokens -= warm_up_tokens_;
   return counts;
 }
 
 void Generator::tick() {
-  serial_.post([this] {
+  thread_.post([this] {
     std::vector<GenerationId> gone;
     for (const auto& [id, client] : clients_) {
       if (client.left.stop_requested()) gone.push_back(id);
@@ -95,42 +101,74 @@ void Generator::tick() {
 
 // Steps go first, since the ring waits for them. But state is freed before any step needs its room.
 void Generator::handle(GenerationScheduler::Event event) {
-  const std::vector<GenerationScheduler::Action> actions =
+  const bool has_begun = std::holds_alternative<GenerationScheduler::Began>(event);
+  std::vector<GenerationScheduler::Action> actions =
       scheduler_.handle(std::move(event), steady_nanoseconds());
   {
     const std::scoped_lock lock(mutex_);
     counts_ = scheduler_.counts();
+    if (has_begun) --posted_;
   }
-  for (const GenerationScheduler::Action& action : actions) {
-    if (const auto* step = std::get_if<GenerationScheduler::Microbatch>(&action)) send(*step);
+  for (GenerationScheduler::Action& action : actions) {
+    if (const auto* emit = std::get_if<GenerationScheduler::Emit>(&action);
+        emit != nullptr && emit->token.finish == Finish::not_yet)
+      steer(emit->id, [&](Steering& steering) { steering.accept(emit->token.token); });
+    if (auto* step = std::get_if<GenerationScheduler::Microbatch>(&action)) send(std::move(*step));
     if (const auto* release = std::get_if<GenerationScheduler::Release>(&action)) {
       release_state(dispatcher_, CorrelationId(std::to_underlying(release->id)), release->replica,
                     release->incarnation);
     }
   }
-  for (const GenerationScheduler::Action& action : actions) {
+  for (GenerationScheduler::Action& action : actions) {
     if (const auto* failure = std::get_if<GenerationScheduler::Fail>(&action))
       clients_.extract(failure->id).mapped().listener(std::unexpected(failure->error));
-    if (const auto* emit = std::get_if<NewToken>(&action)) {
-      clients_.at(emit->id).listener(*emit);
-      if (emit->finish != Finish::not_yet) clients_.erase(emit->id);
+    if (auto* emit = std::get_if<GenerationScheduler::Emit>(&action)) {
+      Client& client = clients_.at(emit->id);
+      emit->token.logprobs = std::move(client.logprobs);
+      client.listener(emit->token);
+      if (emit->token.finish != Finish::not_yet) clients_.erase(emit->id);
     }
+  }
+  for (GenerationScheduler::Left& left : std::exchange(broken_, {})) handle(std::move(left));
+}
+
+void Generator::steer(GenerationId id, const std::function<void(Steering&)>& change) {
+  try {
+    change(clients_.at(id).steering);
+  } catch (const std::exception& exception) {
+    broken_.push_back({id, to_error(exception)});
   }
 }
 
-void Generator::send(const GenerationScheduler::Microbatch& microbatch) {
-  const auto on_result = [this, number = microbatch.number,
-                          epoch = microbatch.epoch](const Result& result) {
-    GenerationScheduler::Stepped stepped{
-        number, result.transform([](const Answer& answer) {
-          return answer.outputs.at(0).value.bytes.as<std::int64_t>() | std::ranges::to<Tokens>();
-        })};
+void Generator::send(GenerationScheduler::Microbatch microbatch) {
+  for (GenerationScheduler::Row& row : microbatch.rows) {
+    if (row.sampling) steer(row.id, [&](Steering& steering) { steering.add_to(*row.sampling); });
+  }
+  Request request = make_decoder_request(signature_, decoding_, microbatch);
+  dispatcher_.submit(std::move(request), [this, sent = std::move(microbatch)](Result result) mutable {
     // The scheduler takes that kind to mean that a restart's event is coming.
-    if (!result && result.error().kind() == ErrorKind::no_sequence && dispatcher_.epoch() == epoch)
-      stepped.tokens = std::unexpected(Error(ErrorKind::failed, result.error().what()));
-    serial_.post([this, stepped = std::move(stepped)] { handle(stepped); });
-  };
-  dispatcher_.submit(make_decoder_request(signature_, decoding_, microbatch), on_result);
+    if (!result && result.error().kind() == ErrorKind::no_sequence &&
+        dispatcher_.epoch() == sent.epoch)
+      result = std::unexpected(Error(ErrorKind::failed, result.error().what()));
+    thread_.post([this, sent = std::move(sent), result = std::move(result)] { take(sent, result); });
+  });
+}
+
+void Generator::take(const GenerationScheduler::Microbatch& microbatch, const Result& result) {
+  int index = 0;
+  for (const GenerationScheduler::Row& row : microbatch.rows) {
+    if (!result || !row.sampling || !row.sampling->has_top_logprobs()) continue;
+    const proto::Logprobs& found = result->logprobs.at(index++);
+    if (const auto client = clients_.find(row.id); client != clients_.end()) {
+      client->second.logprobs.clear();
+      for (const auto [token, value] : std::views::zip(found.tokens(), found.values()))
+        client->second.logprobs.push_back({token, value});
+    }
+  }
+  handle(GenerationScheduler::Stepped{
+      microbatch.number, result.transform([](const Answer& answer) {
+        return answer.outputs.at(0).value.bytes.as<std::int64_t>() | std::ranges::to<Tokens>();
+      })});
 }
 
 }  // namespace stagepipe

@@ -6,26 +6,28 @@
 #include <stop_token>
 #include <unordered_map>
 
-#include "base/serial.h"
+#include "base/task_thread.h"
 #include "coordinator/dispatch/dispatcher.h"
 #include "coordinator/generation/generation_scheduler.h"
+#include "coordinator/generation/steering.h"
 #include "partitioner/planning/workload.h"
 
 namespace stagepipe {
 
-// Carries out the GenerationScheduler's decisions. Thread-safe.
+// Carries out the GenerationScheduler's decisions, on a thread of its own. Thread-safe.
 class Generator {
  public:
-  // Gets each token, on any thread; last, one that finishes or an error. It must not block.
+  // Gets each token; last, one that finishes or an error. It must not block.
   using Listener = std::move_only_function<void(std::expected<NewToken, Error>)>;
 
   // It must outlive the dispatcher's last `attach`. `signature` is the graph's own.
-  Generator(Dispatcher& dispatcher, Signature signature, Decoding decoding, std::size_t max_context,
-            std::size_t max_waiting);
+  Generator(Dispatcher& dispatcher, Signature signature, Decoding decoding, std::size_t max_context);
 
-  // Throws `invalid` for a prompt that is empty, too long, or holds an unknown token.
-  void check(const Prompt& prompt) const;
-  void generate(Prompt prompt, std::stop_token client_left, Listener listener);
+  // Throws `invalid` for a prompt that is empty, too long, or holds an unknown token, and for a
+  // setting out of range.
+  void check(const Generation& generation) const;
+  // Of `terms`, the priority, the deadline and `client_left` count.
+  void generate(Generation generation, const Request& terms, Listener listener);
   // Runs a short generation on each replica, so that no client pays for their first page faults.
   // Blocks, and returns the first error.
   [[nodiscard]] std::optional<Error> warm_up();
@@ -38,24 +40,31 @@ class Generator {
   struct Client {
     std::stop_token left;
     Listener listener;
+    Steering steering;
+    std::vector<Logprob> logprobs;  // Of the token that has just come.
   };
 
   void handle(GenerationScheduler::Event event);
-  void send(const GenerationScheduler::Microbatch& microbatch);
+  void steer(GenerationId id, const std::function<void(Steering&)>& change);
+  void send(GenerationScheduler::Microbatch microbatch);
+  void take(const GenerationScheduler::Microbatch& microbatch, const Result& result);
 
   Dispatcher& dispatcher_;
   Signature signature_;
   Decoding decoding_;
   std::size_t max_context_;
 
-  mutable std::mutex mutex_;  // For the next two.
+  mutable std::mutex mutex_;  // For the next three.
   GenerationCounts counts_;
+  std::size_t posted_ = 0;  // Generations that the scheduler has not seen yet.
   std::uint64_t warm_up_tokens_ = 0;
 
-  Serial serial_;  // For all below.
+  // For `thread_` alone.
   GenerationScheduler scheduler_;
   std::unordered_map<GenerationId, Client> clients_;
+  std::vector<GenerationScheduler::Left> broken_;  // By their filters.
   std::uint64_t generation_count_ = 0;
+  TaskThread thread_;
 };
 
 }  // namespace stagepipe

@@ -1,94 +1,100 @@
 #include "coordinator/launch/child_process.h"
 
-#include <algorithm>
+// Children are polled: a library must leave SIGCHLD to its program, and older kernels lack pidfds.
+#define BOOST_PROCESS_V2_DISABLE_SIGNALSET
+#define BOOST_PROCESS_V2_DISABLE_PIDFD_OPEN
+#define BOOST_PROCESS_V2_DISABLE_NOTIFY_FORK
+#define BOOST_PROCESS_USE_STD_FS
+
 #include <csignal>
+#include <map>
 #include <thread>
 
+#include <boost/asio/system_executor.hpp>
+#include <boost/process/v2/environment.hpp>
+#include <boost/process/v2/process.hpp>
+#include <boost/process/v2/stdio.hpp>
 #include <sys/prctl.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "base/error.h"
 
 namespace stagepipe {
 namespace {
 
+namespace process = boost::process::v2;
 using namespace std::chrono_literals;
 
-void append_pointers(const std::vector<std::string>& strings, std::vector<char*>& pointers) {
-  for (const std::string& string : strings) pointers.push_back(const_cast<char*>(string.c_str()));
-  pointers.push_back(nullptr);
-}
+// It runs between fork and exec, where only async-signal-safe calls are allowed.
+struct OwnGroup {
+  pid_t parent = getpid();
 
-// Between fork and exec, only async-signal-safe calls are allowed.
-[[noreturn]] void become(char* const* command, char* const* environment, int input, int output,
-                         pid_t parent) {
-  setpgid(0, 0);
-  prctl(PR_SET_PDEATHSIG, SIGTERM);
-  sigset_t only_terminal_output;  // Writing to the terminal from another group must not stop it.
-  sigemptyset(&only_terminal_output);
-  sigaddset(&only_terminal_output, SIGTTOU);
-  sigprocmask(SIG_SETMASK, &only_terminal_output, nullptr);
-  dup2(input, STDIN_FILENO);
-  dup2(output, STDOUT_FILENO);
-  dup2(output, STDERR_FILENO);
-  // Neither a shell nor mpirun starts in a folder that has been removed.
-  if (struct stat here{}; stat(".", &here) != 0 || here.st_nlink == 0) std::ignore = chdir("/");
-  close_range(STDERR_FILENO + 1, ~0U, 0);
-  if (getppid() == parent) execve(command[0], command, environment);
-  _exit(127);
+  boost::system::error_code on_exec_setup(auto& /*launcher*/, const auto& /*program*/,
+                                          auto& /*arguments*/) const {
+    setpgid(0, 0);
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    if (getppid() != parent) _exit(127);
+    sigset_t only_terminal_output;  // Writing to the terminal from another group must not stop it.
+    sigemptyset(&only_terminal_output);
+    sigaddset(&only_terminal_output, SIGTTOU);
+    sigprocmask(SIG_SETMASK, &only_terminal_output, nullptr);
+    // Neither a shell nor mpirun starts in a folder that has been removed.
+    if (struct stat here{}; stat(".", &here) != 0 || here.st_nlink == 0) std::ignore = chdir("/");
+    return {};
+  }
+};
+
+std::map<std::string, std::string> environment_with(const std::vector<std::string>& entries) {
+  std::map<std::string, std::string> variables;
+  for (const auto& variable : process::environment::current())
+    variables.emplace(variable.key().string(), variable.value().string());
+  for (const std::string& entry : entries) {
+    const std::string value = entry.substr(entry.find('=') + 1);
+    const auto [variable, is_new] = variables.emplace(entry.substr(0, entry.find('=')), value);
+    if (!is_new && variable->first == "LD_PRELOAD") variable->second += ":" + value;
+  }
+  return variables;
 }
 
 }  // namespace
 
+struct ChildProcess::Running {
+  process::basic_process<boost::asio::system_executor> child;
+};
+
 ChildProcess::ChildProcess(const std::vector<std::string>& command,
                            const std::vector<std::string>& environment, const Descriptor& input,
                            int output) {
-  std::vector<std::string> variables;
-  for (char** entry = environ; *entry != nullptr; ++entry) variables.emplace_back(*entry);
-  for (const std::string& entry : environment) {
-    const std::string name = entry.substr(0, entry.find('=') + 1);
-    const auto set = std::ranges::find_if(
-        variables, [&](const std::string& each) { return each.starts_with(name); });
-    if (set == variables.end())
-      variables.push_back(entry);
-    else if (name == "LD_PRELOAD=")
-      *set += ":" + entry.substr(name.size());
-  }
-  std::vector<char*> command_pointers;
-  std::vector<char*> variable_pointers;
-  append_pointers(command, command_pointers);
-  append_pointers(variables, variable_pointers);
+  boost::system::error_code error;
+  running_ = std::make_unique<Running>(process::default_process_launcher()(
+      boost::asio::system_executor(), error, command.front(),
+      std::vector(command.begin() + 1, command.end()),
+      process::process_environment(environment_with(environment)),
+      process::process_stdio{input.get(), output, output}, OwnGroup()));
+  if (error) fail(ErrorKind::failed, "cannot start {}: {}", command.front(), error.message());
+}
 
-  const pid_t parent = getpid();
-  pid_ = fork();
-  if (pid_ == 0)
-    become(command_pointers.data(), variable_pointers.data(), input.get(), output, parent);
-  if (pid_ < 0) fail(ErrorKind::failed, "cannot start {}: {}", command.front(), errno_text());
+ChildProcess::~ChildProcess() {
+  terminate();
+  running_->child.detach();  // Or it would wait for ever for one that not even SIGKILL ends.
 }
 
 std::optional<int> ChildProcess::wait_for(std::chrono::milliseconds timeout) {
   const auto deadline = std::chrono::steady_clock::now() + timeout;
-  while (!status_) {
-    int status = 0;
-    if (waitpid(pid_, &status, WNOHANG) != 0) {
-      status_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
-    } else if (std::chrono::steady_clock::now() >= deadline) {
-      break;
-    } else {
-      std::this_thread::sleep_for(5ms);
-    }
+  for (boost::system::error_code reaped; running_->child.running(reaped);
+       std::this_thread::sleep_for(5ms)) {
+    if (std::chrono::steady_clock::now() >= deadline) return std::nullopt;
   }
-  return status_;
+  const int status = running_->child.native_exit_code();
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
 void ChildProcess::terminate(std::chrono::milliseconds patience) {
-  if (status_) return;
-  kill(pid_, SIGTERM);
+  if (wait_for(0ms)) return;
+  const pid_t id = running_->child.id();
+  kill(id, SIGTERM);
   if (wait_for(patience)) return;
-  kill(-pid_, SIGKILL);
-  kill(pid_, SIGKILL);
+  kill(-id, SIGKILL);
   wait_for(3s);
 }
 

@@ -1,11 +1,10 @@
 #pragma once
 
 #include <chrono>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
-
-#include <sys/types.h>
 
 #include "base/descriptor.h"
 
@@ -19,7 +18,7 @@ class ChildProcess {
   // process's own environment sets the name; LD_PRELOAD is added to.
   ChildProcess(const std::vector<std::string>& command, const std::vector<std::string>& environment,
                const Descriptor& input, int output = STDERR_FILENO);
-  ~ChildProcess() { terminate(); }
+  ~ChildProcess();
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
 
@@ -30,8 +29,8 @@ class ChildProcess {
   void terminate(std::chrono::milliseconds patience = std::chrono::seconds(3));
 
  private:
-  pid_t pid_ = -1;
-  std::optional<int> status_;
+  struct Running;
+  std::unique_ptr<Running> running_;
 };
 
 }  // namespace stagepipe

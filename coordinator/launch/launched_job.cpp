@@ -90,7 +90,6 @@ std::uint32_t count_ranks(const std::vector<HostSlots>& hosts) {
 
 LaunchedJob::LaunchedJob(Options options)
     : options_(std::move(options)),
-      program_(fs::read_symlink("/proc/self/exe").string()),
       placed_(place(options_.hosts, options_.rank_count)),
       in_use_(placed_) {}
 
@@ -115,7 +114,7 @@ std::vector<std::uint32_t> LaunchedJob::leave_out(const Hosts& hosts) {
 
 std::vector<std::string> LaunchedJob::command(const fs::path& scratch,
                                               const std::string& socket) const {
-  std::vector<std::string> words{find_mpirun(program_), "-n", std::to_string(count_ranks(in_use_))};
+  std::vector<std::string> words{find_mpirun(options_.program), "-n", std::to_string(count_ranks(in_use_))};
   if (options_.is_open_mpi)
     words.insert(words.end(), {"--oversubscribe", "--bind-to", "none", "--stdin", "none"});
   if (!options_.hosts.empty()) {
@@ -126,7 +125,7 @@ std::vector<std::string> LaunchedJob::command(const fs::path& scratch,
     words.insert(words.end(), {options_.is_open_mpi ? "--hostfile" : "-f",
                                (scratch / "hostfile").string(), "-wdir", "/"});
   }
-  words.insert(words.end(), {program_, "rank", socket, scratch.string()});
+  words.insert(words.end(), {options_.program, "rank", socket, scratch.string()});
   words.append_range(options_.rank_arguments);
   return words;
 }
@@ -145,7 +144,7 @@ Uplink LaunchedJob::connect(const std::stop_token& stop) {
   const bool one_host =
       in_use_.size() == 1 && (in_use_.front().name == "localhost" || restart_timeout_.has_value());
   std::vector<std::string> settings = mpi_settings(scratch.path(), one_host);
-  if (in_use_.size() == 1) settings.push_back(preload_loopback(program_, scratch.path()));
+  if (in_use_.size() == 1) settings.push_back(preload_loopback(options_.program, scratch.path()));
   ChildProcess& mpirun = mpirun_.emplace(command(scratch.path(), listener.name()), settings,
                                          scratch.lifeline(), output_.emplace().descriptor());
   const auto start = std::chrono::steady_clock::now();

@@ -17,6 +17,7 @@ namespace stagepipe {
 class LaunchedJob final : public Job {
  public:
   struct Options {
+    std::string program;  // The path of `stagepipe`.
     std::uint32_t rank_count = 1;
     std::vector<HostSlots> hosts;  // This one first. If empty, all ranks run here.
     bool is_open_mpi = true;       // If not, mpirun takes MPICH's arguments.
@@ -40,7 +41,6 @@ class LaunchedJob final : public Job {
                                                  const std::string& socket) const;
 
   Options options_;
-  std::string program_;
   std::vector<HostSlots> placed_;  // The ranks that each host gets.
   std::vector<HostSlots> in_use_;
   std::optional<std::chrono::seconds> restart_timeout_;

@@ -6,15 +6,13 @@
 
 namespace stagepipe {
 
-// A model running on a job's ranks. `start`, `drain` and `stop` are for one thread; the rest is
+// A model running on a job's ranks, with the scheduler that its kind calls for. Its queues have no
+// bounds of their own: the engine admits. `start` and `stop` are for one thread; the rest is
 // thread-safe.
 class Pipeline {
  public:
   struct Options : DeployOptions {
-    // Past it, or `max_queued_bytes`, new ones are refused.
-    std::size_t max_queued_requests = 4096;
     double sequence_timeout_seconds = 60;
-    bool shares_prefixes = true;
     std::size_t max_traced_visits = 10'000;
   };
 
@@ -34,23 +32,21 @@ class Pipeline {
   // The same; or that the ranks are being started again, while requests wait.
   [[nodiscard]] std::optional<Error> why_not_ready() const;
 
-  // The same as `why_refused`; or that the queue is full.
-  [[nodiscard]] std::optional<Error> why_no_room() const;
-
   // These throw `unavailable` until `start` has returned.
   [[nodiscard]] const Signature& signature() const;
   [[nodiscard]] const Workload& workload() const;
   [[nodiscard]] proto::Plan plan() const;
   [[nodiscard]] std::shared_ptr<Ranks> ranks() const;  // Also while they are being started again.
 
-  [[nodiscard]] proto::Status status() const;
+  [[nodiscard]] Status status() const;
+  [[nodiscard]] proto::Status status_with_history() const;
   [[nodiscard]] proto::Report last_report() const;  // See Ranks. Empty while there are none.
-  [[nodiscard]] const Options& options() const { return options_; }
   [[nodiscard]] const Activity& activity() const { return activity_; }
   // Requests, steps and generations that have no place yet.
   [[nodiscard]] std::size_t waiting() const;
   // Nothing unless it is a decoder that has started.
   [[nodiscard]] std::optional<GenerationCounts> generation_counts() const;
+  [[nodiscard]] std::optional<Error> loss() const;
 
   // Where requests' bytes belong. Its limit is the queue's.
   [[nodiscard]] Pool& request_pool() const { return *request_pool_; }
@@ -58,39 +54,38 @@ class Pipeline {
   // How many requests of one row keep every stage busy.
   [[nodiscard]] std::size_t capacity() const;
 
-  // Throws `invalid` if the model only generates. Call it before `submit`.
-  void check_takes_tensors() const;
-  // `mark` is needed if the model has --state, and ignored if not.
-  void submit(Request request, const SequenceMark& mark, OnResult on_result);
+  // These four need it to have started. `submit_step` is for a model with --state: see Sequences.
+  void submit(Request request, OnResult on_result);
+  void submit_step(Request request, const SequenceMark& mark, std::optional<Error> refusal,
+                   OnResult on_result);
+  // Throws if the generation or the model is unfit. Otherwise see Generator::generate.
+  void check(const Generation& generation) const;
+  void generate(Generation generation, const Request& terms, Generator::Listener listener);
 
-  // Throws at once if the prompt or the model is unfit. Otherwise see Generator::generate.
-  void check_prompt(const Prompt& prompt) const;
-  void generate(Prompt prompt, std::stop_token client_left, Generator::Listener listener);
-
-  // Refuses new requests, and blocks until the others are answered. `give_up` fails them instead.
-  void drain(const std::stop_token& give_up);
+  // From now on `why_refused` says so, and no sequence gets a place.
+  void begin_to_drain();
+  void fail_all();
 
   // Fails what is left, and ends the job.
   void stop();
 
-  [[nodiscard]] std::optional<Error> loss() const;
-
  private:
-  [[nodiscard]] std::optional<Error> own_refusal() const;
-  [[nodiscard]] std::optional<Error> sequence_refusal(const SequenceMark& mark) const;
+  [[nodiscard]] OnResult watching(OnResult on_result);
   void start_generator();
   void lose(const Error& error);
   void refuse_from_now(const Error& error);
   void require_started() const;
-  [[nodiscard]] std::optional<Error> open_one();
-  void close_one();
 
   Job& job_;
   Options options_;
   std::function<void()> on_lost_;
   std::shared_ptr<Pool> request_pool_ = std::make_shared<Pool>();
   Activity activity_;
-  Dispatcher dispatcher_;
+  Dispatcher dispatcher_{request_pool_, activity_};
+
+  mutable std::mutex mutex_;  // For the next two.
+  std::optional<Error> refusal_;
+  std::optional<Error> loss_;
 
   // Set before `started_`.
   Signature signature_;
@@ -98,12 +93,6 @@ class Pipeline {
   std::unique_ptr<Sequences> sequences_;
   std::unique_ptr<Generator> generator_;
   std::atomic<bool> started_ = false;
-
-  mutable std::mutex mutex_;  // For the next four.
-  std::condition_variable idle_;
-  std::size_t open_count_ = 0;
-  std::optional<Error> refusal_;
-  std::optional<Error> loss_;
 
   Supervisor supervisor_;
   std::jthread ticker_;

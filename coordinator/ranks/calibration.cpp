@@ -4,10 +4,10 @@
 #include <numeric>
 
 #include <spdlog/spdlog.h>
-#include <unistd.h>
 
 #include "backend/device/providers.h"
 #include "backend/library.h"
+#include "base/atomic_file.h"
 #include "base/build_id.h"
 #include "base/host.h"
 #include "base/sha256.h"
@@ -42,12 +42,12 @@ fs::path cache_file(const SizedModel& model, const std::vector<proto::Host>& hos
 
 // A cache that cannot be written only costs the next start its time.
 void save(const proto::Calibration& calibration, const fs::path& path) {
-  std::error_code ignored;
-  fs::create_directories(path.parent_path(), ignored);
-  const fs::path draft = fmt::format("{}.{}", path.string(), getpid());
-  if (std::ofstream(draft, std::ios::binary) << calibration.SerializeAsString() << std::flush)
-    fs::rename(draft, path, ignored);
-  fs::remove(draft, ignored);
+  try {
+    fs::create_directories(path.parent_path());
+    write_file(path, calibration.SerializeAsString());
+  } catch (const std::exception& exception) {
+    spdlog::debug("{}", exception.what());
+  }
 }
 
 // Each fits the smallest of those ranks, which all have a device or all have none.

@@ -50,10 +50,13 @@ std::vector<proto::Load> make_loads(const SizedModel& model, const Partition& pa
     const SegmentBounds& bounds = partition.stages[stage.rank()];
     *load.mutable_state() = state_layout(model, bounds.front(), bounds.back());
     const Workload& workload = model.workload;
-    if (workload.kind == ModelKind::decoder && stage.node_count() > 0 &&
-        bounds.back() == model.graph.nodes().size())
+    const bool is_last = stage.node_count() > 0 && bounds.back() == model.graph.nodes().size();
+    if (is_last && workload.kind == ModelKind::decoder) {
       load.set_logits(
           std::to_underlying(model.graph.id_of(workload.decoding.decoder.config.logits)));
+    } else if (is_last) {
+      for (const auto& [name, id] : model.graph.outputs()) load.add_outputs(std::to_underlying(id));
+    }
     if (workload.decoding.is_packed) {
       load.mutable_program()->set_cache_blocks(
           static_cast<std::uint32_t>(blocks_for(workload.capacity.cache_tokens)));

@@ -2,11 +2,10 @@
 
 #include <map>
 #include <mutex>
-#include <optional>
 #include <string>
 
 #include "base/error.h"
-#include "coordinator/launch/job.h"
+#include "coordinator/ranks/recovery.h"
 #include "proto/control.pb.h"
 #include "proto/status.pb.h"
 
@@ -17,20 +16,20 @@ class StatusLog {
  public:
   static constexpr int max_events = 100;  // Past it, the oldest go.
 
-  StatusLog() { status_.set_state("loading"); }
-
-  void set_state(const std::string& state, const std::string& reason = "");
-  void set_missing_hosts(const Job::Hosts& hosts);
-  void add_event(const std::string& kind, const std::string& message);
+  // Takes its state and its events.
+  void follow(Recovery& recovery);
 
   // For each job's ranks, as they say hello. Notices out-of-memory kills since the last job's did.
   void note_hosts(const std::vector<proto::Host>& hosts);
 
-  [[nodiscard]] proto::Status status() const;
-  [[nodiscard]] std::optional<Error> why_not_ready() const;
+  [[nodiscard]] Status status() const;
+  [[nodiscard]] proto::Status history() const;  // But for its state and reason.
 
  private:
+  void add(const Recovery::Event& happened);
+
   mutable std::mutex mutex_;
+  State state_ = State::loading;
   proto::Status status_;
   std::map<std::pair<std::string, std::string>, std::uint64_t> oom_kills_;  // By host and cgroup.
 };

@@ -12,7 +12,7 @@ namespace stagepipe {
 
 // Keeps a model on a job's ranks, and attaches the dispatcher to them. The job is crash-only: after
 // any loss it is ended whole, and a new one gets a new plan on the hosts that still answer.
-// Thread-safe, but for `start` and `stop`.
+// Recovery decides, and this carries it out. Thread-safe, but for `start` and `stop`.
 class Supervisor {
  public:
   struct Listener {
@@ -32,8 +32,7 @@ class Supervisor {
   // Ends the job.
   void stop() { thread_ = {}; }
 
-  [[nodiscard]] proto::Status status() const { return log_.status(); }
-  [[nodiscard]] std::optional<Error> why_not_ready() const { return log_.why_not_ready(); }
+  [[nodiscard]] const StatusLog& log() const { return log_; }
   [[nodiscard]] proto::Plan plan() const;
 
   // Null unless they are ready.
@@ -54,9 +53,7 @@ class Supervisor {
   void launch(Attempt& attempt);
   void wait_for_a_host(const std::stop_token& over);
   void end_job(Attempt& attempt, Job::Ending ending);
-  bool prepare_retry(const Error& fault, bool was_ready);
-  void back_off(const std::stop_token& stop);
-  void find_missing_hosts(const Job::Hosts& among, const std::stop_token& stop);
+  bool recover(Attempt& attempt, const Error& fault, const std::stop_token& stop);
 
   Job& job_;
   const DeployOptions& options_;
@@ -69,11 +66,7 @@ class Supervisor {
   std::unique_ptr<Deployer> deployer_;
   std::promise<Deployment> first_;
   std::optional<Signature> first_signature_;
-  Job::Hosts missing_;
-  Job::Hosts on_trial_;  // They have returned, but no job has started with them yet.
-  std::chrono::seconds probe_pause_{2};
-  int failed_launches_ = 0;  // In a row.
-  int fruitless_jobs_ = 0;   // In a row, that ended soon, before any microbatch came back.
+  Recovery recovery_;
 
   mutable std::mutex mutex_;  // For the next two, and each attempt's `loss`.
   proto::Plan plan_;

@@ -27,17 +27,13 @@ void SequenceTable::on(const Submitted& event) {
   const auto known = sequences_.find(event.mark.id);
   const bool is_next =
       known != sequences_.end() && known->second.place && known->second.waiting.empty();
-  if (waiting_count_ >= limits_.max_waiting && !is_next) {
-    actions_.emplace_back(
-        Refuse{event.request,
-               {ErrorKind::unavailable,
-                "the queue is full (--max-queued-requests, --max-sequences); try again later"}});
+  if (event.refusal && !is_next) {
+    actions_.emplace_back(Refuse{event.request, *event.refusal});
     // Its client is sending ahead, so the next step may be on its way already.
     if (known != sequences_.end() && !known->second.waiting.empty() && known->second.waiting.back())
       known->second.waiting.emplace_back();
     return;
   }
-  ++waiting_count_;
   Sequence& sequence = sequences_[event.mark.id];
   sequence.waiting.emplace_back(event);
   if (!sequence.wants_place) advance(event.mark.id);
@@ -49,7 +45,7 @@ void SequenceTable::on(const Stepped& event) {
   sequence.last_reply_ns = now_ns_;
   if (event.error) {
     end(event.sequence,
-        event.error == ErrorKind::no_sequence || event.error == ErrorKind::unavailable
+        event.error == ErrorKind::no_sequence || is_transient(*event.error)
             ? Fate::lost
             : Fate::failed);
   } else if (was_last) {
@@ -68,7 +64,6 @@ void SequenceTable::on(const Withdrawn& event) {
   if (step == waiting.end()) return;
   step->reset();
   if (step + 1 == waiting.end()) waiting.pop_back();
-  --waiting_count_;
   actions_.emplace_back(Refuse{event.request, event.error});
   advance(event.sequence);
 }
@@ -108,7 +103,6 @@ void SequenceTable::advance(const CorrelationId& id) {
       ++live_by_replica_[*replica];
     }
     sequence.waiting.pop_front();
-    --waiting_count_;
     if (!sequence.place) {
       actions_.emplace_back(Refuse{next.request, closed_.value_or(explain_absence(id))});
       continue;

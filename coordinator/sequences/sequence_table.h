@@ -18,13 +18,13 @@ class SequenceTable {
  public:
   struct Limits {
     std::size_t max_sequences = 1;  // On each replica. Past it, new ones wait for a place.
-    std::size_t max_waiting = 1;    // Requests. Past it, new ones are refused as `unavailable`.
     std::int64_t idle_ns = 0;       // From its last reply. Then a sequence expires.
   };
 
   struct Submitted {
     RequestId request{};
     SequenceMark mark;
+    std::optional<Error> refusal;  // The queue is full.
   };
   struct Stepped {
     CorrelationId sequence;
@@ -96,7 +96,6 @@ class SequenceTable {
   std::unordered_map<CorrelationId, Sequence> sequences_;
   std::unordered_map<std::uint32_t, std::size_t> live_by_replica_;
   std::list<CorrelationId> wanting_place_;
-  std::size_t waiting_count_ = 0;
   std::uint64_t incarnation_count_ = 0;
   std::unordered_map<CorrelationId, Fate> fates_;
   std::deque<CorrelationId> fates_by_age_;

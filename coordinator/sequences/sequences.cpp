@@ -15,12 +15,20 @@ void release_state(Dispatcher& dispatcher, const CorrelationId& sequence, std::u
   dispatcher.submit(std::move(request), [](const Result& /*nothing*/) {});
 }
 
-void Sequences::submit(Request request, const SequenceMark& mark, OnResult on_result) {
-  serial_.post([this, waiting = Waiting{std::move(request), mark, std::move(on_result)}]() mutable {
+void Sequences::submit(Request request, const SequenceMark& mark, std::optional<Error> refusal,
+                       OnResult on_result) {
+  ++waiting_count_;
+  serial_.post([this, refusal = std::move(refusal),
+                waiting = Waiting{std::move(request), mark, std::move(on_result)}]() mutable {
     const RequestId id{++submitted_count_};
-    handle(
-        SequenceTable::Submitted{id, waiting_.emplace(id, std::move(waiting)).first->second.mark});
+    handle(SequenceTable::Submitted{id, waiting_.emplace(id, std::move(waiting)).first->second.mark,
+                                    std::move(refusal)});
   });
+}
+
+Sequences::Waiting Sequences::take(RequestId request) {
+  --waiting_count_;
+  return std::move(waiting_.extract(request).mapped());
 }
 
 void Sequences::tick() {
@@ -31,9 +39,9 @@ void Sequences::tick() {
         unwanted.push_back(
             {id,
              each.mark.id,
-             {ErrorKind::unavailable, "the request's timeout passed before its turn came"}});
+             {ErrorKind::late, "the request's timeout passed before its turn came"}});
       } else if (each.mark.start && each.request.client_left.stop_requested()) {
-        unwanted.push_back({id, each.mark.id, {ErrorKind::unavailable, "the client has left"}});
+        unwanted.push_back({id, each.mark.id, {ErrorKind::cancelled, "the client has left"}});
       }
     }
     for (const SequenceTable::Withdrawn& event : unwanted) handle(event);
@@ -52,14 +60,13 @@ void Sequences::handle(const SequenceTable::Event& event) {
       release_state(dispatcher_, release->sequence, release->place.replica,
                     release->place.incarnation);
     if (const auto* refuse = std::get_if<SequenceTable::Refuse>(&action))
-      waiting_.extract(refuse->request).mapped().on_result(std::unexpected(refuse->error));
+      take(refuse->request).on_result(std::unexpected(refuse->error));
   }
   live_count_ = table_.live_count();
-  waiting_count_ = waiting_.size();
 }
 
 void Sequences::run(const SequenceTable::Run& run) {
-  Waiting waiting = std::move(waiting_.extract(run.request).mapped());
+  Waiting waiting = take(run.request);
   Request request{.inputs = std::move(waiting.request.inputs),
                   .label = std::move(waiting.request.label),
                   .priority = waiting.request.priority};

@@ -15,7 +15,8 @@ class Sequences {
       : dispatcher_(dispatcher), table_(limits, dispatcher.depths().size()) {}
 
   // A deadline counts only until the step is on its way: a step is never left half done.
-  void submit(Request request, const SequenceMark& mark, OnResult on_result);
+  // It gets `refusal`, if there is one, unless it is the next step of a live sequence.
+  void submit(Request request, const SequenceMark& mark, std::optional<Error> refusal, OnResult on_result);
 
   // Call it often.
   void tick();
@@ -33,6 +34,7 @@ class Sequences {
     OnResult on_result;
   };
 
+  [[nodiscard]] Waiting take(RequestId request);
   void handle(const SequenceTable::Event& event);
   void run(const SequenceTable::Run& run);
 

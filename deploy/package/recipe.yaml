@@ -31,6 +31,7 @@ requirements:
     - spdlog 1.17.*
     - cli11 2.*
     - simdjson 4.*
+    - libhwloc
     - libzip
     - libvulkan-loader
     - libvulkan-headers
@@ -42,8 +43,7 @@ requirements:
     - libonnx 1.22.*
   ignore_run_exports:
     from_package:
-      # Only their headers are used.
-      - libboost-devel
+      # Only its headers are used.
       - onnxruntime-cpp
 
 tests:

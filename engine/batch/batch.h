@@ -3,7 +3,7 @@
 #include <functional>
 #include <stop_token>
 
-#include "coordinator/pipeline/pipeline.h"
+#include "engine/parts.h"
 
 namespace stagepipe {
 
@@ -19,7 +19,7 @@ struct Batch {
 // Keeps the pipeline full, reading only as far ahead as that needs, and logs progress. Returns how
 // many requests it ran: fewer than all if `drain` came first, or the pipeline stopped taking them.
 // With --state, they are one sequence, which ends at a step that fails.
-std::size_t run_batch(Pipeline& pipeline, const Batch& batch, const std::stop_token& drain,
+std::size_t run_batch(Engine& engine, const Batch& batch, const std::stop_token& drain,
                       const std::stop_token& give_up);
 
 }  // namespace stagepipe

@@ -7,7 +7,7 @@
 
 namespace stagepipe {
 
-std::size_t run_generations(Pipeline& pipeline, const Generations& generations,
+std::size_t run_generations(Engine& engine, const Generations& generations,
                             const std::stop_token& drain, const std::stop_token& give_up) {
   using Ending = std::pair<std::size_t, std::expected<Generated, Error>>;
   const auto endings = std::make_shared<Queue<Ending>>();
@@ -16,16 +16,18 @@ std::size_t run_generations(Pipeline& pipeline, const Generations& generations,
     for (; started < std::min(generations.count, ended + generations.streams) &&
            !drain.stop_requested();
          ++started) {
-      Prompt prompt = generations.prompt(started);
-      pipeline.check_prompt(prompt);
-      pipeline.generate(
-          std::move(prompt), give_up,
+      engine.generate(
+          generations.prompt(started), {.cancel = give_up},
           [endings, index = started,
            made = Generated{.began_ns = steady_nanoseconds()}](const auto& event) mutable {
-            if (!event) return void(endings->push({index, std::unexpected(event.error())}));
+            if (!event) {
+              endings->push({index, std::unexpected(event.error())});
+              return false;
+            }
             made.tokens.push_back(event->token);
             made.token_ns.push_back(steady_nanoseconds());
             if (event->finish != Finish::not_yet) endings->push({index, std::move(made)});
+ return true;
           });
     }
     if (ended == started) return started;
@@ -34,11 +36,11 @@ std::size_t run_generations(Pipeline& pipeline, const Generations& generations,
   }
 }
 
-Prompt random_prompt(const Workload& workload, std::size_t length, std::size_t new_tokens,
+Generation random_prompt(const Workload& workload, std::size_t length, std::size_t new_tokens,
                      std::uint64_t seed) {
   const std::int64_t vocabulary = workload.decoding.decoder.vocabulary;
   std::mt19937_64 random(seed);
-  Prompt prompt{.tokens = Tokens(length), .max_tokens = new_tokens};
+  Generation prompt{.tokens = Tokens(length), .max_tokens = new_tokens, .cache_salt = std::nullopt};
   for (std::int64_t& token : prompt.tokens)
     token = static_cast<std::int64_t>(random() % std::max<std::int64_t>(vocabulary, 2));
   return prompt;

@@ -4,7 +4,7 @@
 #include <stop_token>
 #include <vector>
 
-#include "coordinator/pipeline/pipeline.h"
+#include "engine/parts.h"
 
 namespace stagepipe {
 
@@ -18,16 +18,16 @@ struct Generated {
 struct Generations {
   std::size_t count = 0;
   std::size_t streams = 1;  // How many run at once.
-  std::function<Prompt(std::size_t index)> prompt;
+  std::function<Generation(std::size_t index)> prompt;
   std::function<void(std::size_t index, std::expected<Generated, Error>)> take;
 };
 
 // Returns how many it ran: fewer than all if `drain` came first. `give_up` fails those that run.
-std::size_t run_generations(Pipeline& pipeline, const Generations& generations,
+std::size_t run_generations(Engine& engine, const Generations& generations,
                             const std::stop_token& drain, const std::stop_token& give_up);
 
 // The same for the same seed. It shares no prefix.
-[[nodiscard]] Prompt random_prompt(const Workload& workload, std::size_t length,
+[[nodiscard]] Generation random_prompt(const Workload& workload, std::size_t length,
                                    std::size_t new_tokens, std::uint64_t seed);
 
 }  // namespace stagepipe

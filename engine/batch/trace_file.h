@@ -11,12 +11,13 @@ namespace stagepipe {
 // --trace. With an empty path, it does nothing.
 class TraceFile {
  public:
-  // Makes sure that it can be written, and lets the pipeline keep a longer trace.
-  TraceFile(const std::filesystem::path& path, Pipeline::Options& options) {
+  static constexpr std::size_t max_visits = 100'000;  // For Pipeline::Options.
+
+  // Makes sure that it can be written.
+  explicit TraceFile(const std::filesystem::path& path) {
     if (path.empty()) return;
     check_replaceable_by_json(path);
     file_ = std::make_unique<AtomicFile>(path);
-    options.max_traced_visits = 100'000;
   }
 
   void save(const Pipeline& pipeline) {

@@ -9,9 +9,9 @@ namespace {
 
 class ClosedLoop {
  public:
-  ClosedLoop(Pipeline& pipeline, std::vector<NumberedValues> samples, std::size_t clients,
+  ClosedLoop(Engine& engine, std::vector<NamedValues> samples, std::size_t clients,
              std::size_t repeats, double seconds, std::size_t min_answers)
-      : pipeline_(pipeline),
+      : engine_(engine),
         clients_(clients),
         repeats_(repeats),
         nanoseconds_(to_nanoseconds(seconds)),
@@ -36,14 +36,15 @@ class ClosedLoop {
   }
 
   void top_up(std::unique_lock<std::mutex>& lock) {
-    const std::size_t wanted = clients_ > 0 ? clients_ : pipeline_.capacity();
+    const std::size_t wanted = clients_ > 0 ? clients_ : engine_.parts().pipeline.capacity();
     while (in_flight_ < wanted && !error_ && result_.requests_per_second.size() < repeats_) {
       ++in_flight_;
-      const NumberedValues& inputs = samples_[sent_++ % samples_.size()];
+      const NamedValues& inputs = samples_[sent_++ % samples_.size()];
       ++submitting_;
       lock.unlock();
-      pipeline_.submit({.inputs = inputs}, {},
-                       [this, start_ns = steady_nanoseconds()](const Result& result) {
+      // Taking an answer costs less than handing it to another thread.
+      engine_.infer(inputs, {.executor = [](auto task) { task(); }, .borrows_outputs = true},
+                       [this, start_ns = steady_nanoseconds()](const auto& result) {
                          take(result, start_ns);
                        });
       lock.lock();
@@ -52,7 +53,7 @@ class ClosedLoop {
     if (in_flight_ + submitting_ == 0) ended_.notify_all();
   }
 
-  void take(const Result& result, std::int64_t start_ns) {
+  void take(const std::expected<NamedValues, Error>& result, std::int64_t start_ns) {
     if (!result) fail_with(result.error());
     const std::int64_t now_ns = steady_nanoseconds();
     std::unique_lock lock(mutex_);
@@ -80,12 +81,12 @@ class ClosedLoop {
     repeat_start_ns_ = now_ns;
   }
 
-  Pipeline& pipeline_;
+  Engine& engine_;
   std::size_t clients_;
   std::size_t repeats_;
   std::int64_t nanoseconds_;
   std::size_t min_answers_;
-  std::vector<NumberedValues> samples_;
+  std::vector<NamedValues> samples_;
   std::mutex mutex_;
   std::condition_variable ended_;
   std::size_t in_flight_ = 0;
@@ -101,10 +102,10 @@ class ClosedLoop {
 
 }  // namespace
 
-LoadResult run_closed_loop(Pipeline& pipeline, const std::vector<NumberedValues>& samples,
+LoadResult run_closed_loop(Engine& engine, const std::vector<NamedValues>& samples,
                            std::size_t clients, std::size_t repeats, double seconds,
                            std::size_t min_answers, const std::stop_token& stop) {
-  return ClosedLoop(pipeline, samples, clients, repeats, seconds, min_answers).run(stop);
+  return ClosedLoop(engine, samples, clients, repeats, seconds, min_answers).run(stop);
 }
 
 }  // namespace stagepipe

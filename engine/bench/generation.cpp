@@ -22,12 +22,12 @@ struct Rate {
   [[nodiscard]] double per_second() const { return seconds > 0 ? tokens / seconds : 0; }
 };
 
-Prompt make_prompt(const Workload& workload, const BenchCommand& command,
+Generation make_prompt(const Workload& workload, const BenchOptions& options,
                    const std::vector<NamedValues>& samples, std::size_t number) {
   const std::uint32_t context = workload.capacity.max_context;
-  Prompt prompt =
-      random_prompt(workload, command.prompt_tokens.value_or(std::min(128U, context / 2)),
-                    command.new_tokens.value_or(48), number);
+  Generation prompt =
+      random_prompt(workload, options.prompt_tokens.value_or(std::min(128U, context / 2)),
+                    options.new_tokens.value_or(48), number);
   if (!samples.empty()) {
     const NamedValues& sample = samples[number % samples.size()];
     const std::string& name = workload.decoding.decoder.config.tokens;
@@ -36,18 +36,18 @@ Prompt make_prompt(const Workload& workload, const BenchCommand& command,
       fail(ErrorKind::invalid, "--input: each request needs {}", quote(name));
     prompt.tokens = to_doubles(ids->value) | std::ranges::to<Tokens>();
   }
-  if (prompt.tokens.size() + command.new_tokens.value_or(1) > context) {
+  if (prompt.tokens.size() + options.new_tokens.value_or(1) > context) {
     fail(ErrorKind::invalid,
          "a prompt of {} tokens and {} new ones are past a context of {}; ask for fewer, or raise "
          "--max-context",
-         prompt.tokens.size(), command.new_tokens.value_or(1), context);
+         prompt.tokens.size(), options.new_tokens.value_or(1), context);
   }
   return prompt;
 }
 
 }  // namespace
 
-proto::Benchmark::Run measure_generation(Pipeline& pipeline, const BenchCommand& command,
+proto::Benchmark::Run measure_generation(Engine& engine, const BenchOptions& options,
                                          const std::vector<NamedValues>& samples,
                                          std::uint32_t streams, const std::stop_token& stop) {
   Rate reading;
@@ -62,7 +62,7 @@ proto::Benchmark::Run measure_generation(Pipeline& pipeline, const BenchCommand&
     std::int64_t all_read_ns = 0;
     std::vector<std::int64_t> times;
     const auto prompt = [&](std::size_t /*index*/) {
-      Prompt next = make_prompt(pipeline.workload(), command, samples, number++);
+      Generation next = make_prompt(engine.parts().pipeline.workload(), options, samples, number++);
       read += next.tokens.size();
       return next;
     };
@@ -76,7 +76,7 @@ proto::Benchmark::Run measure_generation(Pipeline& pipeline, const BenchCommand&
       times.append_range(result->token_ns);
     };
     const std::int64_t start_ns = steady_nanoseconds();
-    run_generations(pipeline, {streams, streams, prompt, take}, {}, stop);
+    run_generations(engine, {streams, streams, prompt, take}, {}, stop);
     const std::int64_t end_ns = std::ranges::max(times);
     reading.add(read, all_read_ns - start_ns);
     writing.add(std::ranges::count_if(times, [&](std::int64_t time) { return time > all_read_ns; }),
@@ -85,9 +85,9 @@ proto::Benchmark::Run measure_generation(Pipeline& pipeline, const BenchCommand&
   };
 
   proto::Benchmark::Run run;
-  while (std::cmp_less(run.repeat_items_per_second_size(), command.repeats)) {
+  while (std::cmp_less(run.repeat_items_per_second_size(), options.repeats)) {
     Rate whole;
-    while (whole.seconds < command.seconds / command.repeats) run_job(whole);
+    while (whole.seconds < options.seconds / options.repeats) run_job(whole);
     run.add_repeat_items_per_second(whole.per_second());
   }
   std::vector rates(run.repeat_items_per_second().begin(), run.repeat_items_per_second().end());

@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "engine/bench/generation.h"
 #include "engine/bench/percentile.h"
-#include "store/files/input_files.h"
 #include "engine/bench/closed_loop.h"
 #include "graph/random_inputs.h"
 
@@ -60,8 +59,6 @@ std::string name_bottleneck(const std::vector<double>& shares, const std::vector
                               : "handing over frames: the stages are very short";
 }
 
-constexpr std::size_t max_samples = 1024;
-
 void describe_ranks(const Pipeline& pipeline, const std::vector<TraceSpan>& spans,
                     proto::Benchmark::Run& run, const std::stop_token& stop) {
   const proto::Plan plan = pipeline.plan();
@@ -81,31 +78,30 @@ void describe_ranks(const Pipeline& pipeline, const std::vector<TraceSpan>& span
   run.set_shares_cores(shares_cores(pipeline.ranks()->wait_for_hosts(stop), plan));
 }
 
-proto::Benchmark::Run measure_requests(Pipeline& pipeline, const BenchCommand& command,
+proto::Benchmark::Run measure_requests(Engine& engine, const BenchOptions& options,
                                        std::vector<NamedValues> inputs,
                                        const std::stop_token& stop) {
+  const Pipeline& pipeline = engine.parts().pipeline;
   const Workload& workload = pipeline.workload();
   const auto pool = std::make_shared<Pool>();
-  for (std::uint64_t seed = 0; command.inputs.empty() && seed < 4; ++seed)
+  for (std::uint64_t seed = 0, count = inputs.empty() ? 4 : 0; seed < count; ++seed)
     inputs.push_back(random_inputs(pipeline.signature(), workload.request_shapes, seed, *pool));
-  std::vector<NumberedValues> samples;
   double rows = 0;
-  for (NamedValues& each : inputs) {
+  for (const NamedValues& each : inputs) {
     const Shape& shape =
         workload.max_batch > 0 && !each.empty() ? each.front().value.shape : Shape();
     rows +=
         static_cast<double>(shape.empty() ? 1 : shape.front()) / static_cast<double>(inputs.size());
-    samples.push_back(pipeline.signature().bind_inputs(std::move(each), *pool));
   }
 
-  const double seconds = command.seconds / command.repeats;
+  const double seconds = options.seconds / options.repeats;
   const auto load = [&](std::size_t clients, std::size_t repeats, double time,
                         std::size_t answers) {
-    return run_closed_loop(pipeline, samples, clients, repeats, time, answers, stop);
+    return run_closed_loop(engine, inputs, clients, repeats, time, answers, stop);
   };
-  std::ignore = load(command.clients, 1, std::min(seconds, 1.0), 1);  // Warms up.
+  std::ignore = load(options.clients, 1, std::min(seconds, 1.0), 1);  // Warms up.
   const std::uint64_t warmed = pipeline.activity().executions().count;
-  LoadResult full = load(command.clients, command.repeats, seconds, pipeline.plan().stages_size());
+  LoadResult full = load(options.clients, options.repeats, seconds, pipeline.plan().stages_size());
   const std::vector<TraceSpan> spans =
       pipeline.activity().latest(pipeline.activity().executions().count - warmed);
   const LoadResult alone = load(1, 1, std::min(seconds, 1.0), 3);
@@ -118,27 +114,25 @@ proto::Benchmark::Run measure_requests(Pipeline& pipeline, const BenchCommand& c
   run.set_latency_p99_seconds(percentile(full.latency_seconds, 0.99));
   run.set_latency_alone_seconds(percentile(alone.latency_seconds, 0.5));
   run.set_clients(
-      static_cast<std::uint32_t>(command.clients > 0 ? command.clients : pipeline.capacity()));
+      static_cast<std::uint32_t>(options.clients > 0 ? options.clients : pipeline.capacity()));
   describe_ranks(pipeline, spans, run, stop);
   return run;
 }
 
 }  // namespace
 
-std::vector<proto::Benchmark::Run> measure(Pipeline& pipeline, const BenchCommand& command,
+std::vector<proto::Benchmark::Run> measure(Engine& engine, const BenchOptions& options,
                                            const std::stop_token& stop) {
-  const auto pool = std::make_shared<Pool>();
-  std::vector<NamedValues> samples;
-  for (const InputFile& file : find_input_files(command.inputs) | std::views::take(max_samples))
-    samples.push_back(read_input_file(file, pipeline.signature(), *pool));
+  const Pipeline& pipeline = engine.parts().pipeline;
+  std::vector<NamedValues> samples = options.read_samples(pipeline.signature());
   if (pipeline.workload().kind != ModelKind::decoder)
-    return {measure_requests(pipeline, command, std::move(samples), stop)};
+    return {measure_requests(engine, options, std::move(samples), stop)};
 
   std::vector<proto::Benchmark::Run> runs;
-  for (const std::uint32_t streams : command.stream_counts) {
+  for (const std::uint32_t streams : options.stream_counts) {
     const std::uint64_t before = pipeline.activity().executions().count;
     proto::Benchmark::Run& run =
-        runs.emplace_back(measure_generation(pipeline, command, samples, streams, stop));
+        runs.emplace_back(measure_generation(engine, options, samples, streams, stop));
     describe_ranks(pipeline,
                    pipeline.activity().latest(pipeline.activity().executions().count - before), run,
                    stop);

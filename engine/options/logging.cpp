@@ -1,5 +1,7 @@
 #include "engine/options/logging.h"
 
+#include <mutex>
+
 #include <spdlog/cfg/env.h>
 #include <spdlog/pattern_formatter.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
@@ -47,6 +49,13 @@ void start_logging() {
   spdlog::set_default_logger(spdlog::stderr_color_mt("stagepipe"));
   spdlog::cfg::load_env_levels("STAGEPIPE_LOG");
   set_log_format(LogFormat::text);
+}
+
+void log_to_stderr_unless_set_up() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    if (spdlog::default_logger()->name().empty()) start_logging();
+  });
 }
 
 void set_log_format(LogFormat format) {

@@ -31,6 +31,7 @@ struct PlanChoices {
   std::size_t bundle_stage_count = 0;  // 0 unless it is a bundle.
   std::string name;                    // What a server calls it by default.
   DecoderConfig config;
+  std::filesystem::path text_folder;  // Where its tokenizer is. Empty if it has none.
   FixedInputs fixed_inputs;
   Operators operators = std::make_shared<OperatorSet>();
   InputSizes sizes;

@@ -16,6 +16,7 @@ namespace {
 void size_stateless(SizedModel& model, const PlanChoices& choices) {
   InputShapes shapes = model.workload.request_shapes =
       choose_input_shapes(model.graph, choices.sizes);
+  model.workload.quantises_at_run_time = find_dynamic_quantisation(model.graph) != nullptr;
   if (choices.max_batch > 0) {
     if (const auto reason = find_row_mixing(model.graph, with_rows(shapes, 1))) {
       fail(ErrorKind::invalid, "--max-batch would change the answers: {}; leave it out", *reason);

@@ -38,6 +38,7 @@ struct Workload {
   ModelKind kind = ModelKind::stateless;
   InputShapes request_shapes;  // Of a typical request.
   std::uint32_t max_batch = 0;
+  bool quantises_at_run_time = false;  // Then a row's answer depends on the rows beside it.
   Capacity capacity;
   Decoding decoding;  // For a decoder.
 };

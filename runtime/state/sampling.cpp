@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <random>
+#include <ranges>
 
 #include "base/error.h"
 
@@ -85,14 +86,56 @@ std::int64_t pick_token(std::span<const float> scores, const proto::Sampling& sa
     std::ranges::sort(candidates, is_likelier);
     candidates.resize(index_past(candidates, sampling.top_p() * total) + 1);
   }
+  std::erase_if(candidates,
+                [&](const Candidate& candidate) { return candidate.weight < sampling.min_p(); });
   std::seed_seq seeds{sampling.seed(), sampling.seed() >> 32U, std::uint64_t{sampling.position()}};
   const double draw = static_cast<double>(std::mt19937_64(seeds)() >> 11U) * 0x1p-53;
   return candidates[index_past(candidates, draw * total_weight(candidates))].token;
 }
 
+std::vector<float> steered(std::span<const float> logits, const proto::Sampling& sampling) {
+  std::vector<float> scores(logits.begin(), logits.end());
+  const auto penalty = static_cast<float>(sampling.repetition_penalty());
+  for (const std::uint32_t token : sampling.seen_tokens()) {
+    if (token < scores.size()) scores[token] *= scores[token] > 0 ? 1 / penalty : penalty;
+  }
+  for (const auto [token, bias] : std::views::zip(sampling.biased_tokens(), sampling.biases())) {
+    if (token < scores.size()) scores[token] += bias;
+  }
+  const std::string& allowed = sampling.allowed();
+  for (std::size_t token = 0; !allowed.empty() && token < scores.size(); ++token) {
+    const unsigned bits =
+        token / 8 < allowed.size() ? static_cast<unsigned char>(allowed[token / 8]) : 0U;
+    if (((bits >> (token % 8)) & 1U) == 0) scores[token] = -std::numeric_limits<float>::infinity();
+  }
+  return scores;
+}
+
+proto::Logprobs find_logprobs(std::span<const float> logits, std::int64_t picked,
+                              std::size_t count) {
+  proto::Logprobs logprobs;
+  const float best = find_largest(logits);
+  if (picked < 0 || !std::isfinite(best)) return logprobs;
+  double total = 0;
+  for (const float logit : logits) total += std::exp(logit - best);
+  std::vector<Candidate> chosen(1 + std::min(count, logits.size()));
+  const auto candidate = [&](std::int64_t token) {
+    return Candidate{logits[token], static_cast<std::int32_t>(token)};
+  };
+  chosen.front() = candidate(picked);
+  std::ranges::partial_sort_copy(
+      std::views::iota(0L, std::ssize(logits)) | std::views::transform(candidate),
+      chosen | std::views::drop(1), is_likelier);
+  for (const auto [logit, token] : chosen) {
+    logprobs.add_tokens(token);
+    logprobs.add_values(static_cast<float>(logit - best - std::log(total)));
+  }
+  return logprobs;
+}
+
 }  // namespace
 
-Value pick_tokens(const Value& logits, const proto::FrameMetadata& metadata, Pool& pool) {
+Value pick_tokens(const Value& logits, proto::FrameMetadata& metadata, Pool& pool) {
   const std::size_t rows = metadata.samplings_size();
   const std::size_t row_bytes =
       logits.shape.size() < 2 ? 0 : tensor_bytes(logits.type, logits.shape.back());
@@ -103,13 +146,21 @@ Value pick_tokens(const Value& logits, const proto::FrameMetadata& metadata, Poo
   Value tokens{
       DataType::int64, {metadata.samplings_size()}, pool.allocate(rows * sizeof(std::int64_t))};
   for (std::size_t row = 0; row < rows; ++row) {
-    const Buffer scores =
+    const Buffer bytes =
         logits.bytes.slice(logits.bytes.size() - (rows - row) * row_bytes, row_bytes);
+    const std::vector<float> widened =
+        logits.type == DataType::fp32 ? std::vector<float>() : to_floats(logits.type, bytes);
+    const std::span<const float> scores =
+        widened.empty() ? bytes.as<const float>() : std::span(widened);
     const proto::Sampling& sampling = metadata.samplings(static_cast<int>(row));
-    tokens.bytes.as<std::int64_t>()[row] =
-        logits.type == DataType::fp32 ? pick_token(scores.as<float>(), sampling)
-                                      : pick_token(to_floats(logits.type, scores), sampling);
+    const bool is_steered = !sampling.biases().empty() || !sampling.seen_tokens().empty() ||
+                            !sampling.allowed().empty();
+    const std::int64_t token = tokens.bytes.as<std::int64_t>()[row] =
+        is_steered ? pick_token(steered(scores, sampling), sampling) : pick_token(scores, sampling);
+    if (sampling.has_top_logprobs())
+      *metadata.add_logprobs() = find_logprobs(scores, token, sampling.top_logprobs());
   }
+  metadata.clear_samplings();
   return tokens;
 }
 

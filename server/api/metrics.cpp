@@ -1,6 +1,7 @@
 #include "server/api/metrics.h"
 
 #include "base/clock.h"
+#include "engine/parts.h"
 
 namespace stagepipe {
 namespace {
@@ -35,11 +36,11 @@ class MetricWriter {
     sample(value);
   }
 
-  void add(std::string_view name, std::string_view help, const Statistics::Histogram& histogram) {
+  void add(std::string_view name, std::string_view help, const Histogram& histogram) {
     begin(name, "histogram", help);
     std::uint64_t so_far = 0;
     for (const auto [bound, count] :
-         std::views::zip(Statistics::Histogram::bounds, histogram.counts))
+         std::views::zip(Histogram::bounds, histogram.counts))
       sample(so_far += count, label("le", fmt::format("{}", bound)), "_bucket");
     sample(histogram.total.count, label("le", "+Inf"), "_bucket");
     sample(to_seconds(static_cast<std::int64_t>(histogram.total.nanoseconds)), "", "_sum");
@@ -54,7 +55,7 @@ class MetricWriter {
 };
 
 void add_generations(MetricWriter& out, const GenerationCounts& counts,
-                     const Statistics::Histogram& first_token) {
+                     const Histogram& first_token) {
   out.add("stagepipe_first_token_seconds", "From a generation's arrival to its first token",
           first_token);
   out.add("stagepipe_generations_running", "gauge", "Generations that have a place",
@@ -97,9 +98,11 @@ void add_ranks(MetricWriter& out, const proto::Report& report) {
 
 }  // namespace
 
-std::string metrics_text(const std::string& model, const Statistics::Counts& counts,
-                         const Pipeline& pipeline) {
-  MetricWriter out(model);
+std::string metrics_text(const Engine& engine) {
+  const Pipeline& pipeline = engine.parts().pipeline;
+  const Statistics counts = engine.statistics();
+  const Status status = engine.status();
+  MetricWriter out(engine.name());
   out.add("nv_inference_request_success", "counter", "Requests that succeeded",
           counts.success.total.count);
   out.begin("nv_inference_request_failure", "counter", "Requests that failed");
@@ -108,16 +111,16 @@ std::string metrics_text(const std::string& model, const Statistics::Counts& cou
   out.add("nv_inference_count", "counter", "Rows of the requests that succeeded", counts.rows);
   out.add("nv_inference_exec_count", "counter", "Microbatches that succeeded",
           pipeline.activity().executions().count);
-  for (const auto& [part, tally] : {std::pair{"request", counts.success.total},
+  for (const auto& [part, timed] : {std::pair{"request", counts.success.total},
                                     {"queue", counts.queue.total},
                                     {"compute_input", counts.input},
                                     {"compute_infer", counts.compute},
                                     {"compute_output", counts.output}}) {
     out.add(fmt::format("nv_inference_{}_duration_us", part), "counter",
-            "Microseconds, over the requests that succeeded", tally.nanoseconds / 1000);
+            "Microseconds, over the requests that succeeded", timed.nanoseconds / 1000);
   }
   out.add("nv_inference_pending_request_count", "gauge", "Requests that wait to enter the pipeline",
-          pipeline.waiting());
+          status.waiting);
   out.add("stagepipe_request_duration_seconds", "From a request's arrival to its answer",
           counts.success);
   out.add("stagepipe_queue_duration_seconds", "A request's wait to enter the pipeline",
@@ -128,7 +131,7 @@ std::string metrics_text(const std::string& model, const Statistics::Counts& cou
     add_generations(out, *generations, counts.first_token);
   out.add("stagepipe_ready", "gauge", "1 if the server is ready", pipeline.why_not_ready() ? 0 : 1);
   out.add("stagepipe_restarts_total", "counter", "Times that the ranks were started again",
-          pipeline.status().restarts());
+          status.restarts);
   add_ranks(out, pipeline.last_report());
   return std::move(out.text);
 }

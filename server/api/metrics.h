@@ -1,12 +1,10 @@
 #pragma once
 
-#include "coordinator/pipeline/pipeline.h"
-#include "engine/statistics.h"
+#include "stagepipe/engine.h"
 
 namespace stagepipe {
 
 // In Prometheus's text format. Does not block: the ranks' figures are from their last heartbeats.
-[[nodiscard]] std::string metrics_text(const std::string& model, const Statistics::Counts& counts,
-                                       const Pipeline& pipeline);
+[[nodiscard]] std::string metrics_text(const Engine& engine);
 
 }  // namespace stagepipe

@@ -1,12 +1,14 @@
 #include "server/api/service.h"
 
+#include "base/host.h"
 #include "base/json.h"
 #include "base/printable.h"
 #include "base/words.h"
 #include "coordinator/dispatch/trace.h"
+#include "engine/parts.h"
+#include "server/api/kserve_routes.h"
 #include "server/api/metrics.h"
 #include "server/api/web_files.h"
-#include "server/kserve/generate_request.h"
 #include "server/kserve/infer_reply.h"
 #include "server/kserve/json_body.h"
 #include "server/kserve/metadata.h"
@@ -28,39 +30,60 @@ void or_error(Respond& respond, const Work& work) {
   }
 }
 
-bool is_health(std::string_view target) {
-  const std::vector<std::string> path = path_segments(target);
+bool is_health(const HttpRequest& request) {
+  const std::vector<std::string>& path = request.path;
   return path.size() >= 3 && path[0] == "v2" &&
          (path[1] == "health" ||
           (path[1] == "models" && path.size() > 3 && path.back() == "ready"));
 }
 
 std::size_t trace_length(const HttpRequest& request) {
-  const std::optional<std::string> last = query_parameter(request.target, "last");
+  const auto last = request.query.find("last");
+  if (last == request.query.end()) return std::numeric_limits<std::size_t>::max();
   try {
-    return last ? parse_in_range(*last, 0UZ, 1'000'000'000UZ)
-                : std::numeric_limits<std::size_t>::max();
+    return parse_in_range(last->second, 0UZ, 1'000'000'000UZ);
   } catch (const Error& error) {
     throw error.at("last");
   }
 }
 
+Service::Options checked(Service::Options options, const std::string& name) {
+  if (name != printable(name) || name.contains('/') || name == "stats") {
+    fail(ErrorKind::invalid,
+         "{} cannot name a model in a URL; give another --name, without slashes or control "
+         "characters",
+         quote(name));
+  }
+  if (options.http.address.is_secure && options.http.tls_certificate.empty())
+    fail(ErrorKind::invalid, "an https:// address needs --tls-cert and --tls-key");
+  options.allowed_hosts.insert(options.allowed_hosts.end(),
+                               {options.http.address.host, describe_host().name()});
+  return options;
+}
+
 }  // namespace
 
-Service::Service(Pipeline& pipeline, Options options, std::function<void()> on_stop)
-    : pipeline_(pipeline),
-      options_(std::move(options)),
+Service::Service(Engine& engine, Options options, std::function<void()> on_stop)
+    : engine_(engine),
+      pipeline_(engine.parts().pipeline),
+      options_(checked(std::move(options), engine.name())),
+      keys_(options_.keys, {.host = options_.http.address.host,
+                            .is_loopback = is_loopback(options_.http.address),
+                            .is_encrypted = !options_.http.tls_certificate.empty()}),
       on_stop_(std::move(on_stop)),
-      inference_(pipeline, options_.model_name, options_.http.max_body_bytes),
-      server_(options_.http, pipeline.request_pool(),
+      calls_(
+          engine, [this](TaskThread::Task task) { server_.post(std::move(task)); },
+          options_.http.max_body_bytes),
+      server_(options_.http, pipeline_.request_pool(),
               {.screen = [this](const HttpRequest& request) { return screen(request); },
                .handle =
                    [this](HttpRequest request, Respond respond) {
                      or_error(respond, [&] { route_for(request).handle(request, respond); });
-                   }}) {}
+                   },
+               .is_vital = [](const HttpRequest& request) { return is_health(request) || request.target == "/api/v1/stop"; }}) {}
 
 Service::~Service() {
-  pipeline_.stop();
+  engine_.stop();
   server_.stop_listening();
   {
     const std::scoped_lock lock(mutex_);
@@ -68,7 +91,7 @@ Service::~Service() {
     for (Respond& respond : std::exchange(waiting_for_stop_, {})) respond(json_reply(""));
   }
   server_.flush(flush_timeout);
-  inference_.finish();
+  calls_.finish();
   reporter_.finish();
 }
 
@@ -82,61 +105,45 @@ Service::Routes Service::make_routes() {
     return at_once("GET", [reply](const HttpRequest&) { return reply(); });
   };
   const auto get_json = [&](auto json) { return get([json] { return json_reply(json()); }); };
-  const auto generate = [this](bool streams) {
+  const auto runs_model = [this](auto handle, auto... settings) {
     return Route{"POST",
-                 [this, streams](HttpRequest& request, Respond& respond) {
-                   inference_.generate(std::move(request), std::move(respond), streams);
+                 [this, handle, settings...](HttpRequest& request, Respond& respond) {
+                   handle(calls_, std::move(request), std::move(respond), settings...);
                  },
                  true};
   };
-  const std::string& name = options_.model_name;
   // KServe answers a readiness probe with 400, where other routes would give 503.
-  const auto ready = [&, this](bool is_models) {
-    return get([&name, this, is_models] {
-      const std::optional<Error> refusal = pipeline_.why_not_ready();
-      return json_reply(
-          fmt::format(R"({{{}"ready":{}{}}})",
-                      is_models ? R"("name":)" + json_string(name) + "," : "", !refusal,
-                      refusal ? R"(,"error":)" + json_string(refusal->what()) : ""),
-          refusal ? 400 : 200);
+  const auto ready = [&, this](const std::optional<std::string>& name) {
+    return get([name, this] {
+      const std::optional<Error> why_not = pipeline_.why_not_ready();
+      return json_reply(readiness(name, why_not), why_not ? 400 : 200);
     });
   };
-  const Route statistics = get_json([&, this] {
-    return statistics_json(name, inference_.statistics().counts(), pipeline_.activity());
-  });
+  const Route statistics = get_json([this] { return model_statistics(engine_); });
 
   Routes routes{
       {"/v2", get_json(server_metadata)},
       {"/v2/health/live", get_json([] { return R"({"live":true})"; })},
-      {"/v2/health/ready", ready(false)},
+      {"/v2/health/ready", ready(std::nullopt)},
       {"/v2/models/stats", statistics},
-      {"/v2/repository/index",
-       at_once("POST", [this](const HttpRequest& request) { return index(request); })},
-      {"M", get_json([&, this] { return model_metadata(name, pipeline_.signature()); })},
-      {"M/ready", ready(true)},
-      {"M/stats", statistics},
-      {"M/config", get_json([&, this] {
-         const bool has_state = pipeline_.workload().kind == ModelKind::stateful;
-         return model_config(name, pipeline_.signature(), pipeline_.workload().max_batch,
-                             has_state ? std::optional(pipeline_.options().sequence_timeout_seconds)
-                                       : std::nullopt);
-       })},
-      {"M/infer",
-       {"POST",
-        [this](HttpRequest& request, Respond& respond) {
-          inference_.infer(std::move(request), std::move(respond));
-        },
-        true}},
-      {"M/generate", generate(false)},
-      {"M/generate_stream", generate(true)},
-      {"/metrics", get([&, this] {
-         return text_reply(metrics_text(name, inference_.statistics().counts(), pipeline_),
-                           "text/plain; version=0.0.4; charset=utf-8");
+      {"/v2/repository/index", at_once("POST",
+                                       [this](const HttpRequest& request) {
+                                         return json_reply(repository_index(engine_, wants_only_ready(request.body)));
+                                       })},
+      {"{model}", get_json([this] { return model_metadata(engine_); })},
+      {"{model}/ready", ready(engine_.name())},
+      {"{model}/stats", statistics},
+      {"{model}/config", get_json([this] { return model_config(engine_); })},
+      {"{model}/infer", runs_model(handle_infer)},
+      {"{model}/generate", runs_model(handle_generate, false)},
+      {"{model}/generate_stream", runs_model(handle_generate, true)},
+      {"/metrics", get([this] {
+         return text_reply(metrics_text(engine_), "text/plain; version=0.0.4; charset=utf-8");
        })},
       {"/api/v1/plan", get_json([this] { return to_json(pipeline_.plan()); })},
-      {"/api/v1/status", get_json([&, this] {
-         proto::Status status = pipeline_.status();
-         status.set_model(name);
+      {"/api/v1/status", get_json([this] {
+         proto::Status status = pipeline_.status_with_history();
+         status.set_model(engine_.name());
          return to_json(status);
        })},
       {"/api/v1/memory", on_other_thread([this](const HttpRequest&) {
@@ -163,23 +170,22 @@ Service::Route Service::on_other_thread(Replier reply) {
           }};
 }
 
-std::string Service::route_name(std::string_view target) const {
-  const std::vector<std::string> segments = path_segments(target);
-  std::span<const std::string> path = segments;
+std::string Service::route_name(const HttpRequest& request) const {
+  std::span<const std::string> path = request.path;
   std::string name;
   if (path.size() >= 3 && path[0] == "v2" && path[1] == "models" &&
       (path.size() > 3 || path[2] != "stats")) {
-    if (path[2] != options_.model_name) {
+    if (path[2] != engine_.name()) {
       // Health routes need no key, so they do not give the name away.
       fail(ErrorKind::not_found, "there is no model {}; {}", quote(path[2]),
-           is_health(target) ? "POST /v2/repository/index names the one here"
-                             : "the one here is " + quote(options_.model_name));
+           is_health(request) ? "POST /v2/repository/index names the one here"
+                             : "the one here is " + quote(engine_.name()));
     }
     const bool has_version = path.size() >= 5 && path[3] == "versions";
     if (has_version && path[4] != model_version)
       fail(ErrorKind::not_found, "there is no version {}; the only one is {}", quote(path[4]),
            model_version);
-    name = "M";
+    name = "{model}";
     path = path.subspan(has_version ? 5 : 3);
   }
   for (const std::string& segment : path) name += "/" + (segment.contains('/') ? "?" : segment);
@@ -187,7 +193,7 @@ std::string Service::route_name(std::string_view target) const {
 }
 
 const Service::Route& Service::route_for(const HttpRequest& request) const {
-  const std::string name = route_name(request.target);
+  const std::string name = route_name(request);
   if (const auto found = routes_.find(name); found != routes_.end()) return found->second;
   if (name.starts_with("/v2/repository/models/") &&
       (name.ends_with("/load") || name.ends_with("/unload"))) {
@@ -199,14 +205,13 @@ const Service::Route& Service::route_for(const HttpRequest& request) const {
 }
 
 std::optional<HttpReply> Service::screen(const HttpRequest& request) {
-  if (std::optional<HttpReply> refusal =
-          check_access(request, options_.access, is_health(request.target)))
-    return refusal;
   try {
+    check_site(request);
+    if (!is_health(request)) check_key(request, keys_, options_.allowed_hosts);
     const Route& route = route_for(request);
     if (route.method != (request.method == "HEAD" ? "GET" : request.method)) {
       HttpReply reply =
-          error_reply({ErrorKind::invalid, fmt::format("this route takes {}", route.method)}, 405);
+          json_reply(error_json({ErrorKind::invalid, fmt::format("this route takes {}", route.method)}), 405);
       reply.headers.emplace_back("Allow", route.method);
       return reply;
     }
@@ -214,25 +219,19 @@ std::optional<HttpReply> Service::screen(const HttpRequest& request) {
     const bool has_body = !request.header("transfer-encoding").empty() ||
                           parse_number<std::uint64_t>(request.header("content-length")) > 1_KiB;
     if (route.method == "GET" && has_body) fail(ErrorKind::invalid, "this route takes no body");
-    const std::optional<Error> refusal = route.runs_model ? pipeline_.why_no_room() : std::nullopt;
+    Admission& admission = engine_.parts().admission;
+    const std::optional<Error> refusal = route.runs_model ? admission.refusal() : std::nullopt;
     if (!refusal) return std::nullopt;
-    inference_.statistics().add_failure(*refusal, false, 0);
+    admission.count_failure({}, *refusal);
     return error_reply(*refusal);
   } catch (const Error& error) {
     return error_reply(error);
   }
 }
 
-HttpReply Service::index(const HttpRequest& request) const {
-  const std::optional<Error> refusal = pipeline_.why_not_ready();
-  if (wants_only_ready(request.body) && refusal) return json_reply("[]");
-  return json_reply(
-      repository_index(options_.model_name, pipeline_.status().state() == "loading", refusal));
-}
-
 void Service::drain(const std::stop_token& give_up) {
-  inference_.catch_up();  // Requests that have arrived whole count as taken.
-  pipeline_.drain(give_up);
+  calls_.catch_up();  // Requests that have arrived whole count as taken.
+  engine_.drain(give_up);
 }
 
 // The answer comes when the ranks have ended and the port is free.

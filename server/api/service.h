@@ -1,33 +1,35 @@
 #pragma once
 
 #include "server/api/access.h"
-#include "server/api/inference.h"
+#include "server/api/model_calls.h"
 #include "server/http/server.h"
 
 namespace stagepipe {
 
-// A pipeline behind HTTP: KServe v2 under /v2, stagepipe's own routes under /api/v1, metrics and
-// the dashboard.
+class Pipeline;
+
+// An engine behind HTTP: KServe v2 under /v2, stagepipe's own routes under /api/v1, metrics and the
+// dashboard.
 class Service {
  public:
   struct Options {
-    std::string model_name;
     HttpOptions http;
-    AccessOptions access;
+    KeyOptions keys;
+    std::vector<std::string> allowed_hosts;  // See check_key.
   };
 
-  // Listens at once, so health routes answer while the pipeline starts.
+  // Listens at once, so health routes answer while the engine starts. Throws `invalid`.
   // `on_stop` runs on the server's thread when a client asks the server to stop.
-  Service(Pipeline& pipeline, Options options, std::function<void()> on_stop);
+  Service(Engine& engine, Options options, std::function<void()> on_stop);
 
-  // Stops the pipeline, frees the port, answers those who asked for that, and writes out replies.
+  // Stops the engine, frees the port, answers those who asked for that, and writes out replies.
   ~Service();
   Service(const Service&) = delete;
   Service& operator=(const Service&) = delete;
 
   [[nodiscard]] Address address() const { return server_.address(); }
 
-  // See Pipeline::drain.
+  // See Engine::drain.
   void drain(const std::stop_token& give_up);
 
  private:
@@ -37,24 +39,25 @@ class Service {
     std::function<void(HttpRequest& request, Respond& respond)> handle;
     bool runs_model = false;
   };
-  using Routes = std::map<std::string, Route>;  // By path, with M for the model and its version.
+  using Routes = std::map<std::string, Route>;  // By path, with {model} for the name and version.
   using Replier = std::function<HttpReply(const HttpRequest&)>;
 
   [[nodiscard]] Routes make_routes();
   [[nodiscard]] Route on_other_thread(Replier reply);
-  [[nodiscard]] std::string route_name(std::string_view target) const;
+  [[nodiscard]] std::string route_name(const HttpRequest& request) const;
   [[nodiscard]] const Route& route_for(const HttpRequest& request) const;
   [[nodiscard]] std::optional<HttpReply> screen(const HttpRequest& request);
-  [[nodiscard]] HttpReply index(const HttpRequest& request) const;
   void ask_to_stop(Respond& respond);
 
-  Pipeline& pipeline_;
+  Engine& engine_;
+  const Pipeline& pipeline_;
   Options options_;
+  Keys keys_;
   std::function<void()> on_stop_;
   std::mutex mutex_;
   std::vector<Respond> waiting_for_stop_;
   bool stopped_ = false;
-  Inference inference_;
+  ModelCalls calls_;
   TaskThread reporter_;
   Routes routes_ = make_routes();
   HttpServer server_;

@@ -1,5 +1,9 @@
 #include "server/http/address.h"
 
+#include <algorithm>
+
+#include <boost/url/parse.hpp>
+
 #include "base/error.h"
 #include "base/printable.h"
 #include "base/words.h"
@@ -7,24 +11,19 @@
 namespace stagepipe {
 
 Address Address::parse(std::string_view text, std::uint16_t secure_port) {
-  std::string_view host = trim(text);
-  const bool is_secure = lowercase(host).starts_with("https://");
-  if (is_secure || lowercase(host).starts_with("http://")) host.remove_prefix(host.find("//") + 2);
-  if (host.ends_with('/')) host.remove_suffix(1);
-
-  Address address{.is_secure = is_secure};
-  std::optional<std::uint16_t> port = is_secure ? secure_port : address.port;
-  if (host.find_first_not_of("0123456789") == std::string_view::npos) {
-    port = parse_number<std::uint16_t>(std::exchange(host, ""));
-  } else if (host.contains(':') && !host.ends_with(']')) {
-    port = parse_number<std::uint16_t>(host.substr(host.rfind(':') + 1));
-    host = host.substr(0, host.rfind(':'));
-  }
-  if (!port || host.contains('/')) {
+  std::string typed(trim(text));
+  if (typed.find_first_not_of("0123456789") == std::string::npos) typed.insert(0, ":");
+  if (!typed.contains("://")) typed.insert(0, "http://");
+  const auto url = boost::urls::parse_absolute_uri(typed);
+  Address address{.is_secure = url && url->scheme_id() == boost::urls::scheme::https};
+  std::optional<std::uint16_t> port = address.is_secure ? secure_port : address.port;
+  if (url && url->has_port()) port = parse_number<std::uint16_t>(url->port());
+  // OpenAI's clients want /v1 after the address, so people have it at hand that way.
+  constexpr std::array paths{"", "/", "/v1", "/v1/"};
+  if (!url || !port || (!address.is_secure && url->scheme_id() != boost::urls::scheme::http) ||
+      !std::ranges::contains(paths, url->path()) || url->has_query() || url->has_userinfo())
     fail(ErrorKind::invalid, "{} is not an address; write it like 127.0.0.1:8000", quote(text));
-  }
-  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  if (!host.empty()) address.host = printable(host);
+  if (!url->host_address().empty()) address.host = printable(url->host_address());
   address.port = *port;
   return address;
 }

@@ -30,7 +30,7 @@ constexpr std::uint64_t max_skipped_bytes = 16_MiB;
 }
 
 [[noreturn]] void fail_too_many() {
-  fail(ErrorKind::unavailable,
+  fail(ErrorKind::overloaded,
        "too many connections are open (--max-connections); try again later");
 }
 
@@ -112,12 +112,11 @@ class Connection {
                         .client_left = client_.left()};
     for (const auto& field : header)
       request.headers[lowercase(field.name_string())] = field.value();
-    request.to_origin_form();
+    request.parse_target();
     // Its body's end would be unknown, and the rest taken for the next request.
     if (header.contains(http::field::transfer_encoding) && !parser.chunked())
       fail_not_http(http::error::bad_transfer_encoding);
-    if (client_.is_spare() && !request.target.starts_with("/v2/health/") &&
-        request.target != "/api/v1/stop")
+    if (client_.is_spare() && !context_.handler.is_vital(request))
       fail_too_many();
     const bool expects_continue =
         header.version() >= 11 && lowercase(request.header("expect")) == "100-continue";

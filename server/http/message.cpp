@@ -1,6 +1,6 @@
 #include "server/http/message.h"
 
-#include <charconv>
+#include <boost/url/parse.hpp>
 
 #include "base/json.h"
 #include "base/words.h"
@@ -16,6 +16,10 @@ unsigned status_for(ErrorKind kind) {
     case ErrorKind::node_failed:
     case ErrorKind::no_sequence:
       return 400;
+    case ErrorKind::unauthenticated:
+      return 401;
+    case ErrorKind::forbidden:
+      return 403;
     case ErrorKind::not_found:
       return 404;
     case ErrorKind::does_not_fit:
@@ -23,6 +27,10 @@ unsigned status_for(ErrorKind kind) {
     case ErrorKind::unsupported:
       return 501;
     case ErrorKind::unavailable:
+    case ErrorKind::overloaded:
+    case ErrorKind::cancelled:
+    case ErrorKind::late:
+    case ErrorKind::draining:
       return 503;
     case ErrorKind::timed_out:
       return 504;
@@ -42,28 +50,14 @@ HttpReply json_reply(std::string json, unsigned status) {
   return reply;
 }
 
-HttpReply error_reply(const Error& error, std::optional<unsigned> status) {
-  HttpReply reply = json_reply(fmt::format(R"({{"error":{}}})", json_string(error.what())),
-                               status.value_or(status_for(error.kind())));
+std::string error_json(const Error& error) { return R"({"error":)" + json_string(error.what()) + "}"; }
+
+HttpReply error_reply(const Error& error) {
+  HttpReply reply = json_reply(error_json(error), status_for(error.kind()));
   if (reply.status == 503) reply.headers.emplace_back("Retry-After", "1");
+  if (reply.status == 401)
+    reply.headers.emplace_back("WWW-Authenticate", R"(Basic realm="stagepipe", charset="UTF-8")");
   return reply;
-}
-
-std::vector<std::string> path_segments(std::string_view target) {
-  std::vector<std::string> segments;
-  for (const std::string_view segment : split(target.substr(0, target.find('?')), '/')) {
-    if (!segment.empty()) segments.push_back(percent_decode(segment));
-  }
-  return segments;
-}
-
-std::optional<std::string> query_parameter(std::string_view target, std::string_view name) {
-  if (!target.contains('?')) return std::nullopt;
-  for (const std::string_view pair : split(target.substr(target.find('?') + 1), '&')) {
-    if (pair.contains('=') && pair.substr(0, pair.find('=')) == name)
-      return percent_decode(pair.substr(name.size() + 1));
-  }
-  return std::nullopt;
 }
 
 HttpReply text_reply(std::string text, std::string content_type) {
@@ -84,12 +78,19 @@ std::string_view HttpRequest::header(const std::string& name) const {
   return found == headers.end() ? std::string_view() : found->second;
 }
 
-void HttpRequest::to_origin_form() {
-  if (!target.starts_with("http://") && !target.starts_with("https://")) return;
-  target.erase(0, target.find("//") + 2);
-  const std::size_t path = target.find_first_of("/?");
-  headers["host"] = target.substr(0, path);
-  target.erase(0, path);
+void HttpRequest::parse_target() {
+  namespace urls = boost::urls;
+  auto url = target.starts_with('/') ? urls::parse_origin_form(target)
+                                     : urls::parse_absolute_uri(target);
+  if (!url) {
+    fail(ErrorKind::invalid, "{} is not a URL's path; percent-encode names that need it",
+         quote(target));
+  }
+  if (url->has_authority()) headers["host"] = url->encoded_host_and_port();
+  for (std::string segment : url->segments()) {
+    if (!segment.empty()) path.push_back(std::move(segment));
+  }
+  for (const urls::param& parameter : url->params()) query.emplace(parameter.key, parameter.value);
 }
 
 void BodyStream::push(std::string_view text, bool is_last) {

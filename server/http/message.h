@@ -19,14 +19,17 @@ namespace stagepipe {
 struct HttpRequest {
   std::string method;
   std::string target;
+  std::vector<std::string> path;  // Its segments, decoded, but for empty ones.
+  std::map<std::string, std::string> query;
   std::map<std::string, std::string> headers;  // Names are in lower case.
   Buffer body;                                 // From a Pool, unless it is empty.
   std::stop_token client_left;
 
   // Empty if there is none.
   [[nodiscard]] std::string_view header(const std::string& name) const;
-  // Of a target such as http://host/v2, as proxies send, moves the host to its header.
-  void to_origin_form();
+  // Fills `path` and `query`. Of a target such as http://host/v2, as proxies send, it also takes the
+  // host. Throws `invalid`.
+  void parse_target();
 };
 
 // The body of a reply that is written as it comes. Thread-safe.
@@ -69,15 +72,15 @@ using Respond = std::move_only_function<void(HttpReply)>;
 
 [[nodiscard]] HttpReply event_stream_reply(std::shared_ptr<BodyStream> stream);
 
-// `{"error": "text"}`, with the status for the error's kind unless one is given.
-[[nodiscard]] HttpReply error_reply(const Error& error,
-                                    std::optional<unsigned> status = std::nullopt);
+// `data` is one line.
+[[nodiscard]] inline std::string server_sent_event(const std::string& data) {
+  return "data: " + data + "\n\n";
+}
 
-// The segments of the target's path, percent-decoded, without the query.
-[[nodiscard]] std::vector<std::string> path_segments(std::string_view target);
+// `{"error": "text"}`.
+[[nodiscard]] std::string error_json(const Error& error);
 
-// Nothing if the target has no such parameter.
-[[nodiscard]] std::optional<std::string> query_parameter(std::string_view target,
-                                                         std::string_view name);
+// With the status and the headers for the error's kind.
+[[nodiscard]] HttpReply error_reply(const Error& error);
 
 }  // namespace stagepipe

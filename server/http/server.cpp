@@ -83,10 +83,12 @@ class HttpServer::Listener {
   [[nodiscard]] const Address& address() const { return address_; }
   [[nodiscard]] bool has_unwritten_replies() const { return context_.unwritten_replies > 0; }
 
+  void post(std::move_only_function<void()> task) { asio::post(io_, std::move(task)); }
+
   void stop_listening() {
     std::packaged_task<void()> close([this] { acceptor_.close(); });
     const std::future<void> closed = close.get_future();
-    asio::post(io_, [close = std::move(close)]() mutable { close(); });
+    post(std::move(close));
     closed.wait();
   }
 
@@ -127,6 +129,8 @@ HttpServer::~HttpServer() = default;
 
 Address HttpServer::address() const { return listener_->address(); }
 
+void HttpServer::post(std::move_only_function<void()> task) { listener_->post(std::move(task)); }
+
 void HttpServer::stop_listening() { listener_->stop_listening(); }
 
 void HttpServer::flush(std::chrono::seconds timeout) {
@@ -148,7 +152,7 @@ bool is_loopback(const Address& address) {
 Error queue_refusal(const Pool& pool, std::uint64_t request_bytes) {
   const std::size_t limit = pool.options().limit_bytes;
   if (request_bytes <= limit && pool.stats().in_use_bytes > 0) {
-    return {ErrorKind::unavailable,
+    return {ErrorKind::overloaded,
             fmt::format("the queue's {} are taken by other requests; try again later",
                         format_bytes(limit))};
   }

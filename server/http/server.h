@@ -15,6 +15,7 @@ struct HttpHandler {
   // Sees a request before its body is read, and may answer it at once.
   std::function<std::optional<HttpReply>(const HttpRequest&)> screen;
   std::function<void(HttpRequest, Respond)> handle;
+  std::function<bool(const HttpRequest&)> is_vital;  // Then it is taken past `max_connections`.
 };
 
 struct HttpOptions {
@@ -39,6 +40,9 @@ class HttpServer {
   // With the real port, if 0 was asked for.
   [[nodiscard]] Address address() const;
 
+  // Runs it on the server's thread.
+  void post(std::move_only_function<void()> task);
+
   // Frees the port. Open connections go on.
   void stop_listening();
 
@@ -53,7 +57,7 @@ class HttpServer {
 // Whether only this machine can reach a server at `address`.
 [[nodiscard]] bool is_loopback(const Address& address);
 
-// The error for a request that `pool` had no room for: `unavailable` if waiting may help, and
+// The error for a request that `pool` had no room for: `overloaded` if waiting may help, and
 // `does_not_fit` if not. Call it once the request's own buffers have been dropped.
 [[nodiscard]] Error queue_refusal(const Pool& pool, std::uint64_t request_bytes);
 

@@ -1,11 +1,9 @@
 #include "server/kserve/generate_request.h"
 
-#include <random>
-
+#include <fmt/ranges.h>
 #include <simdjson.h>
 
 #include "base/error.h"
-#include "base/json.h"
 #include "base/printable.h"
 #include "server/kserve/json_body.h"
 
@@ -51,8 +49,8 @@ Tokens read_tokens(dom::element value, std::string_view key) {
 void read_fields(dom::object fields, bool is_outermost, GenerateRequest& request) {
   constexpr std::uint64_t largest = std::numeric_limits<std::uint32_t>::max();
   constexpr std::uint64_t any = std::numeric_limits<std::uint64_t>::max();
-  Prompt& prompt = request.prompt;
-  proto::Sampling& sampling = prompt.sampling;
+  Generation& prompt = request.generation;
+  Sampling& sampling = prompt.sampling;
   for (const auto [key, value] : fields) {
     if (value.is_null() || key == "id") continue;
     if (key == "input_ids") {
@@ -64,21 +62,20 @@ void read_fields(dom::object fields, bool is_outermost, GenerateRequest& request
     } else if (key == "max_tokens") {
       prompt.max_tokens = read_number<std::uint64_t>(value, key, 1, largest);
     } else if (key == "temperature") {
-      sampling.set_temperature(read_number(value, key, 0.0, 1e6));
+      sampling.temperature = read_number(value, key, 0.0, 1e6);
     } else if (key == "top_k") {
-      sampling.set_top_k(
-          static_cast<std::uint32_t>(read_number<std::uint64_t>(value, key, 0, largest)));
+      sampling.top_k = static_cast<std::uint32_t>(read_number<std::uint64_t>(value, key, 0, largest));
     } else if (key == "top_p") {
-      sampling.set_top_p(read_number(value, key, 0.0, 1.0));
+      sampling.top_p = read_number(value, key, 0.0, 1.0);
     } else if (key == "seed") {
-      sampling.set_seed(read_number<std::uint64_t>(value, key, 0, any));
+      sampling.seed = read_number<std::uint64_t>(value, key, 0, any);
     } else if (key == "priority") {
-      prompt.priority = read_number<std::uint64_t>(value, key, 0, any);
+      request.priority = read_number<std::uint64_t>(value, key, 0, any);
     } else if (key == "timeout") {
       request.timeout_microseconds = read_number<std::uint64_t>(value, key, 0, any);
     } else if (key == "cache_salt") {
       if (!value.is_string()) fail(ErrorKind::invalid, "cache_salt must be a string");
-      request.cache_salt = value.get_string().value();
+      prompt.cache_salt = value.get_string().value();
     } else if (key == "parameters" && is_outermost && value.is_object()) {
       read_fields(value.get_object().value(), false, request);
     } else {
@@ -94,7 +91,6 @@ void read_fields(dom::object fields, bool is_outermost, GenerateRequest& request
 
 GenerateRequest decode_generate_request(const Buffer& body) {
   GenerateRequest request;
-  request.prompt.sampling.set_seed(std::random_device()());
   dom::parser parser;
   read_fields(parse_object(parser, body), true, request);
   return request;
@@ -102,8 +98,7 @@ GenerateRequest decode_generate_request(const Buffer& body) {
 
 std::string encode_tokens(const Tokens& tokens, Finish finish) {
   constexpr std::array reasons{"", R"(,"finish_reason":"length")", R"(,"finish_reason":"stop")"};
-  return fmt::format(R"({{"output_ids":{}{}}})",
-                     json_join(tokens, [](std::int64_t token) { return std::to_string(token); }),
+  return fmt::format(R"({{"output_ids":[{}]{}}})", fmt::join(tokens, ","),
                      reasons.at(std::to_underlying(finish)));
 }
 

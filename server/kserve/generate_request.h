@@ -1,14 +1,14 @@
 #pragma once
 
-#include "coordinator/generation/generation.h"
+#include "stagepipe/generation.h"
 #include "tensor/buffer.h"
 
 namespace stagepipe {
 
 struct GenerateRequest {
-  Prompt prompt;
+  Generation generation;
+  std::uint64_t priority = 0;
   std::uint64_t timeout_microseconds = 0;
-  std::string cache_salt;
 };
 
 // `body` must come from a Pool, for its padding. Throws `invalid`, naming the field.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "base/correlation_id.h"
 #include "base/printable.h"
 #include "base/utf8.h"
 #include "base/words.h"
@@ -42,12 +43,12 @@ void refuse_extension(std::string_view parameter) {
     fail(ErrorKind::unsupported, "shared memory is not supported; send tensors in the body");
 }
 
-CorrelationId read_sequence_id(json::value value) {
+std::variant<std::uint64_t, std::string> read_sequence_id(json::value value) {
   constexpr std::string_view wanted = "a string, or a whole number that is not negative";
   if (!value.raw_json_token().starts_with('"'))
-    return CorrelationId(expect<std::uint64_t>(value, "sequence_id", wanted));
+    return expect<std::uint64_t>(value, "sequence_id", wanted);
   try {
-    return CorrelationId(expect<std::string_view>(value, "sequence_id", wanted));
+    return *CorrelationId(expect<std::string_view>(value, "sequence_id", wanted)).text();
   } catch (const Error& error) {
     throw error.at("sequence_id");
   }

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/sequences/sequence_mark.h"
 #include "graph/signature.h"
+#include "stagepipe/engine.h"
 
 namespace stagepipe {
 
@@ -27,7 +27,7 @@ struct InferRequest {
   ReplyForm form;
   std::uint64_t priority = 0;
   std::uint64_t timeout_microseconds = 0;
-  SequenceMark sequence;
+  SequenceStep sequence;
 };
 
 // Decodes a KServe v2 inference request into tensors from `pool`. `body` must come from a Pool too,
@@ -36,5 +36,11 @@ struct InferRequest {
 [[nodiscard]] InferRequest decode_infer_request(const Buffer& body,
                                                 std::optional<std::size_t> json_bytes,
                                                 const Signature& signature, Pool& pool);
+
+// The same for a file, of which only the tensors count.
+[[nodiscard]] inline NamedValues decode_inputs(const Buffer& json, const Signature& signature,
+                                               Pool& pool) {
+  return decode_infer_request(json, std::nullopt, signature, pool).inputs;
+}
 
 }  // namespace stagepipe

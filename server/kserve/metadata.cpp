@@ -1,84 +1,128 @@
 #include "server/kserve/metadata.h"
 
-#include "base/json.h"
-#include "base/printable.h"
+#include <boost/json/serialize.hpp>
+
+#include "engine/parts.h"
 #include "server/kserve/infer_reply.h"
 
 namespace stagepipe {
 namespace {
 
+using boost::json::array;
+using boost::json::object;
+
 // KServe cannot say that a rank is unknown; one open dimension comes closest.
-std::string sizes_of(const ValueType& type) {
-  Shape shape;
-  for (const Dimension& dimension : type.dimensions.value_or(std::vector<Dimension>(1))) {
-    shape.push_back(dimension.size);
+array sizes_of(const ValueType& type, bool skips_batch) {
+  array sizes;
+  for (const Dimension& dimension : type.dimensions.value_or(std::vector<Dimension>(1)))
+    sizes.push_back(dimension.size);
+  if (skips_batch && type.dimensions && !sizes.empty()) sizes.erase(sizes.begin());
+  return sizes;
+}
+
+array port_metadata(const std::vector<ValueInfo>& ports) {
+  array all;
+  for (const auto& [name, type] : ports) {
+    all.push_back(
+        {{"name", as_utf8(name)}, {"datatype", datatype_of(type)}, {"shape", sizes_of(type, false)}});
   }
-  return format_shape(shape);
+  return all;
 }
 
-std::string metadata_fields(const ValueType& type) {
-  return fmt::format(R"("datatype":"{}","shape":{})", datatype_of(type), sizes_of(type));
-}
-
-std::string config_fields(const ValueType& type) {
-  return fmt::format(R"("data_type":"TYPE_{}","dims":{})",
-                     type.element == DataType::string ? "STRING" : datatype_of(type),
-                     sizes_of(type));
-}
-
-std::string describe(const std::vector<Signature::Port>& ports,
-                     std::string (*fields)(const ValueType&)) {
-  std::string text;
-  for (const Signature::Port& port : ports) {
-    text += fmt::format(R"({}{{"name":{},{}}})", text.empty() ? "" : ",", json_string(port.name),
-                        fields(port.type));
+array port_configs(const std::vector<ValueInfo>& ports, bool skips_batch) {
+  array all;
+  for (const auto& [name, type] : ports) {
+    const std::string element(type.element == DataType::string ? "STRING" : datatype_of(type));
+    all.push_back({{"name", as_utf8(name)},
+                   {"data_type", "TYPE_" + element},
+                   {"dims", sizes_of(type, skips_batch)}});
   }
-  return "[" + text + "]";
+  return all;
+}
+
+object duration_json(const TimedCount& timed) {
+  return {{"count", timed.count}, {"ns", timed.nanoseconds}};
 }
 
 }  // namespace
 
 std::string server_metadata() {
-  return fmt::format(
-      R"({{"name":"stagepipe","version":"{}","extensions":["binary_tensor_data","classification",)"
-      R"j("model_configuration","schedule_policy","sequence","sequence(string_id)","statistics"]}})j",
-      STAGEPIPE_VERSION);
+  return serialize(object{{"name", "stagepipe"},
+                          {"version", STAGEPIPE_VERSION},
+                          {"extensions", array{"binary_tensor_data", "classification",
+                                               "model_configuration", "schedule_policy", "sequence",
+                                               "sequence(string_id)", "statistics"}}});
 }
 
-std::string model_metadata(const std::string& name, const Signature& signature) {
-  return fmt::format(
-      R"({{"name":{},"versions":["{}"],"platform":"onnxruntime_onnx","inputs":{},"outputs":{}}})",
-      json_string(name), model_version, describe(signature.inputs, metadata_fields),
-      describe(signature.outputs, metadata_fields));
+std::string model_metadata(const Engine& engine) {
+  return serialize(object{{"name", engine.name()},
+                          {"versions", array(1, model_version)},
+                          {"platform", "onnxruntime_onnx"},
+                          {"inputs", port_metadata(engine.input_info())},
+                          {"outputs", port_metadata(engine.output_info())}});
 }
 
-std::string model_config(const std::string& name, const Signature& signature,
-                         std::uint32_t max_batch, std::optional<double> sequence_timeout_seconds) {
-  const auto config_of = [&](std::vector<Signature::Port> ports) {
-    for (Signature::Port& port : ports) {
-      auto& dimensions = port.type.dimensions;
-      if (max_batch > 0 && dimensions && !dimensions->empty())
-        dimensions->erase(dimensions->begin());
-    }
-    return describe(ports, config_fields);
-  };
-  std::string batching = max_batch > 0 ? R"(,"dynamic_batching":{})" : "";
-  if (sequence_timeout_seconds)
-    batching = fmt::format(R"(,"sequence_batching":{{"max_sequence_idle_microseconds":{:.0f}}})",
-                           *sequence_timeout_seconds * 1e6);
-  return fmt::format(
-      R"({{"name":{},"platform":"onnxruntime_onnx","backend":"stagepipe","max_batch_size":{},)"
-      R"("input":{},"output":{}{}}})",
-      json_string(name), max_batch, config_of(signature.inputs), config_of(signature.outputs),
-      batching);
+std::string model_config(const Engine& engine) {
+  const Workload& workload = engine.parts().pipeline.workload();
+  object config{{"name", engine.name()},
+                {"platform", "onnxruntime_onnx"},
+                {"backend", "stagepipe"},
+                {"max_batch_size", workload.max_batch},
+                {"input", port_configs(engine.input_info(), workload.max_batch > 0)},
+                {"output", port_configs(engine.output_info(), workload.max_batch > 0)}};
+  if (workload.kind == ModelKind::stateful) {
+    config["sequence_batching"].emplace_object()["max_sequence_idle_microseconds"] =
+        std::llround(engine.parts().options.pipeline.sequence_timeout_seconds * 1e6);
+  } else if (workload.max_batch > 0) {
+    config["dynamic_batching"].emplace_object();
+  }
+  return serialize(config);
 }
 
-std::string repository_index(const std::string& name, bool is_loading,
-                             const std::optional<Error>& why_not_ready) {
-  const char* otherwise = is_loading ? "LOADING" : "UNAVAILABLE";
-  return fmt::format(R"([{{"name":{},"version":"{}","state":"{}"{}}}])", json_string(name),
-                     model_version, why_not_ready ? otherwise : "READY",
-                     why_not_ready ? R"(,"reason":)" + json_string(why_not_ready->what()) : "");
+std::string readiness(const std::optional<std::string>& name, const std::optional<Error>& why_not) {
+  object answer;
+  if (name) answer["name"] = *name;
+  answer["ready"] = !why_not;
+  if (why_not) answer["error"] = as_utf8(why_not->what());
+  return serialize(answer);
+}
+
+std::string repository_index(const Engine& engine, bool only_ready) {
+  object model{{"name", engine.name()}, {"version", model_version}, {"state", "READY"}};
+  if (const std::optional<Error> why_not = engine.parts().pipeline.why_not_ready()) {
+    if (only_ready) return "[]";
+    model["state"] = engine.status().state == State::loading ? "LOADING" : "UNAVAILABLE";
+    model["reason"] = as_utf8(why_not->what());
+  }
+  return serialize(array(1, model));
+}
+
+std::string model_statistics(const Engine& engine) {
+  const Statistics counts = engine.statistics();
+  const Activity& activity = engine.parts().pipeline.activity();
+  array batches;
+  for (const auto& [rows, timed] : activity.executions_by_rows()) {
+    batches.push_back({{"batch_size", rows},
+                       {"compute_input", duration_json({timed.count, 0})},
+                       {"compute_infer", duration_json(timed)},
+                       {"compute_output", duration_json({timed.count, 0})}});
+  }
+  const object times{{"success", duration_json(counts.success.total)},
+                     {"fail", duration_json(counts.fail)},
+                     {"queue", duration_json(counts.queue.total)},
+                     {"compute_input", duration_json(counts.input)},
+                     {"compute_infer", duration_json(counts.compute)},
+                     {"compute_output", duration_json(counts.output)},
+                     {"cache_hit", duration_json({})},
+                     {"cache_miss", duration_json({})}};
+  const object model{{"name", engine.name()},
+                     {"version", model_version},
+                     {"last_inference", counts.last_inference_ms},
+                     {"inference_count", counts.rows},
+                     {"execution_count", activity.executions().count},
+                     {"inference_stats", times},
+                     {"batch_stats", batches}};
+  return serialize(object{{"model_stats", array(1, model)}});
 }
 
 }  // namespace stagepipe

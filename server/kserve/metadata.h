@@ -3,22 +3,23 @@
 #include <optional>
 #include <string>
 
-#include "base/error.h"
-#include "graph/signature.h"
+#include "stagepipe/engine.h"
 
 // The JSON documents that describe the server and its model.
 namespace stagepipe {
 
 [[nodiscard]] std::string server_metadata();
-[[nodiscard]] std::string model_metadata(const std::string& name, const Signature& signature);
+[[nodiscard]] std::string model_metadata(const Engine& engine);
 
-// With a `max_batch` of 0, `dims` has the batch dimension too.
-[[nodiscard]] std::string model_config(const std::string& name, const Signature& signature,
-                                       std::uint32_t max_batch,
-                                       std::optional<double> sequence_timeout_seconds);
+// Without --max-batch, `dims` has the batch dimension too.
+[[nodiscard]] std::string model_config(const Engine& engine);
 
-// With no `why_not_ready`, it is ready.
-[[nodiscard]] std::string repository_index(const std::string& name, bool is_loading,
-                                           const std::optional<Error>& why_not_ready);
+// With no `why_not`, it is ready. A server's answer has no name.
+[[nodiscard]] std::string readiness(const std::optional<std::string>& name,
+                                    const std::optional<Error>& why_not);
+[[nodiscard]] std::string repository_index(const Engine& engine, bool only_ready);
+
+// Triton's statistics extension.
+[[nodiscard]] std::string model_statistics(const Engine& engine);
 
 }  // namespace stagepipe

@@ -35,7 +35,8 @@ Buffer read_entry(zip_t* archive, const zip_stat_t& entry, Pool& pool) {
   return bytes;
 }
 
-// Lets libzip write a new archive into an AtomicFile.
+// Lets libzip write a new archive into an AtomicFile. Its own file source does not sync, and leaves
+// a partial file behind when it is killed.
 struct Destination {
   AtomicFile& file;
   std::optional<Error> error;

@@ -7,7 +7,6 @@
 #include "base/printable.h"
 #include "base/words.h"
 #include "model/tensor_proto.h"
-#include "server/kserve/infer_request.h"
 #include "store/arrays/npy.h"
 #include "store/arrays/npz.h"
 
@@ -68,7 +67,7 @@ Buffer read_file(const fs::path& path, Pool& pool) {
   return bytes;
 }
 
-NamedValues read_arrays(const fs::path& path, const Signature& signature, Pool& pool) {
+NamedValues read_arrays(const fs::path& path, const Signature& signature, Pool& pool, JsonReader read_json) {
   if (fs::is_directory(path)) {
     NamedValues tensors;
     for (std::size_t index = 0; fs::exists(data_set_file(path, index)); ++index) {
@@ -85,9 +84,7 @@ NamedValues read_arrays(const fs::path& path, const Signature& signature, Pool& 
     return tensors;
   }
   if (extension_of(path) == ".npz") return read_npz(path, pool);
-  if (extension_of(path) == ".json") {
-    return decode_infer_request(read_file(path, pool), std::nullopt, signature, pool).inputs;
-  }
+  if (extension_of(path) == ".json") return read_json(read_file(path, pool), signature, pool);
   if (signature.inputs.size() != 1) {
     fail(ErrorKind::invalid,
          "a .npy file is one array, but the model has {}; save them by name in a .npz",
@@ -124,8 +121,8 @@ std::vector<fs::path> paths_of(const InputFile& file) {
   return paths;
 }
 
-NamedValues read_input_file(const InputFile& file, const Signature& signature, Pool& pool) {
-  NamedValues arrays = read_arrays(file.path, signature, pool);
+NamedValues read_input_file(const InputFile& file, const Signature& signature, Pool& pool, JsonReader read_json) {
+  NamedValues arrays = read_arrays(file.path, signature, pool, read_json);
   for (std::size_t i = 0; i < std::min(arrays.size(), signature.inputs.size()); ++i) {
     std::string& name = arrays[i].name;
     const bool unnamed =

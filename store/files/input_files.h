@@ -22,8 +22,11 @@ struct InputFile {
 // The file itself, or those of a test data set.
 [[nodiscard]] std::vector<std::filesystem::path> paths_of(const InputFile& file);
 
+// JSON is a protocol's to read.
+using JsonReader = NamedValues (*)(const Buffer& json, const Signature& signature, Pool& pool);
+
 // Arrays without names (.npy, `arr_0`, `input_0.pb`) go to the model's inputs in order.
 [[nodiscard]] NamedValues read_input_file(const InputFile& file, const Signature& signature,
-                                          Pool& pool);
+                                          Pool& pool, JsonReader read_json);
 
 }  // namespace stagepipe

@@ -76,7 +76,7 @@ void download(Transfer transfer, const fs::path& blob, std::uint64_t bytes, cons
     const Transfer::Answer answer = transfer.perform(stop);
     fruitless = done > before ? 0 : fruitless + 1;
     const std::optional<std::chrono::seconds> wait =
-        done < bytes ? answer.retry_after() : std::nullopt;
+        done < bytes ? answer.retry_after : std::nullopt;
     if (fruitless == max_fruitless_tries || (wait && !wait_for_hub(answer, *wait, stop))) {
       fail(ErrorKind::failed, "cannot download {}: {}; run the command again to go on from {}",
            name, answer.status == 0 ? answer.failure : fmt::format("status {}", answer.status),

@@ -4,6 +4,9 @@
 #include <cstdlib>
 #include <thread>
 
+#include <boost/url/encode.hpp>
+#include <boost/url/pct_string_view.hpp>
+#include <boost/url/rfc/unreserved_chars.hpp>
 #include <fmt/ranges.h>
 #include <simdjson.h>
 #include <spdlog/spdlog.h>
@@ -22,6 +25,11 @@ namespace stagepipe {
 namespace {
 
 namespace fs = std::filesystem;
+namespace urls = boost::urls;
+
+std::string escape_url_path(std::string_view path) {
+  return urls::encode(path, urls::unreserved_chars + "/");
+}
 
 // Names from the user and from the Hub become paths in the cache, and must stay inside it.
 bool stays_inside(std::string_view path) {
@@ -76,20 +84,14 @@ class Repository {
     if (!stays_inside(file))
       fail(ErrorKind::invalid, "{} is not a path inside {}", quote(file), quote(id_));
     Transfer transfer = request_for(file);
-    std::optional<Transfer::Answer> answer = ask(transfer, file, fs::exists(snapshot() / file));
+    const std::optional<Transfer::Answer> answer = ask(transfer, file, fs::exists(snapshot() / file));
     if (!answer) {
       if (!fs::exists(snapshot() / file)) fail_offline(quote(file));
       return snapshot() / file;
     }
-    const auto header = [&](const char* first, const char* second) {
-      std::string text = answer->headers[answer->headers.contains(first) ? first : second];
-      if (text.starts_with("W/")) text.erase(0, 2);
-      std::erase(text, '"');
-      return text;
-    };
-    commit_ = answer->headers["x-repo-commit"];
-    const std::string etag = header("x-linked-etag", "etag");
-    const auto bytes = parse_number<std::uint64_t>(header("x-linked-size", "content-length"));
+    commit_ = answer->commit;
+    const std::string& etag = answer->etag;
+    const std::optional<std::uint64_t> bytes = answer->bytes;
     if (!bytes || !stays_inside(commit_) || !stays_inside(etag) || (commit_ + etag).contains('/')) {
       fail(ErrorKind::failed, "{} does not answer like the Hugging Face Hub; check HF_ENDPOINT",
            quote(settings_.endpoint));
@@ -144,9 +146,7 @@ class Repository {
 
  private:
   [[nodiscard]] std::string revision_in_url() const {
-    std::string text = escape_url_path(revision_);
-    while (text.contains('/')) text.replace(text.find('/'), 1, "%2F");
-    return text;
+    return urls::encode(revision_, urls::unreserved_chars);
   }
 
   [[nodiscard]] fs::path snapshot() const {
@@ -176,7 +176,7 @@ class Repository {
       return answer.status == 408 || answer.status == 429 || answer.status >= 500;
     };
     for (int pause = 1; pause <= 4 && is_busy() && !is_cached; pause *= 2) {
-      const std::chrono::seconds wait = answer.retry_after().value_or(std::chrono::seconds(pause));
+      const std::chrono::seconds wait = answer.retry_after.value_or(std::chrono::seconds(pause));
       if (!wait_for_hub(answer, wait, stop_)) break;
       answer = transfer.perform(stop_);
     }
@@ -247,7 +247,8 @@ FetchedModel fetch_from_hub(std::string_view address, const std::stop_token& sto
   if (rest.ends_with('/')) rest.remove_suffix(1);
   const std::vector<std::string_view> parts = split(rest, '/');
   const std::vector<std::string_view> name = split(parts.size() < 2 ? "" : parts[1], '@');
-  std::string revision = name.size() > 1 ? percent_decode(name[1]) : "main";
+  const auto typed = urls::make_pct_string_view(name.size() > 1 ? name[1] : "main");
+  std::string revision = typed ? typed->decode() : "";
   if (!stays_inside(rest) || name.empty() || !stays_inside(name[0]) || !stays_inside(revision)) {
     fail(ErrorKind::invalid, "{} is not hf://OWNER/REPO[@REVISION][/FILE or FOLDER]",
          quote(address));

@@ -3,7 +3,6 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <optional>
 #include <stop_token>
 #include <string>
@@ -11,16 +10,16 @@
 
 namespace stagepipe {
 
-// One HTTP request to a model hub, through libcurl.
+// One HTTP request to a model hub.
 struct Transfer {
   struct Answer {
     long status = 0;  // 0 if the connection failed or broke; then `failure` says how.
     std::string failure;
-    // In lower case. After redirects, the first of each.
-    std::map<std::string, std::string> headers;
-
-    // As Retry-After says, in seconds or as a date.
-    [[nodiscard]] std::optional<std::chrono::seconds> retry_after() const;
+    std::optional<std::chrono::seconds> retry_after;
+    // Of the file that was asked for.
+    std::string commit;
+    std::string etag;
+    std::optional<std::uint64_t> bytes;
   };
 
   std::string url;
@@ -37,8 +36,5 @@ struct Transfer {
 // Says why, and waits. False at once if that would be for more than five minutes.
 [[nodiscard]] bool wait_for_hub(const Transfer::Answer& answer, std::chrono::seconds time,
                                 const std::stop_token& stop);
-
-// Percent-encodes all but slashes.
-[[nodiscard]] std::string escape_url_path(std::string_view path);
 
 }  // namespace stagepipe

@@ -52,7 +52,6 @@ class GenerationSimulation {
   explicit GenerationSimulation(unsigned seed)
       : random_(seed),
         limits_{.is_packed = seed % 4 != 0,
-                .max_waiting = 20,
                 .max_context = max_context,
                 .max_rows = seed % 4 != 0 ? 1 + seed % 5 : 1,
                 .max_tokens = seed % 4 != 0 ? 8 + seed % 40 : max_context,
@@ -64,7 +63,7 @@ class GenerationSimulation {
 
   void step() {
     const auto draw = random_() % 1000;
-    if (draw < 70) return begin();
+    if (draw < 70) return scheduler_.counts().waiting < 20 ? begin() : void();
     if (draw < 80 && !clients_.empty()) return leave(random_() % clients_.size());
     if (draw < 83) return restart();
     if (draw < 90) return handle(Generations::Tick{});
@@ -110,8 +109,7 @@ class GenerationSimulation {
     if (fault == 0) prompt.tokens[random_() % prompt.tokens.size()] = ToyModel::poison;
     if (fault == 1) prompt.tokens.back() = ToyModel::nan;
     if (fault == 2) prompt.deadline_ns = now_ns_ + static_cast<std::int64_t>(1 + random_() % 100);
-    const bool is_full = scheduler_.counts().waiting >= limits_.max_waiting;
-    clients_.push_back({prompt, {}, fault <= 2 || is_full});
+    clients_.push_back({prompt, {}, fault <= 2});
     handle(Generations::Began{GenerationId{clients_.size() - 1}, prompt});
   }
 
@@ -213,8 +211,8 @@ class GenerationSimulation {
     EXPECT_LE(scheduler_.counts().running, rings_.max_sequences * replicas_.size());
   }
 
-  void take(const NewToken& token) {
-    Client& client = clients_[std::to_underlying(token.id)];
+  void take(GenerationId id, const NewToken& token) {
+    Client& client = clients_[std::to_underlying(id)];
     EXPECT_FALSE(std::exchange(client.has_ended, token.finish != Finish::not_yet));
     client.tokens.push_back(token.token);
     if (!client.has_ended) return;
@@ -232,8 +230,8 @@ class GenerationSimulation {
         replicas_.at(microbatch->replica).ring.emplace_back(*microbatch);
       } else if (const auto* release = std::get_if<Generations::Release>(&action)) {
         replicas_[release->replica % replicas_.size()].ring.emplace_back(*release);
-      } else if (const auto* token = std::get_if<NewToken>(&action)) {
-        take(*token);
+      } else if (const auto* emit = std::get_if<Generations::Emit>(&action)) {
+        take(emit->id, emit->token);
       } else {
         const auto& failure = std::get<Generations::Fail>(action);
         Client& client = clients_[std::to_underlying(failure.id)];
@@ -267,7 +265,7 @@ TEST(GenerationScheduler, EveryGenerationGetsItsOwnTokensOrOneError) {
 }
 
 TEST(GenerationScheduler, TheMostUrgentTakesTheNextPlace) {
-  Generations scheduler({.max_waiting = 9, .max_context = 16, .max_tokens = 16});
+  Generations scheduler({.max_context = 16, .max_tokens = 16});
   for (const std::uint64_t id : {0, 3, 1, 2}) {
     const Prompt prompt{.tokens = {1}, .max_tokens = 1, .priority = id};
     std::ignore = scheduler.handle(Generations::Began{GenerationId{id}, prompt}, 0);

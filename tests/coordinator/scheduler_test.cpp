@@ -14,8 +14,6 @@ using testing::ElementsAre;
 // only alone, and some crash the job.
 class Simulation {
  public:
-  static constexpr std::size_t max_waiting = 12;
-
   explicit Simulation(unsigned seed) : random_(seed), max_batch_(seed % 2 == 0 ? 0 : 4) {
     attach();
   }
@@ -23,7 +21,7 @@ class Simulation {
   void step() {
     now_ns_ += static_cast<std::int64_t>(random_() % 10);
     const auto draw = random_() % 100;
-    if (draw < 42) return submit();
+    if (draw < 42 && scheduler_.waiting() < 12) return submit();
     if (draw < 92) return finish_one();
     if (draw < 95 && !requests_.empty()) return cancel();
     if (draw < 96) return handle(Scheduler::Paused{});
@@ -105,7 +103,6 @@ class Simulation {
   }
 
   void handle(const Scheduler::Event& event) {
-    waiting_before_ = scheduler_.waiting();
     for (const Scheduler::Action& action : scheduler_.handle(event, now_ns_))
       std::visit([&](const auto& each) { check(each); }, action);
   }
@@ -153,16 +150,14 @@ class Simulation {
                 (why.contains("left") && request.is_cancelled) ||
                 (why.contains("timeout") && request.traits.deadline_ns != 0 &&
                  request.traits.deadline_ns <= now_ns_) ||
-                (why.contains("crashed") && request.crashes >= 2) ||
-                (why.contains("full") && waiting_before_ >= max_waiting))
+                (why.contains("crashed") && request.crashes >= 2))
         << why;
   }
 
   std::mt19937 random_;
   std::size_t max_batch_;
-  Scheduler scheduler_{max_waiting};
+  Scheduler scheduler_;
   std::int64_t now_ns_ = 1;
-  std::size_t waiting_before_ = 0;
   std::vector<std::deque<Flight>> rings_;
   std::vector<Request> requests_;
   std::set<std::string> microbatches_;
@@ -218,16 +213,16 @@ class OneRing : public testing::Test {
     return attach(1);
   }
 
-  Scheduler scheduler{8};
+  Scheduler scheduler;
   std::deque<CorrelationId> ring;
   std::vector<std::uint64_t> failed;
 };
 
-TEST_F(OneRing, FillsTheWindowThenTheQueueThenRefusesAndUrgentOnesGoFirst) {
+TEST_F(OneRing, FillsTheWindowThenTheQueueAndUrgentOnesGoFirst) {
   attach(1);
   for (std::uint64_t id = 1; id <= 13; ++id) submit(id, {.priority = id == 9 ? 1U : 0U});
   EXPECT_EQ(ring.size(), 4);
-  EXPECT_THAT(failed, ElementsAre(13));
+  EXPECT_EQ(scheduler.waiting(), 9);
   EXPECT_THAT(finish(), ElementsAre(Rows{{9, 1}}));
   EXPECT_THAT(finish(), ElementsAre(Rows{{5, 1}}));
 }
@@ -263,7 +258,7 @@ TEST_F(OneRing, OnlyARequestThatCrashesARankTwiceAloneFails) {
 }  // namespace
 
 TEST(Scheduler, WhatNeedsOneJobsCachesNeverEntersAnother) {
-  Scheduler scheduler(4);
+  Scheduler scheduler;
   const auto submit = [&](std::uint64_t id) {
     return scheduler.handle(Scheduler::Submitted{RequestId{id}, {.replica = 0, .epoch = 1}}, 0);
   };

@@ -43,7 +43,7 @@ class BackendData : public testing::Test {
     PlanChoices choices{.model = folder / "model.onnx"};
     const std::unique_ptr<SizedModel> model = open_model(choices);
     const Signature signature = Signature::of(model->graph, model->sizes);
-    const NamedValues inputs = read_input_file({folder / "test_data_set_0"}, signature, *pool_);
+    const NamedValues inputs = read_input_file({folder / "test_data_set_0"}, signature, *pool_, nullptr);
     if (folder.filename() == "test_loop13_seq") return "needs an empty sequence";
     NamedValues expected;
     try {

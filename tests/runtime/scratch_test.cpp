@@ -50,7 +50,7 @@ class ScaledCase {
     check_invariant(proto_.ParseFromIstream(&file));
     PlanChoices choices{.model = folder / "model.onnx"};
     inputs_ =
-        read_input_file({folder / "test_data_set_0"}, open_model(choices)->signature(), *pool_);
+        read_input_file({folder / "test_data_set_0"}, open_model(choices)->signature(), *pool_, nullptr);
   }
 
   [[nodiscard]] std::set<std::int64_t> axis_sizes() const {

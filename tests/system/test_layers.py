@@ -1,7 +1,9 @@
 """Folders depend one way only, and each large library stays in the folder whose job it is."""
 
 import graphlib
+import os
 import re
+from pathlib import Path
 
 import pytest
 
@@ -25,10 +27,14 @@ USES = {
     "server": ["engine"],
     "cli": ["server"],
 }
+OUTER = {"link", "partitioner"}  # They reach the folders below through libstagepipe.so.
 HOMES = {
     "mpi.h": {"link"},
     "onnxruntime": {"backend", "graph"},
-    "boost/": {"server"},
+    "boost/beast": {"server"},
+    "boost/process": {"coordinator"},
+    "curl/": {"store"},
+    "hwloc": {"base"},
     "CLI/": {"cli"},
 }
 
@@ -53,13 +59,32 @@ def test_a_folder_includes_only_what_it_may(folder):
             assert folder in homes or not header.startswith(prefix), file
 
 
-@pytest.mark.parametrize("folder", ["coordinator", "graph", "server", "store"])
-def test_the_parts_of_a_folder_form_no_circle(folder):
+def place(header):
+    """Public headers are leaves, and count as a folder of their own."""
+    public = header.startswith("stagepipe/") or "/include/" in header
+    return Path("public", Path(header).name) if public else Path(header)
+
+
+def test_no_folders_form_a_circle_at_any_depth():
+    """A folder's own files count as one part, beside each of its folders with all that it holds."""
     order = graphlib.TopologicalSorter()
-    for file, header in includes(folder, '"'):
-        if (ROOT / header).parent != file.parent:
-            order.add(file.parent, (ROOT / header).parent)
+    for folder in USES:
+        for file, header in includes(folder, '"'):
+            user, used = place(str(file.relative_to(ROOT))).parent, place(header).parent
+            depth = len(Path(os.path.commonpath([user, used])).parts) + 1
+            if user != used:
+                order.add(*(part(each, depth) for each in (user, used)))
     order.prepare()  # Raises if there is one.
+
+
+def part(folder, depth):
+    return (*folder.parts, "own files")[:depth]
+
+
+@pytest.mark.parametrize("folder", USES)
+def test_a_folder_links_only_what_it_may(folder):
+    linked = re.findall(r"\bstagepipe_(\w+)", (ROOT / folder / "CMakeLists.txt").read_text())
+    assert set(linked) & set(USES) <= may_use(folder) | ({"runtime"} if folder in OUTER else set())
 
 
 def test_the_partitioner_has_no_threads_sockets_or_clocks():

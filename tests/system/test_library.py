@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 from graphs import build, floats
-from harness import TEST_OPS, cuts, infer, infer_or_error, stagepipe, the_error
+from harness import TEST_OPS, cuts, infer, infer_or_error, stagepipe, the_error, unsplit
 from server import BUILD, ROOT, STAGEPIPE, Server, mpirun
 
 TOOLS = ROOT / ".toolchain" / "bin"
@@ -27,7 +27,7 @@ def installed(tmp_path_factory):
     """The package, and each example built against it."""
     prefix = tmp_path_factory.mktemp("installed")
     check(TOOLS / "cmake", "--install", BUILD, "--prefix", prefix)
-    for example in ("embed", "custom_op"):
+    for example in ("embed", "custom_op", "pipeline"):
         check(
             TOOLS / "cmake",
             "-S",
@@ -52,6 +52,13 @@ def test_a_program_embeds_the_installed_library(installed, perceptron):
         for line in header.read_text().splitlines():
             if line.startswith("#include"):
                 assert line.startswith('#include "stagepipe/') or "." not in line, header
+
+
+def test_a_program_runs_a_pipeline_over_ranks(installed, perceptron):
+    printed = check(installed / "pipeline" / "pipeline", perceptron).splitlines()
+    assert printed[0] == "2 ranks"
+    expected = unsplit(perceptron)({"x": np.ones((1, 64), "f4")})["y"]
+    np.testing.assert_allclose(np.float32(printed[1].split()), expected[0], atol=1e-5)
 
 
 def test_the_example_operator_runs_on_three_ranks(installed, path, plain):

@@ -1,6 +1,7 @@
 """Losing ranks on one host. test_cluster.py does it across hosts."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -172,13 +173,15 @@ def test_run_goes_on_after_a_kill_and_resume_skips_what_is_finished(expander, tm
 
 
 def test_ranks_of_different_builds_refuse_each_other(perceptron, tmp_path):
-    program = bytearray(Path(STAGEPIPE).read_bytes())
-    program[program.index(b"\x14\0\0\0\x03\0\0\0GNU\0") + 12] ^= 1
-    (tmp_path / "lib").symlink_to(TEST_OPS.parent)
     other = tmp_path / "bin" / "stagepipe"
     other.parent.mkdir()
-    other.write_bytes(program)
-    other.chmod(0o755)
+    shutil.copy(STAGEPIPE, other)
+    shutil.copytree(TEST_OPS.parent, tmp_path / "lib", copy_function=os.symlink)
+    engine = tmp_path / "lib" / "libstagepipe_engine.so.0"
+    library = bytearray(engine.read_bytes())
+    library[library.index(b"\x14\0\0\0\x03\0\0\0GNU\0") + 12] ^= 1
+    engine.unlink()
+    engine.write_bytes(library)
     run = ["run", perceptron, "--random", "1"]
     result = subprocess.run(
         [*mpirun(1), STAGEPIPE, *run, ":", "-n", "1", other, *run],

@@ -84,12 +84,12 @@ def test_json_keys(perceptron):
 
 def test_the_docs_list_the_public_names():
     rows = re.findall(r"^\| `(\w+\.h)` \| (.*) \|$", DOCS, re.M)
-    headers = ROOT / "runtime" / "include" / "stagepipe"
-    assert {header for header, _ in rows} == {header.name for header in headers.iterdir()}
+    headers = {header.name: header for header in ROOT.glob("[a-z]*/include/stagepipe/*.h")}
+    assert {header for header, _ in rows} == set(headers)
     for header, names in rows:
         pattern = r"^(?:(?:class|struct|enum class|using) (\w+)|(?:\[\[|extern).* (\w+)\()"
         declared = {
-            one or other for one, other in re.findall(pattern, (headers / header).read_text(), re.M)
+            one or other for one, other in re.findall(pattern, headers[header].read_text(), re.M)
         }
         assert declared == set(re.findall(r"`(\w+)`", names))
 

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "proto/frame.pb.h"
+#include "stagepipe/generation.h"
+
+namespace stagepipe {
+
+// The part of a generation's sampling that depends on its tokens so far. Ranks keep none of it.
+class Steering {
+ public:
+  explicit Steering(const Generation& generation);
+
+  // Both pass on what the filter throws.
+  void accept(std::int64_t token);
+  void add_to(proto::Sampling& sampling) const;
+
+ private:
+  Sampling sampling_;
+  std::shared_ptr<TokenFilter> filter_;
+  std::set<std::int64_t> seen_;  // Only with a repetition penalty.
+  std::set<std::int64_t> made_;  // Only with one of the other two.
+};
+
+// Throws `invalid`, naming the field. A `vocabulary` of 0 is unknown.
+void check_sampling(const Generation& generation, std::int64_t vocabulary);
+
+// The part that does not.
+[[nodiscard]] proto::Sampling fixed_sampling(const Generation& generation);
+
+}  // namespace stagepipe

@@ -1,0 +1,143 @@
+#include "server/api/kserve_routes.h"
+
+#include "base/printable.h"
+#include "base/words.h"
+#include "engine/parts.h"
+#include "server/http/compression.h"
+#include "server/http/server.h"
+#include "server/kserve/generate_request.h"
+#include "server/kserve/infer_reply.h"
+
+namespace stagepipe {
+namespace {
+
+constexpr std::size_t max_inline_binary_bytes = 2_MiB;  // They are only copied.
+
+std::optional<std::size_t> json_bytes_of(const HttpRequest& request) {
+  const auto header = request.headers.find("inference-header-content-length");
+  if (header == request.headers.end()) return std::nullopt;
+  if (const auto bytes = parse_number<std::size_t>(header->second)) return bytes;
+  fail(ErrorKind::invalid, "Inference-Header-Content-Length must be a count of bytes, not {}",
+       quote(header->second));
+}
+
+bool is_quick_to_decode(const HttpRequest& request) {
+  const std::size_t json_bytes =
+      parse_number<std::size_t>(request.header("inference-header-content-length"))
+          .value_or(request.body.size());
+  return json_bytes <= ModelCalls::max_inline_bytes &&
+         request.body.size() <= max_inline_binary_bytes;
+}
+
+bool is_quick_to_encode(const NamedValues& outputs, const ReplyForm& form) {
+  const auto is_small = [](const auto& output) {
+    const auto& [name, value] = output;
+    return value.bytes.size() <= ModelCalls::max_inline_bytes;
+  };
+  const auto is_sent_as_it_is = [](const ReplyForm::Output& output) {
+    return output.binary && output.classes == 0;
+  };
+  return std::ranges::all_of(outputs, is_small) ||
+         std::ranges::all_of(form.outputs, is_sent_as_it_is);
+}
+
+InferRequest take_infer_request(HttpRequest& request, const Pipeline& pipeline) {
+  check_takes_tensors(pipeline.workload());
+  Buffer body = std::exchange(request.body, {});
+  try {
+    InferRequest asked = decode_infer_request(body, json_bytes_of(request), pipeline.signature(),
+                                              pipeline.request_pool());
+    asked.form.has_batch_axis = pipeline.workload().max_batch > 0;
+    return asked;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::does_not_fit) throw;
+    const std::size_t bytes = std::exchange(body, {}).size();
+    throw queue_refusal(pipeline.request_pool(), bytes);
+  }
+}
+
+// The way out for `infer`.
+struct OutputsReply {
+  void operator()(std::expected<NamedValues, Error> outputs) {
+    if (!outputs) return respond(error_reply(outputs.error()));
+    ModelCalls& converter = *calls;
+    const bool is_quick = is_quick_to_encode(*outputs, form);
+    converter.convert(is_quick, [self = std::move(*this), values = *std::move(outputs)]() mutable {
+      self.respond(self.encode(values));
+    });
+  }
+
+  [[nodiscard]] HttpReply encode(const NamedValues& outputs) const {
+    try {
+      return compress(encode_infer_reply(calls->engine().name(), form, outputs), coding);
+    } catch (const std::exception& exception) {
+      return error_reply(to_error(exception));
+    }
+  }
+
+  ModelCalls* calls;
+  ReplyForm form;
+  Coding coding;
+  Respond respond;
+};
+
+// And for `generate`.
+struct TokensReply {
+  bool operator()(const std::expected<NewToken, Error>& event) {
+    if (!event) {
+      stream ? stream->push(server_sent_event(error_json(event.error())), true)
+             : respond(error_reply(event.error()));
+      return false;
+    }
+    const bool is_last = event->finish != Finish::not_yet;
+    tokens.push_back(event->token);
+    if (streams) {
+      // The stream begins with the first token, so that an earlier error has its own status.
+      if (!stream) respond(event_stream_reply(stream = std::make_shared<BodyStream>()));
+      stream->push(server_sent_event(encode_tokens(std::exchange(tokens, {}), event->finish)),
+                   is_last);
+    } else if (is_last) {
+      respond(json_reply(encode_tokens(tokens, event->finish)));
+    }
+    return true;
+  }
+
+  Respond respond;
+  bool streams = false;
+  Tokens tokens;
+  std::shared_ptr<BodyStream> stream;
+};
+
+}  // namespace
+
+void handle_infer(ModelCalls& calls, HttpRequest request, Respond respond) {
+  const Pipeline& pipeline = calls.engine().parts().pipeline;
+  const auto submit = [&](HttpRequest& whole, Call& call, Respond& answer) {
+    InferRequest asked = take_infer_request(whole, pipeline);
+    const Coding coding = preferred_coding(whole.header("accept-encoding"));
+    call.label = asked.form.id;
+    call.priority = asked.priority;
+    call.timeout_microseconds = asked.timeout_microseconds;
+    call.sequence = std::move(asked.sequence);
+    calls.engine().infer(std::move(asked.inputs), std::move(call),
+                         OutputsReply{&calls, std::move(asked.form), coding, std::move(answer)});
+  };
+  // A sequence's requests keep the order in which they came.
+  const bool is_quick =
+      is_quick_to_decode(request) && pipeline.workload().kind != ModelKind::stateful;
+  calls.take(std::move(request), std::move(respond), is_quick, error_reply, submit);
+}
+
+void handle_generate(ModelCalls& calls, HttpRequest request, Respond respond, bool streams) {
+  const auto submit = [&calls, streams](HttpRequest& whole, Call& call, Respond& answer) {
+    GenerateRequest asked = decode_generate_request(std::exchange(whole.body, {}));
+    call.priority = asked.priority;
+    call.timeout_microseconds = asked.timeout_microseconds;
+    calls.engine().generate(std::move(asked.generation), std::move(call),
+                            TokensReply{std::move(answer), streams});
+  };
+  const bool is_quick = is_quick_to_decode(request);
+  calls.take(std::move(request), std::move(respond), is_quick, error_reply, submit);
+}
+
+}  // namespace stagepipe
