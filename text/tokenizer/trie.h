@@ -1,0 +1,63 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include <boost/unordered/unordered_flat_map.hpp>
+
+#include "base/error.h"
+#include "text/tokenizer/bounds.h"
+
+namespace stagepipe::tokenizing {
+
+// Finds the keys that a text starts with.
+class Trie {
+ public:
+  // Replaces an earlier value. An empty key is never found.
+  void insert(std::string_view key, std::uint32_t value) {
+    if (key.empty()) return;
+    Node* node = &roots_[static_cast<unsigned char>(key.front())];
+    for (const unsigned char byte : key.substr(1)) {
+      if (node->number == 0) node->number = ++parents_;
+      if (parents_ >= max_trie_bytes)
+        fail(ErrorKind::invalid, "the tokenizer's tokens have more than {} bytes", max_trie_bytes);
+      node = &children_[node->number << 8U | byte];
+    }
+    node->value = value;
+  }
+
+  // Calls `visit(length, value)` for each, shortest first.
+  template <class Visit>
+  void for_each_prefix(std::string_view text, const Visit& visit) const {
+    if (text.empty()) return;
+    Node node = roots_[static_cast<unsigned char>(text.front())];
+    for (std::size_t length = 1;; ++length) {
+      if (node.value != no_value) visit(length, node.value);
+      if (node.number == 0 || length == text.size()) return;
+      const auto child = children_.find(node.number << 8U | static_cast<unsigned char>(text[length]));
+      if (child == children_.end()) return;
+      node = child->second;
+    }
+  }
+
+  [[nodiscard]] bool may_start(unsigned char byte) const {
+    return roots_[byte].number != 0 || roots_[byte].value != no_value;
+  }
+
+ private:
+  static_assert(max_trie_bytes <= 1U << 24U);
+  static constexpr std::uint32_t no_value = UINT32_MAX;
+
+  struct Node {
+    std::uint32_t number = 0;  // 0 if it has no children.
+    std::uint32_t value = no_value;
+  };
+
+  std::array<Node, 256> roots_;
+  boost::unordered_flat_map<std::uint32_t, Node> children_;  // By the parent's number and a byte.
+  std::uint32_t parents_ = 0;
+};
+
+}  // namespace stagepipe::tokenizing

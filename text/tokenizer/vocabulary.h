@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <boost/unordered/unordered_flat_map.hpp>
+
+#include "text/tokenizer/setting.h"
+
+namespace stagepipe::tokenizing {
+
+using Id = std::uint32_t;
+
+// The model's own tokens and the added ones.
+class Vocabulary {
+ public:
+  struct Entry {
+    std::string spelling;
+    bool used = false;
+    bool special = false;                 // Left out of decoded text, on request.
+    bool control = false;                 // Never made of a user's bytes. Each special token is.
+  };
+
+  explicit Vocabulary(const Setting& file);
+
+  void decode_as(Id id, std::string_view spelling) { entries_[id].spelling = spelling; }
+
+  [[nodiscard]] std::optional<Id> find(std::string_view spelling) const;
+  [[nodiscard]] std::optional<Id> find_in_model(std::string_view spelling) const;
+  // Throws `invalid` if the model lacks it.
+  [[nodiscard]] Id require(std::string_view spelling) const;
+
+  // Null if there is no such token.
+  [[nodiscard]] const Entry* entry(std::int64_t id) const;
+  [[nodiscard]] const Entry& operator[](Id id) const { return entries_[id]; }
+  [[nodiscard]] std::size_t size() const { return entries_.size(); }
+
+ private:
+  struct Hash : std::hash<std::string_view> {
+    using is_transparent = void;
+  };
+  using Ids = boost::unordered_flat_map<std::string, Id, Hash, std::equal_to<>>;
+
+  Entry& add(Ids& ids, std::string_view spelling, std::size_t id);
+
+  Ids model_;
+  Ids added_;
+  std::vector<Entry> entries_;
+};
+
+// Old files do not state it.
+[[nodiscard]] std::string_view model_type(const Setting& model);
+
+}  // namespace stagepipe::tokenizing
