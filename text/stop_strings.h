@@ -28,7 +28,8 @@ class StopStrings {
   // Knuth, Morris and Pratt's matcher.
   struct Stop {
     std::string text;
-    std::vector<std::size_t> fallback;  // For each length matched, the next shorter one that is too.
+    std::vector<std::size_t>
+        fallback;  // For each length matched, the next shorter one that is too.
     std::size_t matched = 0;
 
     [[nodiscard]] std::size_t after(std::size_t length, char byte) const;

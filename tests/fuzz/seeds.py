@@ -1,5 +1,7 @@
 """seeds.py TARGET FOLDER: writes a few good inputs for a fuzzer to start from."""
 
+import base64
+import itertools
 import json
 import struct
 import sys
@@ -11,6 +13,7 @@ import onnx
 
 sys.path.append(str(Path(__file__).parent.parent / "system"))
 import graphs
+import tokenizer_files as files
 
 
 def requests():
@@ -73,8 +76,28 @@ def models(folder):
     yield model.SerializeToString()
 
 
+def tokenizers():
+    vocab = ["<unk>", "<s>", "</s>", "a", "b", "ab", "##b", "▁", "Ġ", "<0xC3>", "<0xA9>", "<", "s>"]
+    common = {"vocab": files.numbered(vocab), "unk_token": "<unk>", "byte_fallback": True}
+    small = [
+        common | {"merges": ["a b", ["<", "s>"]]},
+        common | {"max_input_chars_per_word": 9},
+        common | {"type": "Unigram", "vocab": [[token, -1] for token in vocab], "unk_id": 0},
+    ]
+    # One rule, for the byte 1: the root, that byte's node, and its leaf.
+    rules = base64.b64encode(struct.pack("<4I", 12, 0, 3 << 10 | 0x101, 1 << 31) + b"a\0").decode()
+    contents = [make() for make in files.FILES.values()]
+    contents.append(files.normalizing(files.part("Precompiled", precompiled_charsmap=rules)))
+    for content, model in zip(contents, itertools.cycle(small)):
+        tokens = content.pop("added_tokens")
+        text = json.dumps(files.file(tokens=tokens, **content | {"model": model}))
+        yield (text + "\0<s> ab é\x01 It's 12,  b</s>\n").encode()
+
+
 target, folder = sys.argv[1], Path(sys.argv[2])
 for number, seed in enumerate(
-    {"request": requests(), "frame": frames(), "model": models(folder)}[target]
+    {"request": requests(), "frame": frames(), "model": models(folder), "tokenizer": tokenizers()}[
+        target
+    ]
 ):
     (folder / f"seed-{number}").write_bytes(seed)

@@ -94,13 +94,17 @@ def bpe(style, more=(), **settings):
 
 def unigram(more=(), **settings):
     tokens = bpe("pieces", more)["vocab"]
-    return part("Unigram", vocab=[[t, -1 - n % 7 / 4] for t, n in tokens.items()], unk_id=0) | settings
+    return (
+        part("Unigram", vocab=[[t, -1 - n % 7 / 4] for t, n in tokens.items()], unk_id=0) | settings
+    )
 
 
 def word_piece(**settings):
     tokens = [token.removesuffix("</w>") for token in train("affixes")[0]]
     vocab = numbered(["<unk>", "<s>", "</s>", *filter(None, tokens)])
-    return part("WordPiece", vocab=vocab, unk_token="<unk>", continuing_subword_prefix="##") | settings
+    return (
+        part("WordPiece", vocab=vocab, unk_token="<unk>", continuing_subword_prefix="##") | settings
+    )
 
 
 def spelled_out():
@@ -160,7 +164,9 @@ def llama_3(tokens=SPECIAL, **changes):
         "post_processor": sequence("processors", byte_level(), template()),
         "decoder": byte_level(),
     }
-    return file(bpe("bytes", ["Ġ[", "202", "Ġ2"], ignore_merges=True), tokens, **components | changes)
+    return file(
+        bpe("bytes", ["Ġ[", "202", "Ġ2"], ignore_merges=True), tokens, **components | changes
+    )
 
 
 def normalizing(*steps):
@@ -218,11 +224,16 @@ FILES = {
     "fused-unknown": lambda: file(bpe("pieces", unk_token="<unk>", fuse_unk=True)),
     "no-unknown": lambda: file(bpe("pieces")),
     "affixes": lambda: file(
-        bpe("affixes", unk_token="<unk>", continuing_subword_prefix="##", end_of_word_suffix="</w>"),
+        bpe(
+            "affixes", unk_token="<unk>", continuing_subword_prefix="##", end_of_word_suffix="</w>"
+        ),
         pre_tokenizer=WHITESPACE,
     ),
     "unigram": lambda: file(
-        unigram(), normalizer=FOLDING, pre_tokenizer=metaspace("always"), decoder=metaspace("always")
+        unigram(),
+        normalizer=FOLDING,
+        pre_tokenizer=metaspace("always"),
+        decoder=metaspace("always"),
     ),
     "unigram-bytes": lambda: file(
         unigram(BYTE_TOKENS, byte_fallback=True),

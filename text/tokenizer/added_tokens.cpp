@@ -48,12 +48,9 @@ void AddedTokens::split(const Piece& piece, Budget& budget, std::vector<Id>& ids
                         const std::function<void(const Piece&)>& rest) const {
   const std::string_view text = piece.text;
   std::size_t done = 0;
-  for (std::size_t at = 0; !tokens_.empty() && at < text.size();) {
-    const Added* token = nullptr;
-    if (trie_.may_start(text[at])) {
-      budget.check_time();
-      token = longest_at(piece, at);
-    }
+  for (std::size_t at = 0; !tokens_.empty() && (at = trie_.next_start(text, at)) < text.size();) {
+    budget.check_time();
+    const Added* token = longest_at(piece, at);
     const std::size_t begin = at;
     at += token == nullptr ? 1 : token->length;
     if (token == nullptr || (token->single_word && touches_word(text, begin, at))) continue;

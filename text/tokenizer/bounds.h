@@ -13,7 +13,7 @@ constexpr std::size_t max_tokens = 1U << 21U;    // and 262,145 tokens.
 constexpr std::size_t max_spelling_bytes = 2_KiB;
 constexpr std::size_t max_trie_bytes = 16_MiB;  // Of spellings that are searched for in a text.
 constexpr std::size_t max_json_depth = 32;
-constexpr std::size_t max_steps = 64;  // Of one component's sequence, or tokens of a template.
+constexpr std::size_t max_steps = 64;  // Of one component's sequence, or items of a template.
 constexpr std::size_t max_pattern_bytes = 16_KiB;
 constexpr unsigned max_pattern_depth = 64;
 
@@ -25,6 +25,6 @@ constexpr std::size_t max_growth = 32;
 constexpr std::size_t growth_slack = 4_KiB;
 // The thread's own processor time, so a busy host does not count. Real files take a tenth of it.
 constexpr std::chrono::microseconds max_time_per_byte{5};
-constexpr std::chrono::seconds time_slack{2};
+constexpr std::chrono::seconds time_slack{1};
 
 }  // namespace stagepipe::tokenizing

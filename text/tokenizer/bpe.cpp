@@ -16,7 +16,7 @@ class Bpe {
  public:
   Bpe(const Setting& model, const Vocabulary& vocabulary);
 
-  void operator()(std::string_view word, bool plain, std::vector<Id>& ids) const;
+  void operator()(const Piece& word, std::vector<Id>& ids) const;
 
  private:
   static constexpr Id merged_away = UINT32_MAX;
@@ -28,11 +28,10 @@ class Bpe {
 
   static std::uint64_t pack(std::uint64_t high, std::uint64_t low) { return high << 32U | low; }
 
-  [[nodiscard]] bool allows(Id id, bool plain) const { return !plain || !vocabulary_[id].control; }
-
   void add_merge(std::string_view left, std::string_view right, std::uint32_t rank);
-  void merge(std::span<Id> run, bool plain) const;
-  void append_characters(std::string_view word, bool plain, std::vector<Id>& ids) const;
+  // `marks` tell for each token whether it stems from a user, and are empty if the word's are.
+  void merge(std::span<Id> run, std::span<char> marks) const;
+  void append_characters(const Piece& word, std::vector<Id>& ids, std::string& marks) const;
 
   const Vocabulary& vocabulary_;
   std::string prefix_;
@@ -42,7 +41,7 @@ class Bpe {
   bool fuse_unknown_;
   bool whole_words_;
   std::array<std::optional<Id>, 0x180> alphabet_;  // The first characters, with all of GPT-2's.
-  boost::unordered_flat_map<std::uint64_t, Merge> merges_;
+  Table<std::uint64_t, Merge> merges_;
   // The pairs of bytes that meet in some merge. Between others a word falls apart, so that a text
   // with no pre-tokenizer is merged in short runs.
   std::vector<bool> joints_ = std::vector<bool>(1U << 16U);
@@ -88,29 +87,32 @@ void Bpe::add_merge(std::string_view left, std::string_view right, std::uint32_t
   joints_[ends_[first][1] << 8U | ends_[second][0]] = true;
 }
 
-void Bpe::append_characters(std::string_view word, bool plain, std::vector<Id>& ids) const {
+void Bpe::append_characters(const Piece& word, std::vector<Id>& ids, std::string& marks) const {
   const bool affixed = !prefix_.empty() || !suffix_.empty();
   bool after_unknown = false;
   std::string affixed_spelling;
-  for_each_rune(word, [&](Rune rune) {
-    std::string_view spelling = word.substr(rune.begin, rune.end - rune.begin);
+  const std::size_t before = ids.size();
+  for_each_rune(word.text, [&](Rune rune) {
+    const Piece character = word.part(rune.begin, rune.end);
+    std::string_view spelling = character.text;
     if (affixed) {
       spelling = affixed_spelling.assign(rune.begin > 0 ? prefix_ : "")
                      .append(spelling)
-                     .append(rune.end == word.size() ? suffix_ : "");
+                     .append(rune.end == word.text.size() ? suffix_ : "");
     }
     const auto id = !affixed && rune.code < alphabet_.size() ? alphabet_[rune.code]
                                                              : vocabulary_.find_in_model(spelling);
-    const bool known = id && allows(*id, plain);
+    const bool known = id && vocabulary_.allows(*id, character);
     if (known) ids.push_back(*id);
     const bool unknown = !known && !bytes_.append(spelling, ids);
     if (unknown && unknown_ && !(fuse_unknown_ && after_unknown))
       ids.push_back(vocabulary_.require(*unknown_));
     after_unknown = unknown;
+    if (!word.marks.empty()) marks.resize(ids.size() - before, character.from_user() ? 1 : 0);
   });
 }
 
-void Bpe::merge(std::span<Id> run, bool plain) const {
+void Bpe::merge(std::span<Id> run, std::span<char> marks) const {
   struct Symbol {
     std::uint32_t previous;
     std::uint32_t next;
@@ -125,7 +127,9 @@ void Bpe::merge(std::span<Id> run, bool plain) const {
     symbol.with_next = none;
     if (symbol.next == size) return;
     const auto found = merges_.find(pack(run[at], run[symbol.next]));
-    if (found == merges_.end() || !allows(found->second.result, plain)) return;
+    if (found == merges_.end()) return;
+    const bool from_user = !marks.empty() && (marks[at] | marks[symbol.next]) != 0;
+    if (from_user && vocabulary_[found->second.result].control) return;
     symbol.with_next = found->second;
     heap.push_back(pack(found->second.rank, at));
     std::ranges::push_heap(heap, std::greater());
@@ -143,6 +147,7 @@ void Bpe::merge(std::span<Id> run, bool plain) const {
     if (run[at] == merged_away || pack(symbol.with_next.rank, at) != best) continue;
     run[at] = symbol.with_next.result;
     run[symbol.next] = merged_away;
+    if (!marks.empty() && marks[symbol.next] != 0) marks[at] = 1;
     symbol.next = symbols[symbol.next].next;
     if (symbol.next < size) symbols[symbol.next].previous = at;
     consider(at);
@@ -150,17 +155,22 @@ void Bpe::merge(std::span<Id> run, bool plain) const {
   }
 }
 
-void Bpe::operator()(std::string_view word, bool plain, std::vector<Id>& ids) const {
-  const auto whole = whole_words_ ? vocabulary_.find_in_model(word) : std::nullopt;
-  if (whole && allows(*whole, plain)) return ids.push_back(*whole);
+void Bpe::operator()(const Piece& word, std::vector<Id>& ids) const {
+  const auto whole = whole_words_ ? vocabulary_.find_in_model(word.text) : std::nullopt;
+  if (whole && vocabulary_.allows(*whole, word)) return ids.push_back(*whole);
   std::size_t kept = ids.size();
-  append_characters(word, plain, ids);
-  for (std::size_t begin = kept, end = kept + 1; begin < ids.size(); begin = end++) {
-    while (end < ids.size() && joints_[ends_[ids[end - 1]][1] << 8U | ends_[ids[end]][0]]) ++end;
-    const std::span run = std::span(ids).subspan(begin, end - begin);
-    if (run.size() > 1) merge(run, plain);
-    for (const Id id : run)
-      if (id != merged_away) ids[kept++] = id;
+  std::string marks;
+  append_characters(word, ids, marks);
+  const std::span all = std::span(ids).subspan(kept);
+  for (std::size_t begin = 0, end = 1; begin < all.size(); begin = end++) {
+    while (end < all.size() && joints_[ends_[all[end - 1]][1] << 8U | ends_[all[end]][0]]) ++end;
+    if (const std::size_t count = end - begin; count > 1)
+      merge(all.subspan(begin, count),
+            marks.empty() ? marks : std::span(marks).subspan(begin, count));
+  }
+  for (std::size_t at = 0; at < all.size(); ++at) {
+    if (all[at] == merged_away) continue;
+    if (marks.empty() || marks[at] == 0 || !vocabulary_[all[at]].control) ids[kept++] = all[at];
   }
   ids.resize(kept);
 }

@@ -33,13 +33,15 @@ std::string to_byte_alphabet(std::string_view bytes) {
   std::string spelling;
   for (const unsigned char byte : bytes) {
     const char32_t code = byte_alphabet.codes[byte];
-    if (code < 0x80) {
-      spelling += static_cast<char>(code);
-    } else {
-      spelling += to_utf8(code);
-    }
+    if (code >= 0x80) spelling += static_cast<char>(0xC0U | code >> 6U);
+    spelling += static_cast<char>(code < 0x80 ? code : 0x80U | (code & 0x3FU));
   }
   return spelling;
+}
+
+void spell_in_byte_alphabet(Editor& editor) {
+  for (std::size_t at = 0; at < editor.text().size(); ++at)
+    editor.replace(at, at + 1, to_byte_alphabet(editor.text().substr(at, 1)));
 }
 
 std::optional<std::string> from_byte_alphabet(std::string_view spelling) {

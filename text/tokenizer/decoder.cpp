@@ -23,7 +23,8 @@ constexpr std::string_view replacement_character = "\uFFFD";
 template <class Change>
 Decoder::Stage for_each_token(Change change) {
   return [change = std::move(change), first = true](Texts& texts, Place place) mutable {
-    for (std::string& text : texts) change(text, std::exchange(first, false) && place != Place::alone);
+    for (std::string& text : texts)
+      change(text, std::exchange(first, false) && place != Place::alone);
   };
 }
 
@@ -52,8 +53,8 @@ struct ByteLevelStage {
   }
 };
 
-// A run of byte tokens is one token if all of it is UTF-8, and otherwise a U+FFFD for each. So it is
-// held back until it ends or goes wrong.
+// A run of byte tokens is one token if all of it is UTF-8, and otherwise a U+FFFD for each. So it
+// is held back until it ends or goes wrong.
 struct ByteFallbackStage {
   std::string whole;
   std::string unfinished;
@@ -151,17 +152,26 @@ struct ReplaceStage {
 };
 
 Decoder::Stage metaspace_stage(const Setting& step) {
-  const bool prepended = step["prepend_scheme"].text_or("always") != "never" &&
-                         step["add_prefix_space"].flag_or(true);
+  const bool prepended =
+      step["prepend_scheme"].text_or("always") != "never" && step["add_prefix_space"].flag_or(true);
   return for_each_token([=, mark = step["replacement"].character()](std::string& text, bool first) {
     boost::replace_all(text, mark, first && prepended ? "" : " ");
   });
 }
 
 Decoder::Stage word_piece_stage(const std::string& prefix, bool cleans) {
-  static constexpr auto cleanups = std::to_array<std::pair<std::string_view, std::string_view>>(
-      {{" .", "."}, {" ?", "?"}, {" !", "!"}, {" ,", ","}, {" ' ", "'"}, {" n't", "n't"},
-       {" 'm", "'m"}, {" do not", " don't"}, {" 's", "'s"}, {" 've", "'ve"}, {" 're", "'re"}});
+  static constexpr auto cleanups =
+      std::to_array<std::pair<std::string_view, std::string_view>>({{" .", "."},
+                                                                    {" ?", "?"},
+                                                                    {" !", "!"},
+                                                                    {" ,", ","},
+                                                                    {" ' ", "'"},
+                                                                    {" n't", "n't"},
+                                                                    {" 'm", "'m"},
+                                                                    {" do not", " don't"},
+                                                                    {" 's", "'s"},
+                                                                    {" 've", "'ve"},
+                                                                    {" 're", "'re"}});
   return for_each_token([=](std::string& text, bool first) {
     if (!first) text = text.starts_with(prefix) ? text.substr(prefix.size()) : " " + text;
     if (!cleans) return;
@@ -196,7 +206,8 @@ void Decoder::add(const Setting& step) {
   } else if (type == "Metaspace") {
     stages_.push_back(metaspace_stage(step));
   } else if (type == "WordPiece") {
-    stages_.push_back(word_piece_stage(step["prefix"].text_or("##"), step["cleanup"].flag_or(true)));
+    stages_.push_back(
+        word_piece_stage(step["prefix"].text_or("##"), step["cleanup"].flag_or(true)));
   } else if (type == "Strip") {
     stages_.emplace_back(StripStage{step["content"].character(), step["start"].count(),
                                     step["stop"].count(max_spelling_bytes), fused_});
@@ -209,7 +220,8 @@ void Decoder::add(const Setting& step) {
     step.refuse();
   }
   if (fused_ && needs_tokens)
-    fail(ErrorKind::unsupported, "this decoder {} is not supported after tokens are fused", quote(type));
+    fail(ErrorKind::unsupported, "this decoder {} is not supported after tokens are fused",
+         quote(type));
   fused_ |= type == "ByteLevel";
 }
 

@@ -10,8 +10,8 @@
 
 namespace stagepipe::tokenizing {
 
-// The file's "decoder", as a stream: the spellings of tokens go in, and the text is the same however
-// they are divided among calls. A copy continues on its own.
+// The file's "decoder", as a stream: the spellings of tokens go in, and the text is the same
+// however they are divided among calls. A copy continues on its own.
 class Decoder {
  public:
   enum class Place : std::uint8_t {
@@ -31,7 +31,7 @@ class Decoder {
   void add(const Setting& step);
 
   std::vector<Stage> stages_;
-  bool fused_ = false;  // After the stages so far, the texts are parts of one token.
+  bool fused_ = false;     // After the stages so far, the texts are parts of one token.
   std::size_t taken_ = 0;  // Bytes, in all calls.
 };
 

@@ -23,8 +23,8 @@ class Detokenizer {
   Detokenizer& operator=(Detokenizer&&) noexcept;
   ~Detokenizer();
 
-  // The text that no later token can change. A run of SentencePiece's byte tokens comes only when it
-  // ends, because one stray byte turns all of it into U+FFFD.
+  // The text that no later token can change. A run of SentencePiece's byte tokens comes only when
+  // it ends, because one stray byte turns all of it into U+FFFD.
   [[nodiscard]] std::string add(Token token);
 
   // The rest, with U+FFFD for an unfinished character.

@@ -32,9 +32,11 @@ std::size_t gpt2_word_end(std::string_view text, std::size_t begin) {
     for (const std::string_view ending : {"'s", "'t", "'re", "'ve", "'m", "'ll", "'d"})
       if (text.substr(begin).starts_with(ending)) return begin + ending.size();
   }
-  const Rune lead = rune_at(text, text[begin] == ' ' && begin + 1 < text.size() ? begin + 1 : begin);
+  const Rune lead =
+      rune_at(text, text[begin] == ' ' && begin + 1 < text.size() ? begin + 1 : begin);
   const Gpt2Class kind = class_of(lead.code);
-  const std::size_t end = skip(text, lead.end, [&](char32_t code) { return class_of(code) == kind; });
+  const std::size_t end =
+      skip(text, lead.end, [&](char32_t code) { return class_of(code) == kind; });
   if (kind != Gpt2Class::space || end == text.size()) return end;
   // The last of several spaces goes with what follows.
   const std::size_t last = rune_before(text, end).begin;

@@ -17,7 +17,8 @@ Edit to_normal_form(bool compatible, bool composed) {
       if (run == text.size()) break;
       const std::size_t begin = run == 0 ? 0 : run - 1;
       end = skip(text, run, [](char32_t code) { return code >= 0x80; });
-      editor.replace(begin, end, normal_form(text.substr(begin, end - begin), compatible, composed));
+      editor.replace(begin, end,
+                     normal_form(text.substr(begin, end - begin), compatible, composed));
     }
   };
 }
@@ -78,8 +79,11 @@ void Normalizer::add(const Setting& step) {
     passes_.push_back(
         strip_spaces(step["strip_left"].flag_or(true), step["strip_right"].flag_or(true)));
   } else if (type == "Replace") {
-    passes_.emplace_back([pattern = Pattern(step["pattern"]), with = std::string(step["content"].text())](Editor& editor) {
-      pattern.find_all(editor.text(), editor.budget(), [&](std::size_t begin, std::size_t end) { editor.replace(begin, end, with); });
+    passes_.emplace_back([pattern = Pattern(step["pattern"]),
+                          with = std::string(step["content"].text())](Editor& editor) {
+      pattern.find_all(editor.text(), editor.budget(), [&](std::size_t begin, std::size_t end) {
+        editor.replace(begin, end, with);
+      });
     });
   } else if (type == "Prepend") {
     passes_.emplace_back([start = std::string(step["prepend"].text())](Editor& editor) {

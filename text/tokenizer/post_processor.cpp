@@ -35,7 +35,7 @@ PostProcessor::PostProcessor(const Setting& setting) {
 PostProcessor::Template PostProcessor::read_template(const Setting& step, std::string_view key,
                                                      std::size_t texts) {
   Template result;
-  for (const Setting& entry : step[key].items()) {
+  for (const Setting& entry : step[key].items(max_steps)) {
     // Format 1.0 wraps each item, and names its tokens.
     const Setting text = entry["Sequence"];
     const Setting special = entry["SpecialToken"];
@@ -48,11 +48,9 @@ PostProcessor::Template PostProcessor::read_template(const Setting& step, std::s
       result.push_back({.text = name.text() == "A" ? 0 : 1, .type_id = type_id});
     } else {
       const Setting tokens = special ? step["special_tokens"][special["id"].text()] : item;
-      for (const Setting& id : tokens["ids"].items())
+      for (const Setting& id : tokens["ids"].items(max_steps))
         result.push_back({.token = static_cast<Id>(id.count()), .type_id = type_id});
     }
-    if (result.size() > max_steps)
-      fail(ErrorKind::invalid, "the template {} has more than {} items", quote(key), max_steps);
   }
   return result;
 }

@@ -81,7 +81,8 @@ Step split_into_runs(Kind kind) {
     for (std::size_t begin = 0, end = 0; (begin = skip(text, end, is_space)) < text.size();) {
       const Rune lead = rune_at(text, begin);
       const auto run = kind(lead.code);
-      end = skip(text, lead.end, [&](char32_t code) { return !is_space(code) && kind(code) == run; });
+      end =
+          skip(text, lead.end, [&](char32_t code) { return !is_space(code) && kind(code) == run; });
       next(piece.part(begin, end));
     }
   };
@@ -109,11 +110,6 @@ Step editing(Edit edit) {
 
 void prefix_space(Editor& editor) {
   if (!editor.text().starts_with(' ')) editor.replace(0, 0, " ");
-}
-
-void spell_bytes(Editor& editor) {
-  for (std::size_t at = 0; at < editor.text().size(); ++at)
-    editor.replace(at, at + 1, to_byte_alphabet(editor.text().substr(at, 1)));
 }
 
 // SentencePiece's visible space.
@@ -146,8 +142,8 @@ struct Metaspace {
     const std::string_view text = editor.text();
     for (std::size_t end = 0; end < text.size();) {
       const std::size_t word = skip(text, end, is_space);
-      const bool marked =
-          word < text.size() && !text.substr(word).starts_with(mark) && (end > 0 || prepends(editor));
+      const bool marked = word < text.size() && !text.substr(word).starts_with(mark) &&
+                          (end > 0 || prepends(editor));
       editor.replace(end, word, marked ? std::string_view(mark) : "");
       end = skip(text, word, std::not_fn(is_space));
     }
@@ -159,7 +155,7 @@ struct Metaspace {
 PreTokenizer::PreTokenizer(const Setting& file) {
   if (const Setting step = file["piece_normalizer"]) add_piece_normalizer(step);
   for (const Setting& step : file["pre_tokenizer"].steps("pretokenizers")) {
-    if (std::exchange(byte_level_, false)) steps_.push_back(editing(spell_bytes));
+    if (std::exchange(byte_level_, false)) steps_.push_back(editing(spell_in_byte_alphabet));
     add(step);
   }
   byte_level_ |= file["model"]["byte_level"].flag_or(false);
@@ -192,10 +188,16 @@ void PreTokenizer::add(const Setting& step) {
     if (type == "BertPreTokenizer")
       steps_.push_back(split_at_runes(is_punctuation, Behavior::isolated));
   } else if (type == "Punctuation") {
-    steps_.push_back(split_at_runes(is_punctuation, read_behavior(step["behavior"])));
+    // Hugging Face has current tables only for the behaviors that join nothing.
+    const Behavior behavior = read_behavior(step["behavior"]);
+    const bool current = behavior == Behavior::isolated || behavior == Behavior::removed;
+    steps_.push_back(split_at_runes(current ? is_punctuation : is_old_punctuation, behavior));
   } else if (type == "Digits") {
+    const auto is_digit = [](char32_t code) {
+      return is_number(code);
+    };  // Inlined, unlike a pointer.
     const bool each = step["individual_digits"].flag_or(false);
-    steps_.push_back(split_at_runes(is_number, each ? Behavior::isolated : Behavior::contiguous));
+    steps_.push_back(split_at_runes(is_digit, each ? Behavior::isolated : Behavior::contiguous));
   } else {
     step.refuse();
   }
@@ -206,7 +208,9 @@ void PreTokenizer::add_metaspace(const Setting& step) {
   if (!step["add_prefix_space"].flag_or(true))
     metaspace.before_first = metaspace.before_others = false;
   steps_.push_back(editing(std::bind_front(&Metaspace::mark_spaces, metaspace)));
-  const auto is_start = [mark = rune_at(metaspace.mark, 0).code](char32_t code) { return code == mark; };
+  const auto is_start = [mark = rune_at(metaspace.mark, 0).code](char32_t code) {
+    return code == mark;
+  };
   if (step["split"].flag_or(true)) steps_.push_back(split_at_runes(is_start, Behavior::with_next));
 }
 

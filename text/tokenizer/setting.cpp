@@ -14,7 +14,8 @@ Setting::Setting(simdjson::dom::parser& parser, std::string_view json) : key_("t
   if (error == simdjson::SUCCESS)
     error = parser.parse(json.data(), json.size()).get(value_.emplace());
   if (error != simdjson::SUCCESS)
-    fail(ErrorKind::invalid, "cannot read the tokenizer's JSON: {}", simdjson::error_message(error));
+    fail(ErrorKind::invalid, "cannot read the tokenizer's JSON: {}",
+         simdjson::error_message(error));
 }
 
 Setting::Setting(std::string_view key, simdjson::dom::element value) : key_(key) {
@@ -35,11 +36,11 @@ Setting Setting::operator[](std::string_view key) const {
   return found ? Setting(key, value) : Setting(key);
 }
 
-std::vector<Setting> Setting::items() const {
+std::vector<Setting> Setting::items(std::size_t max) const {
   std::vector<Setting> result;
   for (const simdjson::dom::element item : as<simdjson::dom::array>("a list")) {
-    if (result.size() == max_tokens)
-      fail(ErrorKind::invalid, "{} has more than {} items", quote(key_), max_tokens);
+    if (result.size() == max)
+      fail(ErrorKind::invalid, "{} has more than {} items", quote(key_), max);
     result.push_back({key_, item});
   }
   return result;
@@ -93,7 +94,7 @@ std::vector<Setting> Setting::steps(std::string_view key) const {
   if (!value_) return {};
   if ((*this)["type"].text() != "Sequence") return {*this};
   std::vector<Setting> result;
-  for (Setting item : (*this)[key].items()) {
+  for (Setting item : (*this)[key].items(max_steps)) {
     item.key_ = key_;
     result.append_range(item.steps(key));
     if (result.size() > max_steps)

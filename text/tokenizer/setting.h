@@ -23,7 +23,7 @@ class Setting {
   [[nodiscard]] bool is_text() const { return value_ && value_->is_string(); }
 
   [[nodiscard]] Setting operator[](std::string_view key) const;
-  [[nodiscard]] std::vector<Setting> items() const;
+  [[nodiscard]] std::vector<Setting> items(std::size_t max = max_tokens) const;
   [[nodiscard]] std::pair<Setting, Setting> pair() const;
   [[nodiscard]] std::vector<std::pair<std::string_view, Setting>> members() const;
 

@@ -5,11 +5,11 @@
 #include <utility>
 
 #include "base/error.h"
+#include "text/tokenizer/byte_spelling.h"
 #include "text/tokenizer/parts.h"
 #include "text/tokenizer/unicode.h"
 
 namespace stagepipe {
-
 
 Tokenizer::Parts::Parts(const tokenizing::Setting& file)
     : vocabulary(file),
@@ -21,10 +21,11 @@ Tokenizer::Parts::Parts(const tokenizing::Setting& file)
       post_processor(file["post_processor"]),
       decoder(file["decoder"], pre_tokenizer.byte_level()) {}
 
-std::vector<tokenizing::Id> Tokenizer::Parts::encode(std::string_view text, std::string_view marks) const {
+std::vector<tokenizing::Id> Tokenizer::Parts::encode(std::string_view text,
+                                                     std::string_view marks) const {
   tokenizing::Budget budget(text.size());
-  if (const std::size_t valid = tokenizing::valid_length(text); valid < text.size())
-    fail(ErrorKind::invalid, "the text is not UTF-8 at byte {}", valid);
+  if (!simdjson::validate_utf8(text))
+    fail(ErrorKind::invalid, "the text is not UTF-8 at byte {}", tokenizing::valid_length(text));
   std::vector<tokenizing::Id> ids;
   ids.reserve(text.size() / 3);
   const tokenizing::PreTokenizer::Sink on_word = [&](const tokenizing::Piece& word) {
@@ -44,22 +45,25 @@ std::vector<tokenizing::Id> Tokenizer::Parts::encode(std::string_view text, std:
 
 void Tokenizer::Parts::encode_word(const tokenizing::Piece& word, tokenizing::Budget& budget,
                                    std::vector<tokenizing::Id>& ids) const {
-  const auto run_model = [&](bool plain) {
-    budget.check_time();
-    if (!pre_tokenizer.byte_level()) return model(word.text, plain, ids);
-    model(tokenizing::to_byte_alphabet(word.text), plain, ids);
-  };
   const std::size_t before = ids.size();
-  cache.append(word.text, ids, [&] { run_model(false); });
+  cache.append(word.text, ids, [&] {
+    budget.check_time();
+    if (!pre_tokenizer.byte_level()) return model({word.text}, ids);
+    model({tokenizing::to_byte_alphabet(word.text)}, ids);
+  });
 
+  // Only a word that gave a control token needs its marks.
   const auto is_control = [&](tokenizing::Id id) { return vocabulary[id].control; };
   if (!word.from_user() || std::none_of(ids.begin() + before, ids.end(), is_control)) return;
   ids.resize(before);
-  run_model(true);
-  ids.erase(std::remove_if(ids.begin() + before, ids.end(), is_control), ids.end());
+  tokenizing::Editor editor(word, budget);
+  if (pre_tokenizer.byte_level()) tokenizing::spell_in_byte_alphabet(editor);
+  editor.end_pass();
+  model(editor.piece(), ids);
 }
 
-tokenizing::Decoder::Texts Tokenizer::Parts::spell(std::span<const Token> tokens, bool skip_special) const {
+tokenizing::Decoder::Texts Tokenizer::Parts::spell(std::span<const Token> tokens,
+                                                   bool skip_special) const {
   tokenizing::Decoder::Texts spellings;
   for (const Token token : tokens) {
     const auto* entry = vocabulary.entry(token);
@@ -82,7 +86,8 @@ Encoding Tokenizer::encode(std::string_view text, bool add_special_tokens) const
 }
 
 Encoding Tokenizer::encode_pair(std::string_view first, std::string_view second) const {
-  return parts_->post_processor.join(std::array{parts_->encode(first), parts_->encode(second)}, true);
+  return parts_->post_processor.join(std::array{parts_->encode(first), parts_->encode(second)},
+                                     true);
 }
 
 std::vector<Token> Tokenizer::encode_prompt(const MarkedText& prompt) const {
@@ -92,11 +97,13 @@ std::vector<Token> Tokenizer::encode_prompt(const MarkedText& prompt) const {
 }
 
 std::string Tokenizer::decode(std::span<const Token> tokens, bool skip_special) const {
-  return tokenizing::Decoder(parts_->decoder).run(parts_->spell(tokens, skip_special), tokenizing::Decoder::Place::end);
+  return tokenizing::Decoder(parts_->decoder)
+      .run(parts_->spell(tokens, skip_special), tokenizing::Decoder::Place::end);
 }
 
 std::string Tokenizer::bytes_of(Token token) const {
-  return tokenizing::Decoder(parts_->decoder).run(parts_->spell({&token, 1}, false), tokenizing::Decoder::Place::alone);
+  return tokenizing::Decoder(parts_->decoder)
+      .run(parts_->spell({&token, 1}, false), tokenizing::Decoder::Place::alone);
 }
 
 std::optional<Token> Tokenizer::find(std::string_view spelling) const {

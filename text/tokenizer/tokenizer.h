@@ -20,11 +20,11 @@ struct Encoding {
   std::vector<Token> type_ids;
 };
 
-// A Hugging Face tokenizer.json, of format 1.0 or 2.0. Any number of threads may use it at once, and
-// copies share their tables.
+// A Hugging Face tokenizer.json, of format 1.0 or 2.0. Any number of threads may use it at once,
+// and copies share their tables.
 //
-// Text that is not UTF-8, and a token that is not in the vocabulary, are `invalid`. Work past one of
-// the bounds in bounds.h is `does_not_fit`.
+// Text that is not UTF-8, and a token that is not in the vocabulary, are `invalid`. Work past one
+// of the bounds in bounds.h is `does_not_fit`.
 class Tokenizer {
  public:
   // Throws `invalid`, or `unsupported` with the name of the component. Accepts a byte order mark.

@@ -1,14 +1,14 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
 
-#include <boost/unordered/unordered_flat_map.hpp>
-
 #include "base/error.h"
 #include "text/tokenizer/bounds.h"
+#include "text/tokenizer/table.h"
 
 namespace stagepipe::tokenizing {
 
@@ -36,14 +36,17 @@ class Trie {
     for (std::size_t length = 1;; ++length) {
       if (node.value != no_value) visit(length, node.value);
       if (node.number == 0 || length == text.size()) return;
-      const auto child = children_.find(node.number << 8U | static_cast<unsigned char>(text[length]));
+      const auto child =
+          children_.find(node.number << 8U | static_cast<unsigned char>(text[length]));
       if (child == children_.end()) return;
       node = child->second;
     }
   }
 
-  [[nodiscard]] bool may_start(unsigned char byte) const {
-    return roots_[byte].number != 0 || roots_[byte].value != no_value;
+  // The first place from `begin` on where a key may start, or else the end.
+  [[nodiscard]] std::size_t next_start(std::string_view text, std::size_t begin) const {
+    const auto starts = [&](unsigned char byte) { return roots_[byte] != Node(); };
+    return std::ranges::find_if(text.begin() + begin, text.end(), starts) - text.begin();
   }
 
  private:
@@ -53,10 +56,12 @@ class Trie {
   struct Node {
     std::uint32_t number = 0;  // 0 if it has no children.
     std::uint32_t value = no_value;
+
+    bool operator==(const Node&) const = default;
   };
 
   std::array<Node, 256> roots_;
-  boost::unordered_flat_map<std::uint32_t, Node> children_;  // By the parent's number and a byte.
+  Table<std::uint32_t, Node> children_;  // By the parent's number and a byte.
   std::uint32_t parents_ = 0;
 };
 

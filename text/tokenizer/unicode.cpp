@@ -15,8 +15,8 @@ namespace {
 
 using CodeRange = std::pair<char32_t, char32_t>;
 
-// Hugging Face's StripAccents has the tables of Unicode 9, and its BertNormalizer those of Unicode
-// 8. These ranges hold every mark that they lack, and none that they have.
+// Hugging Face's StripAccents has the tables of Unicode 9, and its BertNormalizer and Punctuation
+// those of Unicode 8. These ranges hold all that a class has gained since, and nothing that it had.
 // clang-format off
 constexpr auto marks_since_9 = std::to_array<CodeRange>({
     {0x7FD, 0x7FD}, {0x897, 0x8D3}, {0x9FE, 0x9FE}, {0xAFA, 0xAFF}, {0xB55, 0xB55}, {0xC04, 0xC3C},
@@ -33,6 +33,10 @@ constexpr auto more_nonspacing_since_8 = std::to_array<CodeRange>({
     {0x1E944, 0x1E94A}});
 constexpr auto formats_since_8 = std::to_array<CodeRange>({
     {0x890, 0x8E2}, {0x110CD, 0x110CD}, {0x13430, 0x1343F}});
+constexpr auto punctuation_since_8 = std::to_array<CodeRange>({
+    {0x61D, 0x61D}, {0x9FD, 0xA76}, {0xC77, 0xC84}, {0x1B4E, 0x1B4F}, {0x1B7D, 0x1B7F},
+    {0x2E43, 0x2E5D}, {0x10D6E, 0x10F89}, {0x113D4, 0x1145D}, {0x11660, 0x116B9},
+    {0x1183B, 0x11FFF}, {0x12FF1, 0x12FF2}, {0x16D6D, 0x16FE2}, {0x1E5FF, 0x1E95F}});
 constexpr auto bert_ideographs = std::to_array<CodeRange>({
     {0x3400, 0x4DBF}, {0x4E00, 0x9FFF}, {0xF900, 0xFAFF}, {0x20000, 0x2A6DF}, {0x2A700, 0x2B81F},
     {0x2B920, 0x2CEAF}, {0x2F800, 0x2FA1F}});
@@ -87,7 +91,8 @@ std::string to_utf8(char32_t code) {
 std::size_t valid_length(std::string_view bytes) {
   std::size_t end = 0;
   for (utf8proc_int32_t code = 0; end < bytes.size();) {
-    const utf8proc_ssize_t length = (bytes[end] & 0x80) == 0 ? 1 : read_code(bytes.substr(end), code);
+    const utf8proc_ssize_t length =
+        (bytes[end] & 0x80) == 0 ? 1 : read_code(bytes.substr(end), code);
     if (length <= 0) break;
     end += length;
   }
@@ -116,6 +121,11 @@ bool is_number(char32_t code) {
 bool is_punctuation(char32_t code) {
   if (code >= 0x80) return in_categories(code, UTF8PROC_CATEGORY_PC, UTF8PROC_CATEGORY_PO);
   return code > ' ' && code < 0x7F && !is_number(code) && (code | 0x20U) - 'a' >= 26;
+}
+
+bool is_old_punctuation(char32_t code) {
+  return code == 0x166D || code == 0x111C9 ||  // A symbol and a mark since.
+         (is_punctuation(code) && !in_ranges(code, punctuation_since_8));
 }
 
 bool is_mark(char32_t code) {

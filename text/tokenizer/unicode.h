@@ -57,6 +57,7 @@ template <class Test>
 [[nodiscard]] bool is_space(char32_t code);
 [[nodiscard]] bool is_number(char32_t code);
 [[nodiscard]] bool is_punctuation(char32_t code);
+[[nodiscard]] bool is_old_punctuation(char32_t code);
 [[nodiscard]] bool is_mark(char32_t code);
 [[nodiscard]] bool is_bert_accent(char32_t code);
 [[nodiscard]] bool is_bert_control(char32_t code);

@@ -24,10 +24,10 @@ class Unigram {
     unknown_score_ = std::ranges::min(scores_) - 10;
   }
 
-  void operator()(std::string_view word, bool plain, std::vector<Id>& ids) const {
-    const std::vector<Path> paths = best_paths(word, plain);
+  void operator()(const Piece& word, std::vector<Id>& ids) const {
+    const std::vector<Path> paths = best_paths(word);
     const std::size_t before = ids.size();
-    for (std::size_t end = word.size(), begin = 0; end > 0; end = begin) {
+    for (std::size_t end = word.text.size(), begin = 0; end > 0; end = begin) {
       begin = paths[end].begin;
       if (paths[end].id != unknown_) {
         ids.push_back(paths[end].id);
@@ -35,7 +35,7 @@ class Unigram {
       }
       while (begin > 0 && paths[begin].id == unknown_) begin = paths[begin].begin;
       const std::size_t fallback = ids.size();
-      append_unknown(word.substr(begin, end - begin), plain, ids);
+      append_unknown(word.part(begin, end), ids);
       std::reverse(ids.begin() + fallback, ids.end());
     }
     std::reverse(ids.begin() + before, ids.end());
@@ -51,17 +51,17 @@ class Unigram {
     Id id = 0;
   };
 
-  [[nodiscard]] std::vector<Path> best_paths(std::string_view word, bool plain) const {
-    std::vector<Path> paths(word.size() + 1);
-    for_each_rune(word, [&](Rune rune) {
+  [[nodiscard]] std::vector<Path> best_paths(const Piece& word) const {
+    std::vector<Path> paths(word.text.size() + 1);
+    for_each_rune(word.text, [&](Rune rune) {
       const auto offer = [&](std::size_t end, Id id, double score) {
         score += paths[rune.begin].score;
         if (paths[end].begin == none || score > paths[end].score)
           paths[end] = {score, static_cast<std::uint32_t>(rune.begin), id};
       };
       bool known = false;
-      trie_.for_each_prefix(word.substr(rune.begin), [&](std::size_t length, Id id) {
-        if (plain && vocabulary_[id].control) return;
+      trie_.for_each_prefix(word.text.substr(rune.begin), [&](std::size_t length, Id id) {
+        if (!vocabulary_.allows(id, word.part(rune.begin, rune.begin + length))) return;
         offer(rune.begin + length, id, scores_[id]);
         known |= rune.begin + length == rune.end;
       });
@@ -70,13 +70,19 @@ class Unigram {
     return paths;
   }
 
-  void append_unknown(std::string_view text, bool plain, std::vector<Id>& ids) const {
-    const auto id = vocabulary_.find_in_model(text);
-    if (id && !(plain && vocabulary_[*id].control)) return ids.push_back(*id);
-    if (bytes_.append(text, ids)) return;
-    if (unknown_ == none)
-      fail(ErrorKind::invalid, "the tokenizer has no token for {}, and no 'unk_id'", quote(text));
-    ids.push_back(unknown_);
+  void append_unknown(const Piece& piece, std::vector<Id>& ids) const {
+    const std::size_t before = ids.size();
+    if (const auto id = vocabulary_.find_in_model(piece.text); id && vocabulary_.allows(*id, piece))
+      return ids.push_back(*id);
+    if (!bytes_.append(piece.text, ids)) {
+      if (unknown_ == none)
+        fail(ErrorKind::invalid, "the tokenizer has no 'unk_id' for {}", quote(piece.text));
+      ids.push_back(unknown_);
+    }
+    const auto barred = [&, user = piece.from_user()](Id id) {
+      return user && vocabulary_[id].control;
+    };
+    ids.erase(std::remove_if(ids.begin() + before, ids.end(), barred), ids.end());
   }
 
   const Vocabulary& vocabulary_;

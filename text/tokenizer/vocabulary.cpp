@@ -19,7 +19,8 @@ std::string_view model_type(const Setting& model) {
 Vocabulary::Vocabulary(const Setting& file) {
   const Setting model = file["model"];
   if (model_type(model) == "Unigram") {
-    for (const Setting& item : model["vocab"].items()) add(model_, item.pair().first.text(), size());
+    for (const Setting& item : model["vocab"].items())
+      add(model_, item.pair().first.text(), size());
   } else {
     for (const auto& [spelling, id] : model["vocab"].members()) add(model_, spelling, id.count());
   }
@@ -33,7 +34,8 @@ Vocabulary::Vocabulary(const Setting& file) {
 
 Vocabulary::Entry& Vocabulary::add(Ids& ids, std::string_view spelling, std::size_t id) {
   if (spelling.size() > max_spelling_bytes)
-    fail(ErrorKind::invalid, "the token {} has more than {} bytes", quote(spelling), max_spelling_bytes);
+    fail(ErrorKind::invalid, "the token {} has more than {} bytes", quote(spelling),
+         max_spelling_bytes);
   ids[spelling] = static_cast<Id>(id);
   if (id >= size()) entries_.resize(id + 1);
   entries_[id].spelling = spelling;

@@ -2,15 +2,14 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include <boost/unordered/unordered_flat_map.hpp>
-
+#include "text/tokenizer/piece.h"
 #include "text/tokenizer/setting.h"
+#include "text/tokenizer/table.h"
 
 namespace stagepipe::tokenizing {
 
@@ -22,8 +21,8 @@ class Vocabulary {
   struct Entry {
     std::string spelling;
     bool used = false;
-    bool special = false;                 // Left out of decoded text, on request.
-    bool control = false;                 // Never made of a user's bytes. Each special token is.
+    bool special = false;  // Left out of decoded text, on request.
+    bool control = false;  // Never made of a user's bytes. Each special token is.
   };
 
   explicit Vocabulary(const Setting& file);
@@ -35,16 +34,18 @@ class Vocabulary {
   // Throws `invalid` if the model lacks it.
   [[nodiscard]] Id require(std::string_view spelling) const;
 
+  // Whether `source` may become this token.
+  [[nodiscard]] bool allows(Id id, const Piece& source) const {
+    return source.marks.empty() || !entries_[id].control || !source.from_user();
+  }
+
   // Null if there is no such token.
   [[nodiscard]] const Entry* entry(std::int64_t id) const;
   [[nodiscard]] const Entry& operator[](Id id) const { return entries_[id]; }
   [[nodiscard]] std::size_t size() const { return entries_.size(); }
 
  private:
-  struct Hash : std::hash<std::string_view> {
-    using is_transparent = void;
-  };
-  using Ids = boost::unordered_flat_map<std::string, Id, Hash, std::equal_to<>>;
+  using Ids = Table<std::string, Id>;
 
   Entry& add(Ids& ids, std::string_view spelling, std::size_t id);
 

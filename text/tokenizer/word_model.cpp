@@ -9,10 +9,11 @@ WordModel read_model(const Setting& model, const Vocabulary& vocabulary) {
   if (type == "BPE") return read_bpe(model, vocabulary);
   if (type == "Unigram") return read_unigram(model, vocabulary);
   if (type == "WordPiece") return read_word_piece(model, vocabulary);
-  return [&vocabulary, unknown = model["unk_token"].text_or("<unk>")](std::string_view word, bool,
-                                                                     std::vector<Id>& ids) {
-    const auto id = vocabulary.find_in_model(word);
-    ids.push_back(id ? *id : vocabulary.require(unknown));
+  return [&vocabulary, unknown = model["unk_token"].text_or("<unk>")](const Piece& word,
+                                                                      std::vector<Id>& ids) {
+    auto id = vocabulary.find_in_model(word.text);
+    if (!id || !vocabulary.allows(*id, word)) id = vocabulary.require(unknown);
+    if (vocabulary.allows(*id, word)) ids.push_back(*id);
   };
 }
 

@@ -11,9 +11,9 @@
 
 namespace stagepipe::tokenizing {
 
-// The file's "model": appends the tokens of a word. With `plain` it spells the word without control
-// tokens wherever it has another way.
-using WordModel = std::function<void(std::string_view word, bool plain, std::vector<Id>& ids)>;
+// The file's "model": appends the tokens of a word. Where a user's bytes would give a control
+// token, it spells them another way or, if there is none, drops them.
+using WordModel = std::function<void(const Piece& word, std::vector<Id>& ids)>;
 
 // Each borrows `vocabulary`.
 [[nodiscard]] WordModel read_model(const Setting& model, const Vocabulary& vocabulary);

@@ -9,8 +9,7 @@ namespace {
 class WordPiece {
  public:
   WordPiece(const Setting& model, const Vocabulary& vocabulary)
-      : vocabulary_(vocabulary),
-        unknown_(vocabulary.require(model["unk_token"].text_or("[UNK]"))) {
+      : vocabulary_(vocabulary), unknown_(vocabulary.require(model["unk_token"].text_or("[UNK]"))) {
     if (const Setting limit = model["max_input_chars_per_word"]) max_runes_ = limit.count(SIZE_MAX);
     const std::string prefix = model["continuing_subword_prefix"].text_or("##");
     for (const auto& [spelling, setting] : model["vocab"].members()) {
@@ -20,29 +19,29 @@ class WordPiece {
     }
   }
 
-  void operator()(std::string_view word, bool plain, std::vector<Id>& ids) const {
+  void operator()(const Piece& word, std::vector<Id>& ids) const {
     const std::size_t before = ids.size();
-    if (spell(word, plain, ids)) return;
+    if (spell(word, ids)) return;
     ids.resize(before);
-    ids.push_back(unknown_);
+    if (vocabulary_.allows(unknown_, word)) ids.push_back(unknown_);
   }
 
  private:
-  bool spell(std::string_view word, bool plain, std::vector<Id>& ids) const {
+  bool spell(Piece word, std::vector<Id>& ids) const {
     std::size_t runes = 0;
-    for_each_rune(word, [&](Rune) { ++runes; });
+    for_each_rune(word.text, [&](Rune) { ++runes; });
     if (runes > max_runes_) return false;
-    for (const Trie* trie = &starts_; !word.empty(); trie = &continuations_) {
+    for (const Trie* trie = &starts_; !word.text.empty(); trie = &continuations_) {
       std::size_t longest = 0;
       Id token = 0;
-      trie->for_each_prefix(word, [&](std::size_t length, Id id) {
-        if (plain && vocabulary_[id].control) return;
+      trie->for_each_prefix(word.text, [&](std::size_t length, Id id) {
+        if (!vocabulary_.allows(id, word.part(0, length))) return;
         longest = length;
         token = id;
       });
       if (longest == 0) return false;
       ids.push_back(token);
-      word.remove_prefix(longest);
+      word = word.part(longest, word.text.size());
     }
     return true;
   }
