@@ -29,7 +29,7 @@ endblock()
 find_package(Threads REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 find_package(ONNX CONFIG REQUIRED)
-find_package(Boost CONFIG REQUIRED COMPONENTS json process url)
+find_package(Boost CONFIG REQUIRED COMPONENTS json url)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(CURL REQUIRED)
 find_package(fmt CONFIG REQUIRED)
@@ -49,7 +49,10 @@ function(import_library name header)
   set_target_properties(imported::${name} PROPERTIES
     IMPORTED_LOCATION ${${name}_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${${name}_INCLUDE_DIR})
 endfunction()
+import_library(edit histedit.h)
 import_library(hwloc hwloc.h)
+import_library(onig oniguruma.h)
+import_library(utf8proc utf8proc.h)
 import_library(zip zip.h)
 
 # ONNX Runtime is opened at run time. Its makers' wheel has the library but no headers, and
@@ -71,6 +74,7 @@ file(COPY ${STAGEPIPE_ONNXRUNTIME}/LICENSE ${STAGEPIPE_ONNXRUNTIME}/ThirdPartyNo
      DESTINATION ${carried})
 install(DIRECTORY ${carried} DESTINATION lib USE_SOURCE_PERMISSIONS)
 
+include(deploy/xgrammar.cmake)
 add_subdirectory(proto)
 
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion
@@ -101,7 +105,7 @@ function(add_shared_folder)
 endfunction()
 
 foreach(folder base tensor model kernels backend graph runtime link partitioner worker coordinator store
-               engine server cli)
+               text engine server cli)
   add_subdirectory(${folder})
 endforeach()
 

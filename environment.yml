@@ -22,7 +22,10 @@ dependencies:
   - gmock=1.17
   - cli11=2
   - simdjson=4
+  - libedit
   - libhwloc
+  - libutf8proc
+  - oniguruma
   - libzip
   - libvulkan-loader
   - libvulkan-headers

@@ -14,7 +14,8 @@ trap 'rm -rf "$scratch"' EXIT
 # The packages carry ONNX Runtime's library and licence, from its makers' wheel.
 "$tools/bin/python" -m pip install --quiet --root-user-action=ignore --no-deps --target "$scratch/wheel" \
   "$(grep -o '^onnxruntime==[0-9.]*' "$root/deploy/requirements.txt")" >&2
-export STAGEPIPE_ONNXRUNTIME=$scratch/wheel/onnxruntime
+export STAGEPIPE_ONNXRUNTIME=$scratch/wheel/onnxruntime STAGEPIPE_XGRAMMAR=$scratch/xgrammar
+fetch_xgrammar "$tools" "$STAGEPIPE_XGRAMMAR"
 
 "$tools/bin/rattler-build" build --recipe "$root/deploy/package/recipe.yaml" \
   --channel conda-forge --output-dir "$scratch/channel" --package-format conda:10 >&2

@@ -46,8 +46,21 @@ ensure_environment() {
   echo "$stamp" >"$prefix/.stamp"
 }
 
+# fetch_xgrammar PREFIX FOLDER: unpacks its makers' source package there, with that environment's
+# pip. No current build of it can be linked from C++.
+fetch_xgrammar() {
+  local version=0.2.9
+  if [[ -f $2/.$version ]]; then return; fi
+  rm -rf "$2" && mkdir -p "$2"
+  PYTHONNOUSERSITE=1 "$1/bin/python" -m pip download --quiet --no-deps --no-binary xgrammar \
+    --dest "$2" "xgrammar==$version" >&2
+  tar -xzf "$2/xgrammar-$version.tar.gz" -C "$2" --strip-components=1 --no-same-owner
+  touch "$2/.$version"
+}
+
 # Puts the toolchain first on PATH, installing it if need be.
 use_toolchain() {
   ensure_environment "$toolchain" "$root/environment.yml" "$root/deploy/requirements.txt"
+  fetch_xgrammar "$toolchain" "$toolchain/share/xgrammar"
   export PATH=$toolchain/bin:$PATH PYTHONNOUSERSITE=1
 }

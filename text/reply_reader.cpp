@@ -14,12 +14,18 @@ constexpr std::string_view reply_spaces = " \t\r\n";
 
 }  // namespace
 
+bool is_reply_tag(std::string_view text) {
+  return text == think_tag || text == think_end_tag || text == call_tag || text == call_end_tag;
+}
+
 ReplyFormat guess_reply_format(std::string_view template_source, std::string_view prompt) {
   ReplyFormat format;
-  if (template_source.contains(think_tag) || template_source.contains(think_end_tag)) {
-    const bool begun =
-        prompt.substr(0, prompt.find_last_not_of(reply_spaces) + 1).ends_with(think_tag);
-    format.reasoning = begun ? ReplyFormat::Reasoning::begun : ReplyFormat::Reasoning::tagged;
+  const std::string_view trimmed = prompt.substr(0, prompt.find_last_not_of(reply_spaces) + 1);
+  // A template turns reasoning off by closing it.
+  if ((template_source.contains(think_tag) || template_source.contains(think_end_tag)) &&
+      !trimmed.ends_with(think_end_tag)) {
+    format.reasoning = trimmed.ends_with(think_tag) ? ReplyFormat::Reasoning::begun
+                                                    : ReplyFormat::Reasoning::tagged;
   }
   // Other families put XML between the same tags.
   const bool is_xml =

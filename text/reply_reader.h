@@ -25,6 +25,9 @@ struct ReplyFormat {
   Tools tools = Tools::none;
 };
 
+// Whether it is one of the tags that a reader must see, even where they are control tokens.
+[[nodiscard]] bool is_reply_tag(std::string_view text);
+
 // The format that a chat template teaches. Tools count only if `prompt` explains how to call them.
 [[nodiscard]] ReplyFormat guess_reply_format(std::string_view template_source,
                                              std::string_view prompt);

@@ -12,6 +12,7 @@ build:
       CXXFLAGS="$CXXFLAGS -DNDEBUG" cmake $CMAKE_ARGS -G Ninja -B build -DSTAGEPIPE_TESTS=OFF
       -DCMAKE_BUILD_TYPE=None -DCMAKE_INSTALL_PREFIX="$PREFIX"
       -DSTAGEPIPE_ONNXRUNTIME="${{ env.get('STAGEPIPE_ONNXRUNTIME') }}"
+      -DSTAGEPIPE_XGRAMMAR="${{ env.get('STAGEPIPE_XGRAMMAR') }}"
     - cmake --build build --parallel "$CPU_COUNT"
     - cmake --install build --strip
 
@@ -31,7 +32,10 @@ requirements:
     - spdlog 1.17.*
     - cli11 2.*
     - simdjson 4.*
+    - libedit
     - libhwloc
+    - libutf8proc
+    - oniguruma
     - libzip
     - libvulkan-loader
     - libvulkan-headers

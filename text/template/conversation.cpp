@@ -97,6 +97,10 @@ boost::json::array converted_tool_calls(const MessagePart& calls) {
 
 boost::json::object converted_message(const MessagePart& message) {
   boost::json::object result = message.without_nulls();
+  for (const std::string_view key : {"function_call", "audio"}) {
+    if (const MessagePart other = message.member(key); !other.value.is_null())
+      fail(ErrorKind::unsupported, "{} is not supported", other.place);
+  }
   if (message.member("role").string() == "developer") result["role"] = "system";
   if (const MessagePart content = message.member("content");
       !content.value.is_null() && !content.value.is_string())

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include <boost/beast/core/detail/base64.hpp>
+#include <openssl/evp.h>
 #include <utf8proc.h>
 
 #include "base/error.h"
@@ -17,10 +17,13 @@ namespace {
 
 std::string from_base64(std::string_view text) {
   std::string bytes(text.size(), '\0');
-  const auto [written, read] =
-      boost::beast::detail::base64::decode(bytes.data(), text.data(), text.size());
-  if (text.find_first_not_of('=', read) != std::string_view::npos) refuse_charsmap();
-  bytes.resize(written);
+  const int written = EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
+                                      reinterpret_cast<const unsigned char*>(text.data()),
+                                      static_cast<int>(text.size()));
+  const int padding =
+      static_cast<int>(text.ends_with("=")) + static_cast<int>(text.ends_with("=="));
+  if (written < padding) refuse_charsmap();
+  bytes.resize(written - padding);
   return bytes;
 }
 

@@ -110,6 +110,8 @@ std::optional<Token> Tokenizer::find(std::string_view spelling) const {
   return parts_->vocabulary.find(spelling);
 }
 
+bool Tokenizer::has(Token token) const { return parts_->vocabulary.entry(token) != nullptr; }
+
 bool Tokenizer::is_special(Token token) const {
   const auto* entry = parts_->vocabulary.entry(token);
   return entry != nullptr && entry->special;

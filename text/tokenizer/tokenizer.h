@@ -47,6 +47,8 @@ class Tokenizer {
   // By its spelling in the file, such as "Ġthe".
   [[nodiscard]] std::optional<Token> find(std::string_view spelling) const;
 
+  [[nodiscard]] bool has(Token token) const;
+
   // False also for a token that is not in the vocabulary.
   [[nodiscard]] bool is_special(Token token) const;
 

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <expected>
+
+#include "base/error.h"
+#include "stagepipe/generation.h"
+#include "text/grammar/grammars.h"
+#include "text/model/chat_format.h"
+#include "text/model/encoder_settings.h"
+
+namespace stagepipe {
+
+// All that the files beside a model say of text. Thread-safe.
+struct TextModel {
+  // Throws if there is no tokenizer, or a file cannot be read. A template's fault is only `chat`'s.
+  explicit TextModel(ConfigFiles files);
+
+  Tokenizer tokenizer;
+  Tokens end_tokens;
+  Sampling default_sampling;
+  std::expected<ChatFormat, Error> chat;
+  EncoderSettings encoder;
+  std::optional<Grammars> grammars;  // If it has end tokens.
+};
+
+}  // namespace stagepipe
