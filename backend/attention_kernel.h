@@ -6,7 +6,7 @@
 
 #include <onnx/onnx_pb.h>
 
-#include "backend/ort_api.h"
+#include "backend/ort/ort_api.h"
 #include "kernels/attention.h"
 #include "stagepipe/buffer.h"
 

@@ -2,11 +2,11 @@
 
 #include <list>
 
-#include "backend/any_op.h"
-#include "backend/lowering.h"
 #include "backend/operator_kernel.h"
+#include "backend/ort/any_op.h"
+#include "backend/ort/lowering.h"
+#include "backend/ort/tensors.h"
 #include "backend/packed_node.h"
-#include "backend/tensors.h"
 #include "base/error.h"
 #include "model/value_type.h"
 

@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "backend/ort_api.h"
-#include "backend/pool_allocator.h"
+#include "backend/ort/ort_api.h"
+#include "backend/ort/pool_allocator.h"
 #include "tensor/operator_set.h"
 
 namespace stagepipe {

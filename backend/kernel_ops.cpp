@@ -2,12 +2,12 @@
 
 #include <deque>
 
-#include "backend/any_op.h"
 #include "backend/attention_kernel.h"
 #include "backend/device/device_nodes.h"
-#include "backend/environment.h"
 #include "backend/kernel_nodes.h"
 #include "backend/matrix_reader.h"
+#include "backend/ort/any_op.h"
+#include "backend/ort/environment.h"
 #include "base/error.h"
 #include "base/printable.h"
 #include "base/words.h"

@@ -6,8 +6,8 @@
 #include <stop_token>
 #include <string>
 
-#include "backend/ort_api.h"
-#include "backend/pool_allocator.h"
+#include "backend/ort/ort_api.h"
+#include "backend/ort/pool_allocator.h"
 
 namespace stagepipe {
 
@@ -27,8 +27,8 @@ class KernelOps {
   KernelOps& operator=(const KernelOps&) = delete;
 
   void add_to(Ort::SessionOptions& options);
-  // Loads a segment's matrices and reserves its caches. Returns the model for ONNX Runtime; both are
-  // serialised. Throws std::bad_alloc if the allocator refuses.
+  // Loads a segment's matrices and reserves its caches. Returns the model for ONNX Runtime; both
+  // are serialised. Throws std::bad_alloc if the allocator refuses.
   [[nodiscard]] std::string load(const std::string& model, const std::filesystem::path& folder,
                                  const std::stop_token& stop);
   // What has been written to so far. Thread-safe.

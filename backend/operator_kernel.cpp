@@ -1,6 +1,6 @@
 #include "backend/operator_kernel.h"
 
-#include "backend/tensors.h"
+#include "backend/ort/tensors.h"
 #include "base/error.h"
 #include "model/value_type.h"
 

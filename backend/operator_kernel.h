@@ -1,8 +1,8 @@
 #pragma once
 
-#include "backend/ort_api.h"
+#include "backend/ort/ort_api.h"
+#include "backend/ort/pool_allocator.h"
 #include "backend/packed_node.h"
-#include "backend/pool_allocator.h"
 
 namespace stagepipe {
 

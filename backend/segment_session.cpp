@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "backend/tensors.h"
+#include "backend/ort/tensors.h"
 #include "base/byte_size.h"
 #include "base/error.h"
 #include "base/printable.h"
@@ -21,7 +21,7 @@ bool is_on_host(Ort::ConstMemoryInfo memory) {
 }  // namespace
 
 SegmentSession::SegmentSession(const proto::Segment& segment, Ort::Session session, Device* device,
-                         std::size_t cache_blocks)
+                               std::size_t cache_blocks)
     : segment_(&segment), device_(device), session_(std::move(session)) {
   if (device == nullptr) return;
   for (const proto::DeviceAttention& attention : segment.attentions()) {
@@ -60,7 +60,7 @@ SegmentSession::Inputs SegmentSession::gather_inputs(const ValueMap& values) {
 }
 
 std::vector<Ort::Value> SegmentSession::run(const ValueMap& values, const Ort::RunOptions& options,
-                                         const NumberedValues& next, OrtAllocator* host) {
+                                            const NumberedValues& next, OrtAllocator* host) {
   const Inputs inputs = gather_inputs(values);
   std::vector<Value> worth_sending;
   for (const auto& [id, value] : next) {
@@ -80,9 +80,9 @@ std::vector<Ort::Value> SegmentSession::run(const ValueMap& values, const Ort::R
 
 // With its outputs left on the device, a run returns as soon as the device has been given its work.
 std::vector<Ort::Value> SegmentSession::run_and_upload(const Inputs& inputs,
-                                                    const Ort::RunOptions& options,
-                                                    const std::vector<Value>& next,
-                                                    OrtAllocator* host) {
+                                                       const Ort::RunOptions& options,
+                                                       const std::vector<Value>& next,
+                                                       OrtAllocator* host) {
   Ort::IoBinding binding(session_);
   for (const auto [name, value] : std::views::zip(inputs.names, inputs.values))
     Ort::ThrowOnError(Ort::GetApi().BindInput(binding, name, value));

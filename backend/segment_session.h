@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "backend/device/device.h"
-#include "backend/ort_api.h"
+#include "backend/ort/ort_api.h"
 #include "proto/program.pb.h"
 #include "tensor/value_map.h"
 
@@ -14,7 +14,7 @@ class SegmentSession {
  public:
   // `segment` and `device`, which may be null, must outlive it.
   SegmentSession(const proto::Segment& segment, Ort::Session session, Device* device,
-              std::size_t cache_blocks);
+                 std::size_t cache_blocks);
 
   // Its outputs, in the host's memory. While a device computes them, it is sent the large ones
   // among `next`, for a later run that is given those same buffers.

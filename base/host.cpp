@@ -103,8 +103,8 @@ hwloc_topology_t topology() {
     check_invariant(hwloc_topology_init(&made) == 0);
     hwloc_topology_set_all_types_filter(made, HWLOC_TYPE_FILTER_KEEP_NONE);
     hwloc_topology_set_type_filter(made, HWLOC_OBJ_CORE, HWLOC_TYPE_FILTER_KEEP_ALL);
-    hwloc_topology_set_flags(made, HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING |
-                                       HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
+    hwloc_topology_set_flags(
+        made, HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING | HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
     if (hwloc_topology_load(made) != 0)
       fail(ErrorKind::failed, "cannot list this host's cores: {}", errno_text());
     return made;
@@ -119,9 +119,8 @@ std::vector<int> physical_cores() {
   hwloc_get_cpubind(topology(), ours.get(), HWLOC_CPUBIND_THREAD);
   const int depth = hwloc_get_type_or_below_depth(topology(), HWLOC_OBJ_CORE);
   std::vector<int> cores;
-  for (hwloc_obj_t core = nullptr;
-       (core = hwloc_get_next_obj_covering_cpuset_by_depth(topology(), ours.get(), depth, core)) !=
-       nullptr;)
+  for (hwloc_obj_t core = nullptr; (core = hwloc_get_next_obj_covering_cpuset_by_depth(
+                                        topology(), ours.get(), depth, core)) != nullptr;)
     cores.push_back(hwloc_bitmap_first(core->cpuset));
   return cores;
 }

@@ -3,7 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <spdlog/spdlog.h>
 
-#include "backend/library.h"
+#include "backend/ort/library.h"
 #include "base/build_id.h"
 #include "base/printable.h"
 #include "base/words.h"
@@ -13,6 +13,7 @@
 #include "engine/local_plan.h"
 #include "engine/options/option_values.h"
 #include "link/mpi/mpi_world.h"
+#include "server/openai/text_job.h"
 
 namespace stagepipe {
 namespace {
@@ -56,8 +57,9 @@ Option trace_option(std::filesystem::path& trace, EngineOptions& engine) {
 }
 
 Option key_file_option(std::filesystem::path& file) {
-  return path_option("--api-key-file", "FILE", file,
-                     "A file that holds the server's keys, one a line. Default: $STAGEPIPE_API_KEY");
+  return path_option(
+      "--api-key-file", "FILE", file,
+      "A file that holds the server's keys, one a line. Default: $STAGEPIPE_API_KEY");
 }
 
 Options client_options(ServerClient& server) {
@@ -93,20 +95,21 @@ Options service_options(Service::Options& service) {
 }
 
 Options bench_options(BenchOptions& bench) {
-  return {{"--ranks", "N[,N...]", [&](Text text) { bench.rank_counts = parse_rank_counts(text); },
-           "The numbers of ranks to try. Default: 1,2"},
-          seconds_option("--seconds", bench.seconds, 0.01,
-                         "How long to measure each, after warming up"),
-          number_option("--repeats", bench.repeats, 1U, 1000U,
-                        fmt::format("In this many parts. Default: {}", bench.repeats)),
-          number_option("--clients", bench.clients, 1UZ, 4096UZ,
-                        "Requests in flight. Default: enough to keep the pipeline full"),
-          {"--streams", "N[,N...]", [&](Text text) { bench.stream_counts = parse_rank_counts(text); },
-           "For a decoder: the numbers of generations at once to try. Default: 1,16"},
-          number_option("--prompt-tokens", bench.prompt_tokens, 1U, 10'000'000U,
-                        "The length of each random prompt. Default: 128, or half the context"),
-          number_option("--new-tokens", bench.new_tokens, 1U, 10'000'000U,
-                        "And of each answer. Default: 48, or what the context leaves")};
+  return {
+      {"--ranks", "N[,N...]", [&](Text text) { bench.rank_counts = parse_rank_counts(text); },
+       "The numbers of ranks to try. Default: 1,2"},
+      seconds_option("--seconds", bench.seconds, 0.01,
+                     "How long to measure each, after warming up"),
+      number_option("--repeats", bench.repeats, 1U, 1000U,
+                    fmt::format("In this many parts. Default: {}", bench.repeats)),
+      number_option("--clients", bench.clients, 1UZ, 4096UZ,
+                    "Requests in flight. Default: enough to keep the pipeline full"),
+      {"--streams", "N[,N...]", [&](Text text) { bench.stream_counts = parse_rank_counts(text); },
+       "For a decoder: the numbers of generations at once to try. Default: 1,16"},
+      number_option("--prompt-tokens", bench.prompt_tokens, 1U, 10'000'000U,
+                    "The length of each random prompt. Default: 128, or half the context"),
+      number_option("--new-tokens", bench.new_tokens, 1U, 10'000'000U,
+                    "And of each answer. Default: 48, or what the context leaves")};
 }
 
 void define(CLI::App& app, InspectCommand& command) {
@@ -147,6 +150,7 @@ void define(CLI::App& app, SplitCommand& command) {
                          "How many ranks. Default: 1"));
   add_all(app, plan_options(command.engine));
   add_all(app, state_options(command.engine));
+  add_some(app, command.engine, {"--chat-template"});
   app.add_option("-o,--output", command.output, "The bundle's folder")
       ->type_name("DIR")
       ->required();
@@ -159,15 +163,18 @@ void define(CLI::App& app, RunCommand& command) {
   EngineOptions& engine = command.engine;
   add_model(app, engine);
   CLI::Option* input =
-      app.add_option("--input", command.inputs,
-                     "Requests: .npz, .npy, KServe .json, ONNX test data sets, or folders of those")
+      app.add_option(
+             "--input", command.inputs,
+             "Requests: .npz, .npy, KServe .json, ONNX test data sets, or folders of those; "
+             "or text: .jsonl in OpenAI's batch format, or .txt with a text a line")
           ->type_name("PATH");
   add(app, number_option("--random", command.random_count, 1UZ, 1'000'000'000UZ,
-             "Instead, this many random requests of the planned sizes"))
+                         "Instead, this many random requests of the planned sizes"))
       ->excludes(input);
-  CLI::Option* output =
-      app.add_option("-o,--output", command.output_folder, "Write each answer to DIR/<stem>.npz")
-          ->type_name("DIR");
+  CLI::Option* output = app.add_option("-o,--output", command.output_folder,
+                                       "Write each answer to DIR/<stem>.npz; for text, to "
+                                       "DIR/<stem>.jsonl or to a .jsonl file")
+                            ->type_name("DIR");
   app.add_flag("--resume", command.resume,
                "Skip the inputs whose answers are there already, from this model")
       ->needs(input)
@@ -186,7 +193,12 @@ void define(CLI::App& app, RunCommand& command) {
   add_some(app, engine, {"--ranks"});
   add_all(app, pipeline_options(engine));
   add_all(app, state_options(engine));
+  add_all(app, text_options(engine));
   app.parse_complete_callback([&] {
+    engine.source.wants_text = std::ranges::any_of(command.inputs, TextJob::takes);
+    if (engine.source.wants_text) return;
+    if (engine.pooling || !engine.source.chat_template.empty())
+      throw CLI::ValidationError("--pooling and --chat-template are for .jsonl and .txt inputs");
     // Files are requests as they stand, or the steps of one sequence.
     StateChoices& state = engine.plan().state;
     state.may_generate = command.random_count > 0 && state.pairs.empty();
@@ -200,12 +212,35 @@ void define(CLI::App& app, RunCommand& command) {
 }
 
 void define(CLI::App& app, ServeCommand& command) {
-  app.description("Serve a model over HTTP, with the KServe v2 protocol.");
+  app.description("Serve a model over HTTP, with OpenAI's and KServe's protocols.");
+  command.engine.source.wants_text = true;
   app.footer("Example: stagepipe serve bert.onnx --ranks 2 --listen 127.0.0.1:8000");
   add_model(app, command.engine);
   add_all(app, all_options(command.engine));
   add_all(app, service_options(command.service));
   add(app, trace_option(command.trace, command.engine));
+}
+
+void define(CLI::App& app, ChatCommand& command) {
+  app.description("Chat with a language model, or with a running server.");
+  app.footer("Example: stagepipe chat smollm2/ --ranks 2");
+  EngineOptions& engine = command.engine;
+  engine.source.wants_text = true;
+  CLI::Option* model = add_model(app, engine)->required(false);
+  for (const Option& option : client_options(command.server)) add(app, option)->excludes(model);
+  add_all(app, {{"--system", "TEXT", [&](Text text) { command.system = text; }, "A system message"},
+                number_option("--temperature", command.temperature, 0.0, 100.0,
+                              "0 is greedy. Default: the model's own"),
+                number_option("--max-tokens", command.max_tokens, 1U, 10'000'000U,
+                              "The longest answer. Default: what the context leaves")});
+  Options local{find_option(engine, "--ranks"), find_option(engine, "--chat-template")};
+  local.append_range(pipeline_options(engine));
+  local.append_range(length_options(engine));
+  for (const Option& option : local) add(app, option)->needs(model);
+  app.parse_complete_callback([&] {
+    if (engine.source.model.empty() && app.count("--url") == 0)
+      throw CLI::RequiredError("MODEL or --url");
+  });
 }
 
 void define(CLI::App& app, BenchCommand& command) {
@@ -308,6 +343,7 @@ std::optional<Command> parse_arguments(int argc, const char* const* argv, std::o
   add_command<SplitCommand>(app, "split", chosen);
   add_command<RunCommand>(app, "run", chosen);
   add_command<ServeCommand>(app, "serve", chosen);
+  add_command<ChatCommand>(app, "chat", chosen);
   add_command<BenchCommand>(app, "bench", chosen);
   add_command<DoctorCommand>(app, "doctor", chosen);
   add_command<ReportCommand>(app, "report", chosen);

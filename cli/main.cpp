@@ -6,7 +6,7 @@
 #include <spdlog/spdlog.h>
 
 #include "cli/arguments.h"
-#include "cli/exit_status.h"
+#include "cli/terminal/exit_status.h"
 #include "engine/launch.h"
 #include "engine/options/logging.h"
 #include "link/mpi/mpi_world.h"
@@ -17,6 +17,7 @@ namespace {
 bool runs_on_every_rank(const Command& command) {
   return std::holds_alternative<RunCommand>(command) ||
          std::holds_alternative<ServeCommand>(command) ||
+         std::holds_alternative<ChatCommand>(command) ||
          std::holds_alternative<RankCommand>(command);
 }
 

@@ -75,8 +75,7 @@ server=$!
 wait_until_ready
 question="What is the capital of France?"
 printf '\n> %s\n' "$question"
-python "$root/examples/chat.py" --url "$url" --name chat --tokenizer "$chat" --max-tokens 80 \
-  <<<"$question" 2>&1
+"$stagepipe" chat --url "$url" --max-tokens 80 <<<"$question" 2>&1
 stop_server
 
 heading "Now serve your own model"
@@ -85,5 +84,6 @@ cat <<NEXT
   $stagepipe serve your-model.onnx --ranks 4
   curl http://127.0.0.1:8000/v2/models/your-model
 
+A model with a tokenizer also answers OpenAI's clients, at http://127.0.0.1:8000/v1.
 Add --hostfile FILE to spread the ranks over several machines. README.md has the rest.
 NEXT

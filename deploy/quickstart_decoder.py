@@ -53,6 +53,7 @@ def main() -> None:
     folder.mkdir()
     onnx.save(model, folder / "model.onnx")
     shutil.copy(tokenizer, folder / "tokenizer.json")
+    (folder / "chat_template.jinja").write_text("{{ messages[-1].content }}")
 
 
 if __name__ == "__main__":

@@ -43,9 +43,8 @@ void Admission::wait_until_none_is_open() {
 }
 
 std::optional<Error> Admission::refusal() const {
-  return pipeline_.why_refused().or_else([&] {
-    return pipeline_.workload().kind == ModelKind::stateful ? std::nullopt : why_full();
-  });
+  return pipeline_.why_refused().or_else(
+      [&] { return pipeline_.workload().kind == ModelKind::stateful ? std::nullopt : why_full(); });
 }
 
 std::optional<Error> Admission::why_full() const {

@@ -6,8 +6,8 @@
 #include "base/build_id.h"
 #include "base/printable.h"
 #include "base/words.h"
-#include "engine/launch.h"
 #include "coordinator/launch/remote_shell.h"
+#include "engine/launch.h"
 
 namespace stagepipe {
 namespace {
@@ -21,8 +21,7 @@ class Doctor {
 
   bool examine() {
     LaunchedJob::Options options = launch_options(options_, 1);
-    options.rank_count =
-        options_.rank_count.value_or(std::max(count_ranks(options.hosts), 1U));
+    options.rank_count = options_.rank_count.value_or(std::max(count_ranks(options.hosts), 1U));
     check_choices(options_.pipeline.plan.resources, options.rank_count);
     LaunchedJob job(options);
     job.leave_out(find_unfit_hosts(job.other_hosts(), options.program));

@@ -2,6 +2,8 @@
 
 #include <future>
 
+#include <spdlog/spdlog.h>
+
 #include "base/sha256.h"
 #include "engine/launch.h"
 #include "engine/options/logging.h"
@@ -25,7 +27,8 @@ std::vector<ValueInfo> info_of(const std::vector<Signature::Port>& ports) {
 }
 
 SequenceMark mark_of(const SequenceStep& step) {
-  const CorrelationId id = std::visit([](const auto& each) { return CorrelationId(each); }, step.id);
+  const CorrelationId id =
+      std::visit([](const auto& each) { return CorrelationId(each); }, step.id);
   if (id.is_set()) return {id, step.start, step.end};
   fail(ErrorKind::invalid,
        "this model keeps state, so each request needs parameters.sequence_id, and the first one "
@@ -37,6 +40,23 @@ std::string private_salt(std::string_view key, std::string_view salt) {
   Sha256 hash;
   hash.add(fmt::format("{} {}{}", key.size(), key, salt));
   return hash.finish();
+}
+
+// A model whose text files are unfit still takes tensors and tokens, unless the user asks for text.
+std::expected<TextModel, Error> read_text_model(const EngineOptions& options) {
+  const TextFiles& files = options.source.wants_text ? options.plan().text_files : TextFiles();
+  const bool has_own_template = !options.source.chat_template.empty();
+  try {
+    TextModel model{ConfigFiles(files)};
+    if (!model.chat && has_own_template) throw model.chat.error().at("--chat-template");
+    if (!model.chat && model.chat.error().kind() == ErrorKind::unsupported)
+      spdlog::warn("chat is off: {}", model.chat.error().what());
+    return model;
+  } catch (const Error& error) {
+    if (options.source.wants_text && (has_own_template || options.pooling)) throw;
+    if (!files.empty()) spdlog::warn("the routes for text are off: {}", error.what());
+    return std::unexpected(error);
+  }
 }
 
 // From its admission to its last reply.
@@ -106,13 +126,25 @@ Request request_for(const Call& call) {
                   .client_left = call.cancel};
   if (call.timeout_microseconds > 0) {
     const std::chrono::microseconds timeout(std::min(call.timeout_microseconds, max_microseconds));
-    request.deadline_ns = std::chrono::nanoseconds(call.arrived.time_since_epoch() + timeout).count();
+    request.deadline_ns =
+        std::chrono::nanoseconds(call.arrived.time_since_epoch() + timeout).count();
   }
   return request;
 }
 
 Engine::Parts::Parts(EngineOptions chosen, const std::stop_token& stop)
-    : options(std::move(chosen)), job(make_job(options, stop)) {}
+    : options(std::move(chosen)),
+      job(make_job(options, stop)),
+      text_model(read_text_model(options)) {}
+
+const TextModel& Engine::Parts::text() const {
+  if (!text_model) throw Error(text_model.error());
+  return *text_model;
+}
+
+Encoder Engine::Parts::encoder(Encoder::Task task) const {
+  return {task, pipeline.signature(), pipeline.workload(), text().encoder, options.pooling};
+}
 
 Engine::Engine(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 
@@ -142,9 +174,10 @@ void Engine::infer(NamedValues inputs, Call call, OnOutputs on_outputs) {
   OpenInference& open = *opened;
   OnResult reply = [opened = std::move(opened)](Result result) mutable {
     const OpenInference& asked = *opened;
-    asked.parts.reply(asked.call, [opened = std::move(opened), result = std::move(result)]() mutable {
-      opened->answer(std::move(result));
-    });
+    asked.parts.reply(asked.call,
+                      [opened = std::move(opened), result = std::move(result)]() mutable {
+                        opened->answer(std::move(result));
+                      });
   };
 
   Request request = request_for(open.call);
@@ -188,7 +221,8 @@ void Engine::generate(Generation generation, Call call, OnToken on_token) {
     return reply(std::unexpected(to_error(exception)));
   }
   if (!parts_->options.shares_prefixes) generation.cache_salt.reset();
-  generation.cache_salt = generation.cache_salt.transform(std::bind_front(private_salt, open->call.key));
+  generation.cache_salt =
+      generation.cache_salt.transform(std::bind_front(private_salt, open->call.key));
   Request terms = request_for(open->call);
   terms.client_left = open->over.get_token();
   parts_->pipeline.generate(std::move(generation), terms, reply);

@@ -7,8 +7,8 @@
 #include <openssl/crypto.h>
 
 #include "base/error.h"
-#include "base/sha256.h"
 #include "base/printable.h"
+#include "base/sha256.h"
 #include "base/text_file.h"
 #include "base/words.h"
 

@@ -7,15 +7,15 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "backend/library.h"
+#include "backend/ort/library.h"
 #include "backend/vulkan/adapters.h"
 #include "base/build_id.h"
 #include "base/host.h"
 #include "base/printable.h"
 #include "base/words.h"
-#include "engine/options/logging.h"
 #include "coordinator/launch/launched_job.h"
 #include "engine/hosted_job.h"
+#include "engine/options/logging.h"
 #include "link/local_socket.h"
 #include "link/socket_link.h"
 #include "store/hostfile.h"
@@ -92,7 +92,8 @@ void work_as_launched_rank(const std::string& socket, const std::filesystem::pat
 std::unique_ptr<Job> make_job(EngineOptions& options, const std::stop_token& stop) {
   if (mpi_launch()) {
     if (!options.is_the_program)
-      fail(ErrorKind::invalid, "an Engine starts its own ranks; leave out mpirun, and give `ranks`");
+      fail(ErrorKind::invalid,
+           "an Engine starts its own ranks; leave out mpirun, and give `ranks`");
     // It comes first, so that the other ranks hear of whatever fails from here on.
     std::unique_ptr<MpiWorld> world = join_mpi_job();
     const std::uint32_t rank_count = world->size();

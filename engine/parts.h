@@ -1,9 +1,11 @@
 #pragma once
 
 #include "engine/admission.h"
+#include "engine/embedder.h"
 #include "engine/options/engine_options.h"
 #include "engine/result_room.h"
 #include "stagepipe/engine.h"
+#include "text/model/text_model.h"
 
 namespace stagepipe {
 
@@ -17,13 +19,20 @@ struct Engine::Parts {
     call.executor ? call.executor(std::move(task)) : replies.post(std::move(task));
   }
 
+  // Throws why the model takes no text.
+  [[nodiscard]] const TextModel& text() const;
+  // Throws why it makes no such thing. It must have started.
+  [[nodiscard]] Encoder encoder(Encoder::Task task) const;
+
   EngineOptions options;
   std::unique_ptr<Job> job;
-  std::stop_source lost;  // For good: see Pipeline::loss.
+  std::expected<TextModel, Error> text_model;  // Read before the plan, which counts its memory.
+  std::stop_source lost;                       // For good: see Pipeline::loss.
   TaskThread replies;
   Pipeline pipeline{*job, options.pipeline, [this] { lost.request_stop(); }};
   Admission admission{pipeline, options.max_queued_requests};
   ResultRoom room{pipeline.request_pool()};
+  Embedder embedder{pipeline, admission};
 };
 
 // Throws `invalid` if the model only generates. A front may ask before it decodes a request.

@@ -9,11 +9,11 @@
 #include <sys/mman.h>
 
 #include "backend/custom_ops.h"
-#include "backend/environment.h"
 #include "backend/kernel_nodes.h"
 #include "backend/kernel_ops.h"
-#include "backend/lowering.h"
-#include "backend/tensors.h"
+#include "backend/ort/environment.h"
+#include "backend/ort/lowering.h"
+#include "backend/ort/tensors.h"
 #include "base/descriptor.h"
 #include "graph/fold_barriers.h"
 #include "model/node_writer.h"

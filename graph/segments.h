@@ -12,8 +12,8 @@ namespace stagepipe {
 // A stage with no segments only relays.
 using SegmentBounds = std::vector<Position>;
 
-// For each position, whether a segment may end there. It may not where a value that is not a tensor is
-// live, nor where that would change how a value is rounded.
+// For each position, whether a segment may end there. It may not where a value that is not a tensor
+// is live, nor where that would change how a value is rounded.
 [[nodiscard]] std::vector<bool> possible_bounds(const Graph& graph, const Sizes& sizes,
                                                 bool needs_axis_counts = false);
 

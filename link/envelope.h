@@ -22,8 +22,8 @@ struct Envelope {
   [[nodiscard]] std::uint64_t payload_bytes() const;
   [[nodiscard]] bool payload_follows() const { return payload_bytes() > max_inline_bytes; }
 
-  // `ReceiveBuffers::admit` for this envelope. On success, `message` also has the header, and the payload
-  // if that was inline.
+  // `ReceiveBuffers::admit` for this envelope. On success, `message` also has the header, and the
+  // payload if that was inline.
   [[nodiscard]] bool admit(const ReceiveBuffers* receive_buffers, Message& message);
 
   std::vector<std::uint64_t> sizes;

@@ -13,7 +13,7 @@ void require_whole(bool is_whole) {
 Message encode(Frame frame) {
   proto::FrameHeader header;
   header.set_microbatch(frame.microbatch.saved());
-  *header.mutable_itinerary() = std::move(frame.metadata);
+  *header.mutable_metadata() = std::move(frame.metadata);
   Message message;
   if (frame.error) *header.mutable_error() = to_proto(*frame.error);
   for (const auto& [value_id, value] : frame.values) {
@@ -31,7 +31,7 @@ Frame decode_frame(Message message, std::string_view receiver) {
   proto::FrameHeader header;
   require_whole(header.ParseFromString(message.header));
   Frame frame{.microbatch = CorrelationId::from_saved(header.microbatch()),
-              .metadata = std::move(*header.mutable_itinerary())};
+              .metadata = std::move(*header.mutable_metadata())};
   if (header.has_error()) {
     frame.error = from_proto(header.error());
   } else if (message.refused_bytes > 0) {

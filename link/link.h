@@ -24,7 +24,8 @@ class Link {
  public:
   // The callbacks run one at a time, on a thread of the link's choosing, and must not block.
   struct Receiver {
-    std::shared_ptr<ReceiveBuffers> receive_buffers;  // Where payloads land. May be null if none are sent.
+    std::shared_ptr<ReceiveBuffers>
+        receive_buffers;  // Where payloads land. May be null if none are sent.
     std::function<void(Message)> on_message;
     std::function<void()> on_close;  // Once, last: either end closed, or the other was lost.
   };

@@ -75,10 +75,12 @@ class SocketLink final : public Link {
     Envelope envelope = Envelope::open(bytes);
 
     Message message;
-    for (bool again = false; !envelope.admit(receiver.receive_buffers.get(), message); again = true) {
+    for (bool again = false; !envelope.admit(receiver.receive_buffers.get(), message);
+         again = true) {
       if (again)
         std::this_thread::sleep_for(1ms);  // It is the pool that is full, and that wakes nobody.
-      receiver.receive_buffers->credit().wait_for_room(envelope.payload_bytes(), closed_.get_token());
+      receiver.receive_buffers->credit().wait_for_room(envelope.payload_bytes(),
+                                                       closed_.get_token());
       if (closed_.stop_requested()) return false;
     }
     if (envelope.payload_follows()) {

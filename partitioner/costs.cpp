@@ -102,7 +102,7 @@ class NodeMeasurer {
     for (const ValueId id : graph_.fixed_values_behind(position, position + 1)) {
       if (graph_[id].origin == Graph::Origin::weight) {
         cost.held_weights.push_back({.weight_bytes = sizes_.bytes[id],
-                                 .first_from = std::exchange(stored_from_[id], position + 1)});
+                                     .first_from = std::exchange(stored_from_[id], position + 1)});
       }
       if (!is_product(*node.proto)) add_passing_needs(position, id, cost);
     }
@@ -113,7 +113,7 @@ class NodeMeasurer {
                                                                                : mapped_from_;
     for (const ValueId id : kept_values(graph_, node)) {
       cost.held_weights.push_back({.held_bytes = sizes_.bytes[id],
-                               .first_from = std::exchange(held_from[id], position + 1)});
+                                   .first_from = std::exchange(held_from[id], position + 1)});
     }
     if (const std::uint64_t bytes = inner_weight_bytes(*node.proto); bytes > 0) {
       cost.held_weights.push_back({.weight_bytes = bytes, .held_bytes = bytes});

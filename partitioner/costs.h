@@ -27,7 +27,8 @@ struct Costs {
     // Weights that a fusion rewrites; it keeps every version until all are done.
     std::uint64_t rewritten_bytes = 0;
     std::vector<HeldWeight> held_weights;
-    bool ends_segment = false;  // Its weight is read in as its segment loads, so a segment has only one.
+    bool ends_segment =
+        false;  // Its weight is read in as its segment loads, so a segment has only one.
     bool is_left_to_cpu = false;
   };
 

@@ -131,8 +131,9 @@ class Search {
       const bool is_start = next_start != starts.end() && next_start->end == position;
       const StageTotals empty{.begin = position, .on_device = ranks_[rank].has_device()};
       // The first that fits has the narrowest frames.
-      const auto best = std::ranges::find_if(
-          open, [&](const StageTotals& totals) { return cut.allowed && allows(totals, cut.bytes); });
+      const auto best = std::ranges::find_if(open, [&](const StageTotals& totals) {
+        return cut.allowed && allows(totals, cut.bytes);
+      });
       if (best != open.end()) {
         reach.push_back({static_cast<std::uint32_t>(best->begin), position});
       } else if (is_start && roles_[rank] != Role::work && allows(empty, cut.bytes)) {

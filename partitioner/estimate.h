@@ -56,7 +56,7 @@ struct StageTotals {
   }
 
   [[nodiscard]] static StageTotals over(const Costs& costs, Position begin, Position end,
-                                  bool on_device = false) {
+                                        bool on_device = false) {
     StageTotals totals{.begin = begin, .on_device = on_device};
     while (totals.end < end) totals.grow(costs);
     return totals;
@@ -97,7 +97,8 @@ struct Estimate {
   // The pool rounds sizes up by an eighth at most.
   const std::uint64_t running_bytes = totals.live_bytes * 9 / 8 + frame_bytes;
   // A packed matrix is padded to whole panels.
-  const std::uint64_t held_bytes = totals.held_bytes + (totals.held_bytes - totals.state_bytes) / 64;
+  const std::uint64_t held_bytes =
+      totals.held_bytes + (totals.held_bytes - totals.state_bytes) / 64;
   return {.process_bytes = process_bytes,
           .frame_bytes = frame_bytes,
           .total_bytes = process_bytes +

@@ -83,8 +83,8 @@ std::string describe_largest_value(const Graph& graph, const Sizes& sizes,
 }  // namespace
 
 Error fit_error(const Graph& graph, const Sizes& sizes, const Costs& costs,
-                     const std::vector<Resources>& ranks, const std::vector<Role>& roles,
-                     std::size_t replicas) {
+                const std::vector<Resources>& ranks, const std::vector<Role>& roles,
+                std::size_t replicas) {
   // What is reserved is measured, and differs a little from start to start.
   const std::uint64_t slack = ranks.front().reserved_bytes > 0 ? 2_MiB : 0;
   const std::optional<std::uint64_t> on_device = smallest_device_budget(costs, ranks, roles);

@@ -126,9 +126,10 @@ SegmentBounds choose_segments(const Costs& costs, const StageTotals& stage) {
   return bounds;
 }
 
-void add_stage(const Graph& graph, const Costs& costs, const StageTotals& totals, const Resources& rank,
-               int replica, Partition& result) {
-  proto::Plan::Stage& stage = *result.plan.add_stages() = describe_stage(graph, costs, totals, rank);
+void add_stage(const Graph& graph, const Costs& costs, const StageTotals& totals,
+               const Resources& rank, int replica, Partition& result) {
+  proto::Plan::Stage& stage = *result.plan.add_stages() =
+      describe_stage(graph, costs, totals, rank);
   stage.set_rank(static_cast<std::uint32_t>(result.stages.size()));
   stage.set_replica(replica);
   if (replica >= 0 && stage.budget_bytes() > 0 && stage.estimated_bytes() > stage.budget_bytes()) {
@@ -165,7 +166,7 @@ void add_stages(const Graph& graph, const Costs& costs, const std::vector<Resour
     for (std::size_t stage = 0; stage < ring.ranks.size(); ++stage) {
       add_stage(graph, costs,
                 StageTotals::over(costs, ring.cuts[stage], ring.cuts[stage + 1],
-                            ring.ranks[stage].has_device()),
+                                  ring.ranks[stage].has_device()),
                 ring.ranks[stage], static_cast<int>(replica), result);
     }
     (ring.first_rank == 0 ? rate : fed_rate) += requests_per_second(costs, ring);

@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "base/words.h"
-#include "partitioner/given_cuts.h"
 #include "partitioner/fit_error.h"
+#include "partitioner/given_cuts.h"
 #include "partitioner/roles.h"
 
 namespace stagepipe {

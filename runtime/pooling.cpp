@@ -26,11 +26,12 @@ Value pool_texts(const Value& rows, const proto::Pooling& pooling, Pool& pool) {
                 pool.allocate(shape.front() * width * sizeof(float))};
   for (const auto [text, length] : std::views::enumerate(pooling.lengths())) {
     const std::size_t count = pooling.mode() == proto::Pooling::MEAN ? length : 1;
-    const std::size_t first =
-        text * (has_tokens ? shape[1] : 1) + (pooling.mode() == proto::Pooling::LAST ? length - 1 : 0);
+    const std::size_t first = text * (has_tokens ? shape[1] : 1) +
+                              (pooling.mode() == proto::Pooling::LAST ? length - 1 : 0);
     std::vector<double> sums(width);
     for (std::size_t row = first; row < first + count; ++row) {
-      std::ranges::transform(sums, to_floats(rows.type, rows.bytes.slice(row * row_bytes, row_bytes)),
+      std::ranges::transform(sums,
+                             to_floats(rows.type, rows.bytes.slice(row * row_bytes, row_bytes)),
                              sums.begin(), std::plus());
     }
     const double norm = std::sqrt(std::inner_product(sums.begin(), sums.end(), sums.begin(), 0.0));

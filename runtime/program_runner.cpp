@@ -10,11 +10,11 @@
 #include "backend/device/device.h"
 #include "backend/device/device_nodes.h"
 #include "backend/device/providers.h"
-#include "backend/environment.h"
 #include "backend/kernel_ops.h"
-#include "backend/pool_allocator.h"
+#include "backend/ort/environment.h"
+#include "backend/ort/pool_allocator.h"
+#include "backend/ort/tensors.h"
 #include "backend/segment_session.h"
-#include "backend/tensors.h"
 #include "base/printable.h"
 #include "base/watched_file.h"
 #include "graph/passes/division_guard.h"
@@ -208,7 +208,7 @@ class ProgramRunner::Segments {
   }
 
   void run_segment(int index, ValueMap& values, const Ort::RunOptions& options,
-                const Observer& observer, const NumberedValues& next) {
+                   const Observer& observer, const NumberedValues& next) {
     const proto::Segment& segment = program_.segments(index);
     const auto start = std::chrono::steady_clock::now();
     std::vector<Ort::Value> outputs =
@@ -262,7 +262,9 @@ void ProgramRunner::run(ValueMap& values, const std::stop_token& stop, const Obs
   segments_->run(values, stop, observer, next);
 }
 
-std::vector<ProgramRunner::SegmentProfile> ProgramRunner::profile() const { return segments_->profile(); }
+std::vector<ProgramRunner::SegmentProfile> ProgramRunner::profile() const {
+  return segments_->profile();
+}
 
 std::vector<std::string> ProgramRunner::cpu_nodes() const { return segments_->cpu_nodes(); }
 

@@ -7,8 +7,8 @@
 #include "graph/drawing.h"
 #include "graph/input_shapes.h"
 #include "graph/passes/prepare.h"
-#include "graph/signature.h"
 #include "graph/segments.h"
+#include "graph/signature.h"
 #include "model/facts.h"
 #include "proto/program.pb.h"
 #include "runtime/program_runner.h"
@@ -35,9 +35,9 @@ struct Loaded {
       : graph(prepare_model(std::move(stored))),
         sizes(size_values(graph, {})),
         signature(Signature::of(graph, sizes)),
-        runner(extract_programs(graph,
-                                {options.one_node_per_step ? one_node_per_segment(graph, sizes)
-                                                           : SegmentBounds{0, graph.nodes().size()}})
+        runner(extract_programs(
+                   graph, {options.one_node_per_step ? one_node_per_segment(graph, sizes)
+                                                     : SegmentBounds{0, graph.nodes().size()}})
                    .front(),
                pool,
                {.threads = options.threads,

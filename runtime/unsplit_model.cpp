@@ -4,9 +4,9 @@
 #include <ranges>
 
 #include "backend/custom_ops.h"
-#include "backend/environment.h"
-#include "backend/lowering.h"
-#include "backend/tensors.h"
+#include "backend/ort/environment.h"
+#include "backend/ort/lowering.h"
+#include "backend/ort/tensors.h"
 #include "model/marks.h"
 #include "model/model.h"
 #include "tensor/parts.h"

@@ -1,5 +1,5 @@
 add_folder_library(STATIC
-  PUBLIC stagepipe_engine
+  PUBLIC stagepipe_engine Boost::json
   PRIVATE Boost::url CURL::libcurl OpenSSL::SSL ZLIB::ZLIB simdjson::simdjson spdlog::spdlog)
 # GCC 15 gives this warning, wrongly, for every coroutine that returns a std::generator.
 target_compile_options(stagepipe_server PRIVATE -Wno-mismatched-new-delete)

@@ -1,3 +1,3 @@
 add_shared_folder(
   PUBLIC stagepipe_partitioner
-  PRIVATE CURL::libcurl imported::zip simdjson::simdjson spdlog::spdlog tomlplusplus::tomlplusplus)
+  PRIVATE Boost::url CURL::libcurl imported::zip simdjson::simdjson spdlog::spdlog tomlplusplus::tomlplusplus)

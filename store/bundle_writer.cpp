@@ -74,6 +74,7 @@ std::set<std::string> bundle_files(const fs::path& folder) {
       names.insert({bundle_plan_name, name});
       if (data_locations(folder / name).contains(name + ".data")) names.insert(name + ".data");
     }
+    names.insert_range(plan.text_files());
     if (!plan.decoding().empty())
       names.insert(read_decoder_config({folder}).file.filename().string());
   } catch (const Error&) {
@@ -126,7 +127,7 @@ void check_bundle_destination(const fs::path& folder) {
 }
 
 void write_bundle(const fs::path& folder, const SizedModel& model, const Partition& partition,
-                  const std::stop_token& stop) {
+                  const TextFiles& text_files, const std::stop_token& stop) {
   const fs::path target = (fs::weakly_canonical(fs::absolute(folder)) / "").parent_path();
   const HiddenFolder fresh(target);
   const HiddenFolder old(target);
@@ -147,7 +148,12 @@ void write_bundle(const fs::path& folder, const SizedModel& model, const Partiti
   if (const fs::path& config = model.workload.decoding.decoder.config.file;
       model.workload.kind == ModelKind::decoder && !config.empty())
     write_file(fresh.path() / config.filename(), read_text_file(config));
-  write_file(fresh.path() / bundle_plan_name, to_json(partition.plan));
+  proto::Plan plan = partition.plan;
+  for (const auto& [name, file] : text_files) {
+    plan.add_text_files(name_in_bundle(name));
+    write_file(fresh.path() / name_in_bundle(name), read_text_file(file));
+  }
+  write_file(fresh.path() / bundle_plan_name, to_json(plan));
   check_bundle_destination(target);  // Something may have been put there since.
   for (const fs::directory_entry& file : fs::directory_iterator(fresh.path()))
     keep_rights(target / file.path().filename(), file.path());

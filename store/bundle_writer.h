@@ -12,6 +12,7 @@ void check_bundle_destination(const std::filesystem::path& folder);
 
 // Copies each stage's weights a piece at a time. The folder appears whole, or stays as it was.
 void write_bundle(const std::filesystem::path& folder, const SizedModel& model,
-                  const Partition& partition, const std::stop_token& stop);
+                  const Partition& partition, const TextFiles& text_files,
+                  const std::stop_token& stop);
 
 }  // namespace stagepipe

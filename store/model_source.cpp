@@ -81,6 +81,7 @@ void follow(const proto::Plan& plan, PlanChoices& choices) {
 
 void locate(const ModelSource& source, PlanChoices& choices, const std::stop_token& stop) {
   std::error_code missing;
+  bool lacks_text = false;
   choices.model = source.model;
   // A model's own folder may hold a saved plan too.
   if (fs::exists(choices.model / bundle_plan_name, missing) &&
@@ -93,12 +94,14 @@ void locate(const ModelSource& source, PlanChoices& choices, const std::stop_tok
     choices.bundle_stage_count = plan.stages_size();
     choices.name = plan.name().empty() ? fs::path(plan.model()).stem().string() : plan.name();
     choices.config = read_decoder_config({choices.model});
+    choices.text_files = find_text_files({choices.model});
     return;
   }
   if (lowercase(source.model).starts_with(hub_scheme)) {
-    const FetchedModel fetched = fetch_from_hub(source.model, stop);
+    const FetchedModel fetched = fetch_from_hub(source.model, source.wants_text, stop);
     choices.model = fetched.file;
     choices.name = fetched.folder_name;
+    lacks_text = fetched.lacks_text;
   } else if (fs::is_directory(choices.model, missing)) {
     choices.name =
         (fs::absolute(choices.model).lexically_normal() / "").parent_path().filename().string();
@@ -106,10 +109,11 @@ void locate(const ModelSource& source, PlanChoices& choices, const std::stop_tok
   }
   if (choices.name.empty()) choices.name = choices.model.stem().string();
   const fs::path folder = fs::absolute(choices.model).lexically_normal().parent_path();
-  // Any other parent's may be another model's.
-  const bool looks_up = lowercase(source.model).starts_with(hub_scheme) ||
-                        lowercase(folder.filename().string()) == "onnx";
-  choices.config = read_decoder_config({folder, looks_up ? folder.parent_path() : folder});
+  const std::vector<fs::path> folders = lowercase(source.model).starts_with(hub_scheme)
+                                            ? std::vector{folder, folder.parent_path()}
+                                            : folders_of_model(folder);
+  choices.config = read_decoder_config(folders);
+  if (!lacks_text) choices.text_files = find_text_files(folders);
 }
 
 }  // namespace
@@ -126,6 +130,8 @@ std::optional<std::uint32_t> resolve(const ModelSource& source, PlanChoices& cho
          quote(source.model));
   }
   locate(source, choices, stop);
+  if (!source.chat_template.empty())
+    choices.text_files["chat_template.jinja"] = source.chat_template;
   if (!source.cluster.empty()) return static_cast<std::uint32_t>(choices.resources.cluster.size());
   return choices.cuts.saved.transform([&](const proto::Plan& plan) -> std::uint32_t {
     return plan.stages_size() * (has_replicas(plan) ? 1 : std::max(choices.cuts.replicas, 1U));

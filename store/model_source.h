@@ -15,6 +15,8 @@ struct ModelSource {
   std::filesystem::path plan;
   std::filesystem::path cluster;
   std::vector<std::filesystem::path> op_libraries;
+  std::filesystem::path chat_template;
+  bool wants_text = false;  // Whether its tokenizer and the like are fetched too.
 };
 
 // Completes `choices`, in which the user's options win over the files' settings. Returns the number

@@ -18,8 +18,8 @@ LinkProbe::LinkProbe(MpiWorld& world) {
   previous_ =
       world.connect((world.rank() + world.size() - 1) % world.size(), channel_into(world.rank()));
   previous_->start(
-      {.receive_buffers =
-           std::make_shared<ReceiveBuffers>(std::make_shared<Pool>(Pool::Options{.max_idle_bytes = 0})),
+      {.receive_buffers = std::make_shared<ReceiveBuffers>(
+           std::make_shared<Pool>(Pool::Options{.max_idle_bytes = 0})),
        .on_message = [link = previous_.get()](const Message& /*probe*/) { link->send({}); },
        .on_close = [] {}});
 }

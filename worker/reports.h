@@ -16,7 +16,7 @@ namespace stagepipe {
 // Whether the weight cache can be written to, and its room.
 [[nodiscard]] proto::Measurement describe_cache(const proto::Setup& setup);
 
-[[nodiscard]] proto::Profile describe_profile(const proto::Plan::Stage& planned,
-                                              const std::vector<ProgramRunner::SegmentProfile>& nodes);
+[[nodiscard]] proto::Profile describe_profile(
+    const proto::Plan::Stage& planned, const std::vector<ProgramRunner::SegmentProfile>& nodes);
 
 }  // namespace stagepipe

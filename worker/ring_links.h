@@ -3,8 +3,8 @@
 #include <memory>
 #include <vector>
 
-#include "link/receive_buffers.h"
 #include "link/mpi/mpi_world.h"
+#include "link/receive_buffers.h"
 #include "proto/control.pb.h"
 #include "worker/stage.h"
 

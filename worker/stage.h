@@ -79,7 +79,7 @@ class Stage {
   RunGuard guard_;
   std::unique_ptr<StateStore> state_;
   std::optional<ValueId> logits_;              // If this stage picks tokens.
-  std::vector<std::uint32_t> outputs_;  // See Load.
+  std::vector<std::uint32_t> outputs_;         // See Load.
   std::unique_ptr<WeightCache> held_weights_;  // While they may be loaded again.
   std::unique_ptr<ProgramRunner> runner_;
   std::atomic<bool> loaded_ = false;

@@ -5,7 +5,7 @@
 #include <random>
 
 #include "backend/device/device_nodes.h"
-#include "backend/tensors.h"
+#include "backend/ort/tensors.h"
 #include "model/node_writer.h"
 #include "model/value_type.h"
 

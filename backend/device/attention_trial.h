@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "backend/ort_api.h"
+#include "backend/ort/ort_api.h"
 #include "proto/program.pb.h"
 
 namespace stagepipe {

@@ -6,8 +6,8 @@
 
 #include "backend/device/attention_trial.h"
 #include "backend/device/providers.h"
-#include "backend/environment.h"
-#include "backend/tensors.h"
+#include "backend/ort/environment.h"
+#include "backend/ort/tensors.h"
 #include "backend/vulkan/adapters.h"
 #include "base/byte_size.h"
 #include "base/error.h"

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backend/device/providers.h"
-#include "backend/ort_api.h"
+#include "backend/ort/ort_api.h"
 #include "proto/program.pb.h"
 #include "tensor/value.h"
 

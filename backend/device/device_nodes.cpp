@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "backend/any_op.h"
+#include "backend/ort/any_op.h"
 #include "kernels/attention.h"
 #include "model/graph_edits.h"
 #include "model/value_type.h"

@@ -4,7 +4,7 @@
 
 #include <onnx/onnx_pb.h>
 
-#include "backend/environment.h"
+#include "backend/ort/environment.h"
 #include "proto/program.pb.h"
 
 namespace stagepipe {

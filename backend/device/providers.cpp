@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
-#include "backend/environment.h"
-#include "backend/library.h"
+#include "backend/ort/environment.h"
+#include "backend/ort/library.h"
 #include "backend/vulkan/adapters.h"
 #include "base/error.h"
 #include "base/printable.h"

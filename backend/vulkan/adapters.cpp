@@ -7,7 +7,7 @@
 #include <dlfcn.h>
 #include <vulkan/vulkan.h>
 
-#include "backend/library.h"
+#include "backend/ort/library.h"
 #include "base/error.h"
 #include "base/printable.h"
 

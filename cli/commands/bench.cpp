@@ -2,13 +2,13 @@
 #include "base/json.h"
 #include "base/printable.h"
 #include "base/words.h"
-#include "engine/bench/sweep.h"
-#include "cli/bench_results.h"
 #include "cli/commands/commands.h"
-#include "store/files/destinations.h"
-#include "cli/interrupts.h"
+#include "cli/terminal/bench_results.h"
+#include "cli/terminal/interrupts.h"
+#include "engine/bench/sweep.h"
 #include "link/mpi/mpi_world.h"
 #include "server/kserve/infer_request.h"
+#include "store/files/destinations.h"
 #include "store/files/input_files.h"
 
 namespace stagepipe {

@@ -49,6 +49,13 @@ struct ServeCommand : ModelCommand {
   std::filesystem::path trace;
 };
 
+struct ChatCommand : ModelCommand {
+  ServerClient server;  // If there is no model.
+  std::optional<std::string> system;
+  std::optional<double> temperature;
+  std::optional<std::uint32_t> max_tokens;
+};
+
 struct BenchCommand : ModelCommand {
   BenchOptions bench;
   std::vector<std::filesystem::path> inputs;
@@ -73,14 +80,17 @@ struct RankCommand : ModelCommand {
   std::filesystem::path scratch;
 };
 
-using Command = std::variant<InspectCommand, PlanCommand, SplitCommand, RunCommand, ServeCommand,
-                             BenchCommand, DoctorCommand, ReportCommand, StopCommand, RankCommand>;
+using Command =
+    std::variant<InspectCommand, PlanCommand, SplitCommand, RunCommand, ServeCommand, ChatCommand,
+                 BenchCommand, DoctorCommand, ReportCommand, StopCommand, RankCommand>;
 
 int execute(InspectCommand command);
 int execute(PlanCommand command);
 int execute(SplitCommand command);
 int execute(const RunCommand& command);
+int execute_text(const RunCommand& command);  // For inputs that TextJob takes.
 int execute(const ServeCommand& command);
+int execute(const ChatCommand& command);
 int execute(BenchCommand command);
 int execute(const DoctorCommand& command);
 int execute(const ReportCommand& command);

@@ -1,7 +1,7 @@
 #include "engine/doctor.h"
 
 #include "cli/commands/commands.h"
-#include "cli/interrupts.h"
+#include "cli/terminal/interrupts.h"
 #include "link/mpi/mpi_world.h"
 
 namespace stagepipe {

@@ -2,7 +2,7 @@
 
 #include "base/printable.h"
 #include "cli/commands/commands.h"
-#include "cli/inspection.h"
+#include "cli/terminal/inspection.h"
 #include "model/bundle.h"
 #include "stagepipe/session.h"
 

@@ -1,9 +1,9 @@
 #include "base/atomic_file.h"
 #include "base/json.h"
 #include "cli/commands/commands.h"
-#include "cli/dot.h"
-#include "cli/interrupts.h"
-#include "cli/tables.h"
+#include "cli/terminal/dot.h"
+#include "cli/terminal/interrupts.h"
+#include "cli/terminal/tables.h"
 #include "engine/local_plan.h"
 #include "store/bundle_writer.h"
 #include "store/files/destinations.h"
@@ -21,8 +21,7 @@ LocalPlan plan_for(EngineOptions& options, const std::vector<std::filesystem::pa
 
 int execute(PlanCommand command) {
   if (!command.output.empty()) check_replaceable_by_json(command.output);
-  const auto [model, partition] =
-      plan_for(command.engine, {command.output});
+  const auto [model, partition] = plan_for(command.engine, {command.output});
   if (!command.output.empty()) write_file(command.output, to_json(partition.plan));
   if (command.dot)
     fmt::print("{}", draw_plan(*model, partition));
@@ -34,12 +33,14 @@ int execute(PlanCommand command) {
 int execute(SplitCommand command) {
   check_bundle_destination(command.output);
   command.engine.plan().cuts.needs_axis_counts = true;
+  command.engine.source.wants_text = true;
   std::error_code missing;
   const std::vector<std::filesystem::path> replaced(
       std::filesystem::directory_iterator(command.output, missing), {});
   const auto [model, partition] = plan_for(command.engine, replaced);
   const Interrupts interrupts;
-  write_bundle(command.output, *model, partition, interrupts.drain());
+  write_bundle(command.output, *model, partition, command.engine.plan().text_files,
+               interrupts.drain());
   fmt::print("{}", format_plan(partition.plan));
   return 0;
 }

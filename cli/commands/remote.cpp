@@ -2,7 +2,7 @@
 
 #include "base/json.h"
 #include "cli/commands/commands.h"
-#include "cli/tables.h"
+#include "cli/terminal/tables.h"
 
 namespace stagepipe {
 

@@ -7,19 +7,19 @@
 #include "base/json.h"
 #include "base/printable.h"
 #include "base/words.h"
-#include "store/files/answer_files.h"
 #include "cli/commands/commands.h"
-#include "store/files/destinations.h"
-#include "cli/exit_status.h"
-#include "store/files/input_files.h"
-#include "cli/with_engine.h"
-#include "server/kserve/infer_request.h"
-#include "cli/tables.h"
+#include "cli/commands/with_engine.h"
+#include "cli/terminal/exit_status.h"
+#include "cli/terminal/tables.h"
 #include "engine/batch/generation_check.h"
 #include "engine/batch/generations.h"
 #include "engine/batch/trace_file.h"
 #include "engine/batch/verifier.h"
 #include "graph/random_inputs.h"
+#include "server/kserve/infer_request.h"
+#include "store/files/answer_files.h"
+#include "store/files/destinations.h"
+#include "store/files/input_files.h"
 
 namespace stagepipe {
 namespace {
@@ -37,8 +37,7 @@ class Run {
     if (!plan_.state.pairs.empty() && (command.verify || command.resume))
       fail(ErrorKind::invalid,
            "with --state the inputs are one sequence, so leave out --verify and --resume");
-    if (!command.output_folder.empty())
-      answers_.emplace(command.output_folder, plan_);
+    if (!command.output_folder.empty()) answers_.emplace(command.output_folder, plan_);
     check_output_names();
     for (const fs::path& file : {command.report, command.profile}) {
       if (!file.empty()) check_replaceable_by_json(file);
@@ -86,8 +85,7 @@ class Run {
         batch.failed(index, error);
         if (answers_) answers_->unmark(stem_of(index));  // Or --resume would keep it.
       };
-      const auto [matching, difference] =
-          verifier_->verify(plan_, checked, interrupts.drain());
+      const auto [matching, difference] = verifier_->verify(plan_, checked, interrupts.drain());
       fmt::println(
           "{} of {} match the unsplit model{}", matching, done,
           matching == 0
@@ -157,9 +155,10 @@ class Run {
   Batch make_batch(const Pipeline& pipeline, Interrupts& interrupts) {
     const auto read = [this, &pipeline](std::size_t index, Pool& pool) {
       if (answers_ && !files_.empty()) marks_[index] = answers_->mark_for(files_[index]);
-      return files_.empty() ? random_inputs(pipeline.signature(),
-                                            pipeline.workload().request_shapes, index, pool)
-                            : read_input_file(files_[index], pipeline.signature(), pool, decode_inputs);
+      return files_.empty()
+                 ? random_inputs(pipeline.signature(), pipeline.workload().request_shapes, index,
+                                 pool)
+                 : read_input_file(files_[index], pipeline.signature(), pool, decode_inputs);
     };
     const auto take = [this, &interrupts](std::size_t index, const NamedValues& outputs) {
       save(index, outputs, interrupts);
@@ -209,8 +208,7 @@ class Run {
                           const std::stop_token& stop) {
     if (generated_.empty()) return;
     spdlog::info("checking the tokens against the unsplit model");
-    GenerationCheck check(plan_, pipeline.plan(),
-                          pipeline.workload().decoding.decoder);
+    GenerationCheck check(plan_, pipeline.plan(), pipeline.workload().decoding.decoder);
     std::size_t matching = 0;
     double largest = 0;
     for (const auto& [index, tokens] : generated_) {
@@ -277,6 +275,7 @@ class Run {
 }  // namespace
 
 int execute(const RunCommand& command) {
+  if (command.engine.source.wants_text) return execute_text(command);
   return with_engine(command.engine, [&](Engine& engine, Interrupts& interrupts) {
     return Run(command, engine).execute(interrupts);
   });

@@ -2,7 +2,7 @@
 
 #include "base/printable.h"
 #include "cli/commands/commands.h"
-#include "cli/with_engine.h"
+#include "cli/commands/with_engine.h"
 #include "engine/batch/trace_file.h"
 #include "store/files/destinations.h"
 

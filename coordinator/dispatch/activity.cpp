@@ -47,8 +47,7 @@ void Activity::clear() {
 
 std::vector<TraceSpan> Activity::latest(std::size_t count) const {
   const std::scoped_lock lock(mutex_);
-  return {spans_.end() - static_cast<std::ptrdiff_t>(std::min(count, spans_.size())),
-          spans_.end()};
+  return {spans_.end() - static_cast<std::ptrdiff_t>(std::min(count, spans_.size())), spans_.end()};
 }
 
 std::map<std::size_t, TimedCount> Activity::executions_by_rows() const {

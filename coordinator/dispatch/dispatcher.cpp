@@ -47,8 +47,7 @@ void Dispatcher::submit(Request request, OnResult on_result) {
   Scheduler::Traits traits{.priority = request.priority,
                            .deadline_ns = request.deadline_ns,
                            .epoch = request.metadata.epoch()};
-  if (request.metadata.has_step() || traits.epoch > 0)
-    traits.replica = request.metadata.replica();
+  if (request.metadata.has_step() || traits.epoch > 0) traits.replica = request.metadata.replica();
   std::unique_lock lock(mutex_);
   if (max_batch_ > 0 && request.may_merge) {
     std::ranges::sort(request.inputs, {}, &NumberedValue::id);
@@ -196,7 +195,7 @@ void Dispatcher::receive(Message message) {
 
 // Leaves `lock` unlocked.
 void Dispatcher::handle(std::unique_lock<std::mutex>& lock, Scheduler::Event event,
-const Frame* result, std::size_t output_rows) {
+                        const Frame* result, std::size_t output_rows) {
   const std::int64_t now_ns = steady_nanoseconds();
   std::vector<Entry> answered;
   for (Scheduler::Action& action : scheduler_.handle(std::move(event), now_ns)) {
@@ -222,10 +221,10 @@ const Frame* result, std::size_t output_rows) {
 void Dispatcher::send(const Scheduler::Dispatch& dispatch, std::int64_t now_ns) {
   const Entry& first = entries_.at(dispatch.pieces.front().request);
   TraceSpan span{.microbatch = *dispatch.microbatch.number(),
-                  .label = first.request.label,
-                  .rows = 0,
-                  .submitted_ns = first.submitted_ns,
-                  .dispatched_ns = now_ns};
+                 .label = first.request.label,
+                 .rows = 0,
+                 .submitted_ns = first.submitted_ns,
+                 .dispatched_ns = now_ns};
   std::vector<NumberedValues> parts;
   for (const auto& [request, first_row, rows] : dispatch.pieces) {
     Entry& entry = entries_.at(request);

@@ -78,8 +78,7 @@ class Dispatcher {
   void handle(std::unique_lock<std::mutex>& lock, Scheduler::Event event,
               const Frame* result = nullptr, std::size_t output_rows = 0);
   void send(const Scheduler::Dispatch& dispatch, std::int64_t now_ns);
-  void collect(const Scheduler::Collect& collect, const Frame& result,
-               std::size_t output_rows);
+  void collect(const Scheduler::Collect& collect, const Frame& result, std::size_t output_rows);
   [[nodiscard]] Result answer(Entry entry, std::int64_t now_ns, bool has_others) const;
 
   std::shared_ptr<Pool> pool_;

@@ -17,7 +17,7 @@ struct Request {
   std::uint64_t priority = 0;    // See Scheduler::Traits.
   std::int64_t deadline_ns = 0;  // Likewise.
   std::stop_token client_left;
-  bool may_merge = false;      // With others, and be cut, if the plan has a `max_batch`.
+  bool may_merge = false;         // With others, and be cut, if the plan has a `max_batch`.
   proto::FrameMetadata metadata;  // With a step or an epoch, it goes to its replica as it is.
 };
 

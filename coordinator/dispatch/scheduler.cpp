@@ -71,8 +71,8 @@ void Scheduler::on(const Finished& event) {
       if (entry->second.rows_left == 0) reply(piece.request, std::nullopt);
     } else if (flight.pieces.size() > 1) {
       enqueue(piece, Isolation::unmerged);
-    } else if (event.error->kind() == ErrorKind::does_not_fit && flight.isolation != Isolation::alone &&
-               !entry->second.traits.replica) {
+    } else if (event.error->kind() == ErrorKind::does_not_fit &&
+               flight.isolation != Isolation::alone && !entry->second.traits.replica) {
       enqueue(piece, Isolation::alone);
     } else {
       reply(piece.request, event.error);

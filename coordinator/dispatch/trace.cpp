@@ -76,9 +76,8 @@ class TraceWriter {
 
 std::string trace_json(const std::vector<TraceSpan>& spans) {
   TraceWriter writer(
-      spans.empty()
-          ? 0
-          : std::ranges::min_element(spans, {}, &TraceSpan::submitted_ns)->submitted_ns);
+      spans.empty() ? 0
+                    : std::ranges::min_element(spans, {}, &TraceSpan::submitted_ns)->submitted_ns);
   for (const TraceSpan& span : spans) {
     writer.add(-1, "queue", span.submitted_ns, span.dispatched_ns, span);
     int sender = -1;

@@ -138,7 +138,8 @@ void GenerationScheduler::take_token(Generation& generation, std::int64_t token)
                       ? Finish::length
                       : Finish::not_yet;
   if (std::ranges::contains(prompt.stop_tokens, token)) finish = Finish::stop;
-  actions_.emplace_back(Emit{generation.id, {token, finish, generation.cached_tokens, generation.queue_ns.value_or(0)}});
+  actions_.emplace_back(Emit{
+      generation.id, {token, finish, generation.cached_tokens, generation.queue_ns.value_or(0)}});
   if (finish != Finish::not_yet) return end(generation, std::nullopt);
 
   Replica& replica = replicas_[generation.replica.value_or(0)];
@@ -158,8 +159,7 @@ void GenerationScheduler::recover(Generation& generation, const Error& error, bo
     has_rings_ = false;
     return;
   }
-  if (was_alone || is_transient(error.kind()) ||
-      error.kind() == ErrorKind::model_changed)
+  if (was_alone || is_transient(error.kind()) || error.kind() == ErrorKind::model_changed)
     return end(generation, error);
   generation.is_suspect = true;
   suspend(generation);

@@ -35,7 +35,7 @@ void Generator::check(const Generation& generation) const {
     fail(ErrorKind::invalid,
          "input_ids has {} tokens, which leaves no room in a context of {}; send fewer, or raise "
          "--max-context",
-generation.tokens.size(), max_context_);
+         generation.tokens.size(), max_context_);
   }
   const std::int64_t vocabulary = decoding_.decoder.vocabulary;
   for (const auto [index, token] : std::views::enumerate(generation.tokens)) {
@@ -47,9 +47,10 @@ generation.tokens.size(), max_context_);
 
 void Generator::generate(Generation generation, const Request& terms, Listener listener) {
   Client client{terms.client_left, std::move(listener), Steering(generation)};
-  Prompt prompt{std::move(generation.tokens),      generation.max_tokens, fixed_sampling(generation),
-                std::move(generation.stop_tokens), terms.priority,        terms.deadline_ns,
-                std::move(generation.cache_salt)};
+  Prompt prompt{
+      std::move(generation.tokens),      generation.max_tokens, fixed_sampling(generation),
+      std::move(generation.stop_tokens), terms.priority,        terms.deadline_ns,
+      std::move(generation.cache_salt)};
   const std::scoped_lock lock(mutex_);
   ++posted_;
   thread_.post([this, prompt = std::move(prompt), client = std::move(client)]() mutable {
@@ -61,7 +62,9 @@ void Generator::generate(Generation generation, const Request& terms, Listener l
 
 std::optional<Error> Generator::warm_up() {
   const std::size_t length = decoding_.is_on_devices ? 80 : 16;  // Long ones have other shaders.
-  const Generation trial{.tokens = Tokens(std::clamp(max_context_ - 2, 1UZ, length)), .max_tokens = 2, .cache_salt = std::nullopt};
+  const Generation trial{.tokens = Tokens(std::clamp(max_context_ - 2, 1UZ, length)),
+                         .max_tokens = 2,
+                         .cache_salt = std::nullopt};
   std::vector<std::future<std::optional<Error>>> endings;
   for (std::size_t replica = 0, count = dispatcher_.depths().size(); replica < count; ++replica) {
     std::promise<std::optional<Error>> ending;
@@ -145,13 +148,15 @@ void Generator::send(GenerationScheduler::Microbatch microbatch) {
     if (row.sampling) steer(row.id, [&](Steering& steering) { steering.add_to(*row.sampling); });
   }
   Request request = make_decoder_request(signature_, decoding_, microbatch);
-  dispatcher_.submit(std::move(request), [this, sent = std::move(microbatch)](Result result) mutable {
-    // The scheduler takes that kind to mean that a restart's event is coming.
-    if (!result && result.error().kind() == ErrorKind::no_sequence &&
-        dispatcher_.epoch() == sent.epoch)
-      result = std::unexpected(Error(ErrorKind::failed, result.error().what()));
-    thread_.post([this, sent = std::move(sent), result = std::move(result)] { take(sent, result); });
-  });
+  dispatcher_.submit(
+      std::move(request), [this, sent = std::move(microbatch)](Result result) mutable {
+        // The scheduler takes that kind to mean that a restart's event is coming.
+        if (!result && result.error().kind() == ErrorKind::no_sequence &&
+            dispatcher_.epoch() == sent.epoch)
+          result = std::unexpected(Error(ErrorKind::failed, result.error().what()));
+        thread_.post(
+            [this, sent = std::move(sent), result = std::move(result)] { take(sent, result); });
+      });
 }
 
 void Generator::take(const GenerationScheduler::Microbatch& microbatch, const Result& result) {
@@ -165,10 +170,10 @@ void Generator::take(const GenerationScheduler::Microbatch& microbatch, const Re
         client->second.logprobs.push_back({token, value});
     }
   }
-  handle(GenerationScheduler::Stepped{
-      microbatch.number, result.transform([](const Answer& answer) {
-        return answer.outputs.at(0).value.bytes.as<std::int64_t>() | std::ranges::to<Tokens>();
-      })});
+  handle(GenerationScheduler::Stepped{microbatch.number, result.transform([](const Answer& answer) {
+                                        return answer.outputs.at(0).value.bytes.as<std::int64_t>() |
+                                               std::ranges::to<Tokens>();
+                                      })});
 }
 
 }  // namespace stagepipe

@@ -21,7 +21,8 @@ class Generator {
   using Listener = std::move_only_function<void(std::expected<NewToken, Error>)>;
 
   // It must outlive the dispatcher's last `attach`. `signature` is the graph's own.
-  Generator(Dispatcher& dispatcher, Signature signature, Decoding decoding, std::size_t max_context);
+  Generator(Dispatcher& dispatcher, Signature signature, Decoding decoding,
+            std::size_t max_context);
 
   // Throws `invalid` for a prompt that is empty, too long, or holds an unknown token, and for a
   // setting out of range.

@@ -21,7 +21,8 @@ void Steering::accept(std::int64_t token) {
 }
 
 void Steering::add_to(proto::Sampling& sampling) const {
-  for (const std::int64_t token : seen_) sampling.add_seen_tokens(static_cast<std::uint32_t>(token));
+  for (const std::int64_t token : seen_)
+    sampling.add_seen_tokens(static_cast<std::uint32_t>(token));
   for (const auto& [token, bias] : sampling_.logit_bias) {
     sampling.add_biased_tokens(static_cast<std::uint32_t>(token));
     sampling.add_biases(static_cast<float>(bias));

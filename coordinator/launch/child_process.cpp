@@ -1,19 +1,20 @@
 #include "coordinator/launch/child_process.h"
 
-// Children are polled: a library must leave SIGCHLD to its program, and older kernels lack pidfds.
-#define BOOST_PROCESS_V2_DISABLE_SIGNALSET
-#define BOOST_PROCESS_V2_DISABLE_PIDFD_OPEN
-#define BOOST_PROCESS_V2_DISABLE_NOTIFY_FORK
+// Version 2 needs either SIGCHLD, which a library must leave to its program, or pidfds, which older
+// kernels lack.
+#define BOOST_PROCESS_VERSION 1
 #define BOOST_PROCESS_USE_STD_FS
 
 #include <csignal>
-#include <map>
 #include <thread>
 
-#include <boost/asio/system_executor.hpp>
-#include <boost/process/v2/environment.hpp>
-#include <boost/process/v2/process.hpp>
-#include <boost/process/v2/stdio.hpp>
+#include <boost/process/v1/args.hpp>
+#include <boost/process/v1/child.hpp>
+#include <boost/process/v1/env.hpp>
+#include <boost/process/v1/error.hpp>
+#include <boost/process/v1/exe.hpp>
+#include <boost/process/v1/extend.hpp>
+#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 
@@ -22,15 +23,12 @@
 namespace stagepipe {
 namespace {
 
-namespace process = boost::process::v2;
+namespace process = boost::process::v1;
 using namespace std::chrono_literals;
 
 // It runs between fork and exec, where only async-signal-safe calls are allowed.
-struct OwnGroup {
-  pid_t parent = getpid();
-
-  boost::system::error_code on_exec_setup(auto& /*launcher*/, const auto& /*program*/,
-                                          auto& /*arguments*/) const {
+struct OwnGroup : process::extend::handler {
+  void on_exec_setup(auto& /*executor*/) const {
     setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, SIGTERM);
     if (getppid() != parent) _exit(127);
@@ -40,18 +38,23 @@ struct OwnGroup {
     sigprocmask(SIG_SETMASK, &only_terminal_output, nullptr);
     // Neither a shell nor mpirun starts in a folder that has been removed.
     if (struct stat here{}; stat(".", &here) != 0 || here.st_nlink == 0) std::ignore = chdir("/");
-    return {};
+    dup2(input, STDIN_FILENO);
+    dup2(output, STDOUT_FILENO);
+    dup2(output, STDERR_FILENO);
+    close_range(3, ~0U, CLOSE_RANGE_CLOEXEC);
   }
+
+  int input = -1;
+  int output = -1;
+  pid_t parent = getpid();
 };
 
-std::map<std::string, std::string> environment_with(const std::vector<std::string>& entries) {
-  std::map<std::string, std::string> variables;
-  for (const auto& variable : process::environment::current())
-    variables.emplace(variable.key().string(), variable.value().string());
+process::environment environment_with(const std::vector<std::string>& entries) {
+  process::environment variables = boost::this_process::environment();
   for (const std::string& entry : entries) {
-    const std::string value = entry.substr(entry.find('=') + 1);
-    const auto [variable, is_new] = variables.emplace(entry.substr(0, entry.find('=')), value);
-    if (!is_new && variable->first == "LD_PRELOAD") variable->second += ":" + value;
+    const std::string name = entry.substr(0, entry.find('='));
+    if (!variables.count(name) || name == "LD_PRELOAD")
+      variables[name] += entry.substr(name.size() + 1);
   }
   return variables;
 }
@@ -59,18 +62,17 @@ std::map<std::string, std::string> environment_with(const std::vector<std::strin
 }  // namespace
 
 struct ChildProcess::Running {
-  process::basic_process<boost::asio::system_executor> child;
+  process::child child;
 };
 
 ChildProcess::ChildProcess(const std::vector<std::string>& command,
                            const std::vector<std::string>& environment, const Descriptor& input,
                            int output) {
-  boost::system::error_code error;
-  running_ = std::make_unique<Running>(process::default_process_launcher()(
-      boost::asio::system_executor(), error, command.front(),
-      std::vector(command.begin() + 1, command.end()),
-      process::process_environment(environment_with(environment)),
-      process::process_stdio{input.get(), output, output}, OwnGroup()));
+  std::error_code error;
+  running_ = std::make_unique<Running>(process::child(
+      process::exe = command.front(),
+      process::args = std::vector(command.begin() + 1, command.end()),
+      environment_with(environment), OwnGroup{.input = input.get(), .output = output}, error));
   if (error) fail(ErrorKind::failed, "cannot start {}: {}", command.front(), error.message());
 }
 
@@ -81,8 +83,7 @@ ChildProcess::~ChildProcess() {
 
 std::optional<int> ChildProcess::wait_for(std::chrono::milliseconds timeout) {
   const auto deadline = std::chrono::steady_clock::now() + timeout;
-  for (boost::system::error_code reaped; running_->child.running(reaped);
-       std::this_thread::sleep_for(5ms)) {
+  for (std::error_code reaped; running_->child.running(reaped); std::this_thread::sleep_for(5ms)) {
     if (std::chrono::steady_clock::now() >= deadline) return std::nullopt;
   }
   const int status = running_->child.native_exit_code();

@@ -114,7 +114,8 @@ std::vector<std::uint32_t> LaunchedJob::leave_out(const Hosts& hosts) {
 
 std::vector<std::string> LaunchedJob::command(const fs::path& scratch,
                                               const std::string& socket) const {
-  std::vector<std::string> words{find_mpirun(options_.program), "-n", std::to_string(count_ranks(in_use_))};
+  std::vector<std::string> words{find_mpirun(options_.program), "-n",
+                                 std::to_string(count_ranks(in_use_))};
   if (options_.is_open_mpi)
     words.insert(words.end(), {"--oversubscribe", "--bind-to", "none", "--stdin", "none"});
   if (!options_.hosts.empty()) {

@@ -3,7 +3,10 @@
 #include <map>
 
 #include <fcntl.h>
+#include <spdlog/spdlog.h>
 
+#include "base/error.h"
+#include "base/printable.h"
 #include "coordinator/launch/child_process.h"
 
 namespace stagepipe {
@@ -18,8 +21,12 @@ std::set<std::string> hosts_that_run(const std::set<std::string>& hosts, const s
   const Descriptor nothing(open("/dev/null", O_RDONLY | O_CLOEXEC));
   std::map<std::string, ChildProcess> shells;
   for (const std::string& host : hosts) {
-    shells.try_emplace(host, std::vector<std::string>{"/bin/sh", "-c", script, host, command},
-                       std::vector<std::string>(), nothing);
+    try {
+      shells.try_emplace(host, std::vector<std::string>{"/bin/sh", "-c", script, host, command},
+                         std::vector<std::string>(), nothing);
+    } catch (const Error& error) {
+      spdlog::warn("cannot ask whether {} answers: {}", quote(host), error.what());
+    }
   }
   const auto deadline = std::chrono::steady_clock::now() + timeout;
   std::set<std::string> succeeded;

@@ -42,9 +42,8 @@ void Pipeline::start(const std::stop_token& stop) {
   }
   if (workload_.kind == ModelKind::stateful) {
     sequences_ = std::make_unique<Sequences>(
-        dispatcher_,
-        SequenceTable::Limits{workload_.capacity.max_sequences,
-                              to_nanoseconds(options_.sequence_timeout_seconds)});
+        dispatcher_, SequenceTable::Limits{workload_.capacity.max_sequences,
+                                           to_nanoseconds(options_.sequence_timeout_seconds)});
   }
   activity_.clear();
   ticker_ = std::jthread([this](const std::stop_token& over) {
@@ -59,8 +58,8 @@ void Pipeline::start(const std::stop_token& stop) {
 
 void Pipeline::start_generator() {
   const Decoding& decoding = workload_.decoding;
-  generator_ =
-      std::make_unique<Generator>(dispatcher_, signature_, decoding, workload_.capacity.max_context);
+  generator_ = std::make_unique<Generator>(dispatcher_, signature_, decoding,
+                                           workload_.capacity.max_context);
   if (decoding.is_packed) signature_ = decoding.exported;
   const std::optional<Error> error = generator_->warm_up();
   if (!error) return;
@@ -81,7 +80,7 @@ std::optional<Error> Pipeline::why_refused() const {
 std::optional<Error> Pipeline::why_not_ready() const {
   return why_refused().or_else([&]() -> std::optional<Error> {
     const Status status = supervisor_.log().status();
-    if (status.state == State::ready) return std::nullopt;
+    if (status.state == EngineState::ready) return std::nullopt;
     return Error(ErrorKind::unavailable, "the ranks are being started again: " + status.reason);
   });
 }
@@ -120,16 +119,18 @@ proto::Report Pipeline::last_report() const {
 Status Pipeline::status() const {
   Status status = supervisor_.log().status();
   const std::scoped_lock lock(mutex_);
-  if (!started_) status.state = State::loading;
+  if (!started_) status.state = EngineState::loading;
   if (refusal_) {
-    status.state = refusal_->kind() == ErrorKind::draining ? State::stopping : State::failed;
+    status.state =
+        refusal_->kind() == ErrorKind::draining ? EngineState::stopping : EngineState::failed;
     status.reason = refusal_->what();
   }
   return status;
 }
 
 proto::Status Pipeline::status_with_history() const {
-  constexpr std::array states{"loading", "ready", "recovering", "unavailable", "stopping", "failed"};
+  constexpr std::array states{"loading",     "ready",    "recovering",
+                              "unavailable", "stopping", "failed"};
   const Status now = status();
   proto::Status history = supervisor_.log().history();
   history.set_state(states.at(std::to_underlying(now.state)));
@@ -179,6 +180,7 @@ std::optional<GenerationCounts> Pipeline::generation_counts() const {
 }
 
 void Pipeline::check(const Generation& generation) const {
+  require_started();
   if (!generator_) {
     fail(ErrorKind::invalid,
          "the model is not a decoder, or generation is off: a decoder takes just input_ids, "

@@ -51,6 +51,8 @@ class Pipeline {
   // Where requests' bytes belong. Its limit is the queue's.
   [[nodiscard]] Pool& request_pool() const { return *request_pool_; }
 
+  // How many microbatches keep every stage busy.
+  [[nodiscard]] std::size_t window() const { return std::max(dispatcher_.window(), 1UZ); }
   // How many requests of one row keep every stage busy.
   [[nodiscard]] std::size_t capacity() const;
 

@@ -6,7 +6,7 @@
 #include <spdlog/spdlog.h>
 
 #include "backend/device/providers.h"
-#include "backend/library.h"
+#include "backend/ort/library.h"
 #include "base/atomic_file.h"
 #include "base/build_id.h"
 #include "base/host.h"
@@ -52,7 +52,7 @@ void save(const proto::Calibration& calibration, const fs::path& path) {
 
 // Each fits the smallest of those ranks, which all have a device or all have none.
 std::vector<SegmentBounds> choose_pieces(const SizedModel& model,
-                                      const std::vector<Resources>& ranks) {
+                                         const std::vector<Resources>& ranks) {
   Resources smallest{.budget_bytes = std::numeric_limits<std::uint64_t>::max(),
                      .device = ranks.front().device};
   for (const Resources& rank : ranks) {
@@ -64,9 +64,10 @@ std::vector<SegmentBounds> choose_pieces(const SizedModel& model,
   const std::size_t most = std::max(4 * ranks.size(), 24UZ);
   for (std::size_t count = smallest.has_device() ? 3 : most;; count *= 2) {
     try {
-      std::vector<SegmentBounds> pieces = partition(model.graph, model.sizes, model.costs_for(ranks),
-                                                 std::vector(count, smallest), {})
-                                           .stages;
+      std::vector<SegmentBounds> pieces =
+          partition(model.graph, model.sizes, model.costs_for(ranks), std::vector(count, smallest),
+                    {})
+              .stages;
       std::erase_if(pieces, [](const SegmentBounds& each) { return each.front() == each.back(); });
       return pieces;
     } catch (const Error& error) {

@@ -9,11 +9,11 @@ namespace stagepipe {
 using namespace std::chrono_literals;
 
 void Recovery::on_ready(std::size_t rank_count) {
-  const bool is_first = state_ == State::loading;
+  const bool is_first = state_ == EngineState::loading;
   events_.push_back(
       {is_first ? Happening::started : Happening::restarted,
        fmt::format("ready{} on {}", is_first ? "" : " again,", count_of(rank_count, "rank"))});
-  enter(State::ready, "");
+  enter(EngineState::ready, "");
   is_ready_ = true;
   failed_launches_ = 0;
   on_trial_.clear();
@@ -22,7 +22,7 @@ void Recovery::on_ready(std::size_t rank_count) {
 bool Recovery::on_returned(const Job::Hosts& answering) {
   if (answering.empty()) return false;
   for (const std::string& host : on_trial_ = answering) welcome_back(host);
-  enter(State::recovering, "a host has returned");
+  enter(EngineState::recovering, "a host has returned");
   return true;
 }
 
@@ -35,10 +35,10 @@ Recovery::Verdict Recovery::on_fault(const Error& fault) {
   // Hosts that were only slow to answer get a longer look before anyone is refused for their lack.
   const bool may_pass = (fault.kind() == ErrorKind::unavailable && failed_launches_ < patience) ||
                         (failed_launches_ == 1 && !missing_.empty());
-  const bool is_first = state_ == State::loading;
+  const bool is_first = state_ == EngineState::loading;
   if (is_first && (!can_restart_ || !may_pass)) return verdict;
   if (!can_restart_ || fault.kind() == ErrorKind::model_changed) {
-    enter(State::failed, fault.what());
+    enter(EngineState::failed, fault.what());
     return verdict;
   }
 
@@ -48,11 +48,11 @@ Recovery::Verdict Recovery::on_fault(const Error& fault) {
     probe_pause_ = std::min(4 * probe_pause_, 600s);
     missing_.insert_range(on_trial_);
   } else if (!may_pass) {
-    enter(State::unavailable, fault.what());
+    enter(EngineState::unavailable, fault.what());
     verdict.refusal = Error(ErrorKind::unavailable,
                             fmt::format("the ranks cannot be started again: {}", fault.what()));
   } else if (!is_first) {
-    enter(State::recovering, fault.what());
+    enter(EngineState::recovering, fault.what());
   }
 
   Probe& probe = verdict.probe.emplace(others_, 2s * (1 + std::min(failed_launches_, patience)));
@@ -74,13 +74,14 @@ void Recovery::on_probed(const Probe& probe, const Job::Hosts& answering) {
   }
 }
 
-void Recovery::enter(State state, std::string reason) {
+void Recovery::enter(EngineState state, std::string reason) {
   state_ = state;
   reason_ = std::move(reason);
 }
 
 void Recovery::welcome_back(const std::string& host) {
-  if (missing_.erase(host) > 0) events_.push_back({Happening::host_returned, host + " answers again"});
+  if (missing_.erase(host) > 0)
+    events_.push_back({Happening::host_returned, host + " answers again"});
 }
 
 }  // namespace stagepipe

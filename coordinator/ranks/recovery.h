@@ -12,7 +12,8 @@
 namespace stagepipe {
 
 // Decides, as jobs start and fail, whether there is another, on which hosts and when, and whether
-// requests wait for it. Owns no thread, socket or clock: the same calls always give the same answers.
+// requests wait for it. Owns no thread, socket or clock: the same calls always give the same
+// answers.
 class Recovery {
  public:
   static constexpr int patience = 4;  // Failed launches in a row for which requests wait.
@@ -55,7 +56,7 @@ class Recovery {
   [[nodiscard]] Verdict on_fault(const Error& fault);
   void on_probed(const Probe& probe, const Job::Hosts& answering);
 
-  [[nodiscard]] State state() const { return state_; }
+  [[nodiscard]] EngineState state() const { return state_; }
   [[nodiscard]] const std::string& reason() const { return reason_; }
   [[nodiscard]] const Job::Hosts& missing() const { return missing_; }
   // Between two looks at those.
@@ -63,12 +64,12 @@ class Recovery {
   [[nodiscard]] std::vector<Event> take_events() { return std::exchange(events_, {}); }
 
  private:
-  void enter(State state, std::string reason);
+  void enter(EngineState state, std::string reason);
   void welcome_back(const std::string& host);
 
   Job::Hosts others_;
   bool can_restart_;
-  State state_ = State::loading;
+  EngineState state_ = EngineState::loading;
   std::string reason_;
   bool is_ready_ = false;  // The present job.
   Job::Hosts missing_;

@@ -27,8 +27,9 @@ void StatusLog::add(const Recovery::Event& happened) {
   event.set_message(message);
   if (kind == restarted) status_.set_restarts(status_.restarts() + 1);
   if (kind != started)
-    spdlog::log(kind == restarted || kind == host_returned ? spdlog::level::info : spdlog::level::warn,
-                "{}", message);
+    spdlog::log(
+        kind == restarted || kind == host_returned ? spdlog::level::info : spdlog::level::warn,
+        "{}", message);
 }
 
 void StatusLog::note_hosts(const std::vector<proto::Host>& hosts) {
@@ -38,9 +39,10 @@ void StatusLog::note_hosts(const std::vector<proto::Host>& hosts) {
         oom_kills_.try_emplace({host.name(), host.memory_limit().cgroup()}, host.oom_kills())
             .first->second;
     if (std::exchange(known, host.oom_kills()) >= host.oom_kills()) continue;
-    add({Recovery::Happening::out_of_memory, fmt::format("the kernel on {} ran out of memory and killed a "
-                                           "process; lower --memory, or give the host more",
-                                           host.name())});
+    add({Recovery::Happening::out_of_memory,
+         fmt::format("the kernel on {} ran out of memory and killed a "
+                     "process; lower --memory, or give the host more",
+                     host.name())});
   }
   status_.set_rank_count(static_cast<std::uint32_t>(hosts.size()));
 }

@@ -29,7 +29,7 @@ class StatusLog {
   void add(const Recovery::Event& happened);
 
   mutable std::mutex mutex_;
-  State state_ = State::loading;
+  EngineState state_ = EngineState::loading;
   proto::Status status_;
   std::map<std::pair<std::string, std::string>, std::uint64_t> oom_kills_;  // By host and cgroup.
 };

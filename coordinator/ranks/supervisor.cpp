@@ -14,7 +14,7 @@ Supervisor::Supervisor(Job& job, const DeployOptions& options, Dispatcher& dispa
       dispatcher_(dispatcher),
       activity_(activity),
       listener_(std::move(listener)),
- recovery_(job.other_hosts(), !job.shares_process()) {}
+      recovery_(job.other_hosts(), !job.shares_process()) {}
 
 Deployment Supervisor::start(const std::stop_token& stop) {
   deployer_ = std::make_unique<Deployer>(options_, job_.shares_process());
@@ -142,7 +142,7 @@ void Supervisor::end_job(Attempt& attempt, Job::Ending ending) {
 bool Supervisor::recover(Attempt& attempt, const Error& fault, const std::stop_token& stop) {
   const Recovery::Verdict verdict = recovery_.on_fault(fault);
   log_.follow(recovery_);
-  if (recovery_.state() == State::failed) listener_.on_fatal(fault);
+  if (recovery_.state() == EngineState::failed) listener_.on_fatal(fault);
   if (verdict.refusal) dispatcher_.refuse({.error = *verdict.refusal, .for_good = false});
   const Recovery::Probe probe = verdict.probe.value_or(Recovery::Probe());
   std::future<Job::Hosts> answering = std::async(

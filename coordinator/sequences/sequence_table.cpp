@@ -44,10 +44,9 @@ void SequenceTable::on(const Stepped& event) {
   const bool was_last = std::exchange(sequence.running, std::nullopt).value_or(SequenceMark()).end;
   sequence.last_reply_ns = now_ns_;
   if (event.error) {
-    end(event.sequence,
-        event.error == ErrorKind::no_sequence || is_transient(*event.error)
-            ? Fate::lost
-            : Fate::failed);
+    end(event.sequence, event.error == ErrorKind::no_sequence || is_transient(*event.error)
+                            ? Fate::lost
+                            : Fate::failed);
   } else if (was_last) {
     end(event.sequence, Fate::ended);
   }

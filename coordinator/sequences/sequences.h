@@ -16,7 +16,8 @@ class Sequences {
 
   // A deadline counts only until the step is on its way: a step is never left half done.
   // It gets `refusal`, if there is one, unless it is the next step of a live sequence.
-  void submit(Request request, const SequenceMark& mark, std::optional<Error> refusal, OnResult on_result);
+  void submit(Request request, const SequenceMark& mark, std::optional<Error> refusal,
+              OnResult on_result);
 
   // Call it often.
   void tick();

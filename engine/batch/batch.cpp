@@ -20,8 +20,8 @@ class BatchRun {
   std::size_t run(const std::stop_token& drain, const std::stop_token& give_up) {
     Clock::time_point next_progress = Clock::now() + 2s;
     while (true) {
-      while (started_ < batch_.count && has_room() &&
-             !drain.stop_requested() && !is_broken_ && !pipeline_.why_refused() && start_next()) {
+      while (started_ < batch_.count && has_room() && !drain.stop_requested() && !is_broken_ &&
+             !pipeline_.why_refused() && start_next()) {
       }
       if (in_flight() == 0) return started_;
       if (const auto answer = answers_->pop_until(Clock::now() + 100ms))
@@ -39,24 +39,23 @@ class BatchRun {
 
   // A step that fails its checks must end the sequence before the next one starts.
   [[nodiscard]] bool has_room() const {
-    return in_flight() < (pipeline_.workload().kind == ModelKind::stateful
-                              ? 1
-                              : std::min(pipeline_.capacity(),
-                                         engine_.parts().options.max_queued_requests));
+    return in_flight() <
+           (pipeline_.workload().kind == ModelKind::stateful
+                ? 1
+                : std::min(pipeline_.capacity(), engine_.parts().options.max_queued_requests));
   }
 
   // False if it has to wait for the memory of those in flight.
   bool start_next() {
     const std::size_t index = started_;
     try {
-      engine_.infer(
-          batch_.read(index, pipeline_.request_pool()),
-          {.label = std::to_string(index),
-           .sequence = {.id = 1U, .start = index == 0, .end = index + 1 == batch_.count},
-           .borrows_outputs = true},
-          [answers = answers_, index](Outputs result) {
-            answers->push({index, std::move(result)});
-          });
+      engine_.infer(batch_.read(index, pipeline_.request_pool()),
+                    {.label = std::to_string(index),
+                     .sequence = {.id = 1U, .start = index == 0, .end = index + 1 == batch_.count},
+                     .borrows_outputs = true},
+                    [answers = answers_, index](Outputs result) {
+                      answers->push({index, std::move(result)});
+                    });
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::does_not_fit) {
         finish(index, std::unexpected(error));

@@ -27,7 +27,7 @@ std::size_t run_generations(Engine& engine, const Generations& generations,
             made.tokens.push_back(event->token);
             made.token_ns.push_back(steady_nanoseconds());
             if (event->finish != Finish::not_yet) endings->push({index, std::move(made)});
- return true;
+            return true;
           });
     }
     if (ended == started) return started;
@@ -37,7 +37,7 @@ std::size_t run_generations(Engine& engine, const Generations& generations,
 }
 
 Generation random_prompt(const Workload& workload, std::size_t length, std::size_t new_tokens,
-                     std::uint64_t seed) {
+                         std::uint64_t seed) {
   const std::int64_t vocabulary = workload.decoding.decoder.vocabulary;
   std::mt19937_64 random(seed);
   Generation prompt{.tokens = Tokens(length), .max_tokens = new_tokens, .cache_salt = std::nullopt};

@@ -28,6 +28,6 @@ std::size_t run_generations(Engine& engine, const Generations& generations,
 
 // The same for the same seed. It shares no prefix.
 [[nodiscard]] Generation random_prompt(const Workload& workload, std::size_t length,
-                                   std::size_t new_tokens, std::uint64_t seed);
+                                       std::size_t new_tokens, std::uint64_t seed);
 
 }  // namespace stagepipe

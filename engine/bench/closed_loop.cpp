@@ -43,10 +43,9 @@ class ClosedLoop {
       ++submitting_;
       lock.unlock();
       // Taking an answer costs less than handing it to another thread.
-      engine_.infer(inputs, {.executor = [](auto task) { task(); }, .borrows_outputs = true},
-                       [this, start_ns = steady_nanoseconds()](const auto& result) {
-                         take(result, start_ns);
-                       });
+      engine_.infer(
+          inputs, {.executor = [](auto task) { task(); }, .borrows_outputs = true},
+          [this, start_ns = steady_nanoseconds()](const auto& result) { take(result, start_ns); });
       lock.lock();
       --submitting_;
     }

@@ -5,8 +5,8 @@
 
 #include "base/clock.h"
 #include "base/printable.h"
-#include "engine/bench/percentile.h"
 #include "engine/batch/generations.h"
+#include "engine/bench/percentile.h"
 
 namespace stagepipe {
 namespace {
@@ -23,7 +23,7 @@ struct Rate {
 };
 
 Generation make_prompt(const Workload& workload, const BenchOptions& options,
-                   const std::vector<NamedValues>& samples, std::size_t number) {
+                       const std::vector<NamedValues>& samples, std::size_t number) {
   const std::uint32_t context = workload.capacity.max_context;
   Generation prompt =
       random_prompt(workload, options.prompt_tokens.value_or(std::min(128U, context / 2)),

@@ -1,9 +1,9 @@
 #include "engine/bench/measure.h"
 
 #include "base/clock.h"
+#include "engine/bench/closed_loop.h"
 #include "engine/bench/generation.h"
 #include "engine/bench/percentile.h"
-#include "engine/bench/closed_loop.h"
 #include "graph/random_inputs.h"
 
 namespace stagepipe {

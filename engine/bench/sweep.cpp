@@ -32,7 +32,8 @@ EngineOptions options_for(EngineOptions options, std::uint32_t rank_count) {
 
 // The most ranks go first, and settle the threads: were fewer given more cores each, nothing would
 // scale.
-proto::Benchmark sweep_ranks(EngineOptions chosen, BenchOptions options, const std::stop_token& drain, const std::stop_token& give_up) {
+proto::Benchmark sweep_ranks(EngineOptions chosen, BenchOptions options,
+                             const std::stop_token& drain, const std::stop_token& give_up) {
   proto::Benchmark benchmark;
   std::ranges::sort(options.rank_counts, std::greater());
   for (const std::uint32_t rank_count : options.rank_counts) {

@@ -1,6 +1,6 @@
 #include "engine/options/engine_options.h"
 
-#include "backend/library.h"
+#include "backend/ort/library.h"
 #include "engine/options/logging.h"
 #include "engine/options/option_values.h"
 
@@ -49,19 +49,23 @@ Options plan_options(EngineOptions& options) {
         "Budget for a rank's device: one for all, or one each. Default: its share of what is free"},
        choice_option(
            "--balance", {"time", "memory"},
-           [&](std::size_t word) { plan.cuts.balance = word == 0 ? Balance::time : Balance::memory; },
+           [&](std::size_t word) {
+             plan.cuts.balance = word == 0 ? Balance::time : Balance::memory;
+           },
            "Among the cuts that fit, the fastest pipeline (default) or the smallest largest stage"),
        {"--cut-after", "NODE", [&](Text text) { plan.cuts.cut_after.push_back(text); },
         "Cut after this node; give it once for each cut"},
-       path_option("--plan", "FILE", options.source.plan, "Use the cuts of a plan saved by `plan -o`"),
+       path_option("--plan", "FILE", options.source.plan,
+                   "Use the cuts of a plan saved by `plan -o`"),
        path_option("--cluster", "FILE", options.source.cluster,
                    "Each rank's memory, speed and link, in TOML"),
        {"--fix-input", "INPUT=VALUE", [&](Text text) { add_fixed_input(text, plan.fixed_inputs); },
         "Give a flag one value for good, so that the branch it chooses can be cut"},
        number_option("--threads", plan.resources.threads, 1U, max_threads,
                      "Compute threads per rank. Default: its share of the cores"),
-       number_option("--max-batch", plan.max_batch, 1U, 1'000'000U,
-                     "Merge waiting requests, and cut large ones, into microbatches of up to N rows")});
+       number_option(
+           "--max-batch", plan.max_batch, 1U, 1'000'000U,
+           "Merge waiting requests, and cut large ones, into microbatches of up to N rows")});
 }
 
 Options length_options(EngineOptions& options) {
@@ -74,12 +78,14 @@ Options length_options(EngineOptions& options) {
                     "The size of a decoder's cache, which its sequences then share. Default: room "
                     "for all of them, or as much as fits"),
       choice_option(
-          "--cache-type", {"fp16", "fp32"}, [&](std::size_t word) { state.cache_is_fp16 = word == 0; },
+          "--cache-type", {"fp16", "fp32"},
+          [&](std::size_t word) { state.cache_is_fp16 = word == 0; },
           "What a packed decoder's cache holds. Default: fp32 for a model of 32-bit weights on "
           "CPUs, else fp16"),
       choice_option(
           "--decoding", {"packed", "plain"}, [&](std::size_t word) { state.is_packed = word == 0; },
-          "Our own attention and products, or the graph as it is. Default: packed wherever it applies"),
+          "Our own attention and products, or the graph as it is. Default: packed wherever it "
+          "applies"),
       number_option("--max-sequences", state.max_sequences, 0U, 1'000'000U,
                     "Sequences with state on each replica; 0 turns generation off. Default: 16, or "
                     "more if their state is small")};
@@ -106,8 +112,10 @@ Options pipeline_options(EngineOptions& options) {
         },
         "Run K pipelines over the ranks, or as many as is fastest. Default: 1"},
        flag_option(
-           "--calibrate", [&] { pipeline.calibrate = std::max(pipeline.calibrate, Calibrate::once); },
-           "Plan from times measured on the ranks and their links, or cached from an earlier start"),
+           "--calibrate",
+           [&] { pipeline.calibrate = std::max(pipeline.calibrate, Calibrate::once); },
+           "Plan from times measured on the ranks and their links, or cached from an earlier "
+           "start"),
        flag_option(
            "--recalibrate", [&] { pipeline.calibrate = Calibrate::again; },
            "The same, but measure afresh"),
@@ -129,6 +137,15 @@ Options pipeline_options(EngineOptions& options) {
            "How log lines are written")});
 }
 
+Options text_options(EngineOptions& options) {
+  return {path_option("--chat-template", "FILE", options.source.chat_template,
+                      "A Jinja template, in place of the model's own"),
+          choice_option(
+              "--pooling", {"mean", "cls", "last"},
+              [&](std::size_t word) { options.pooling = static_cast<Pooling>(word); },
+              "How a text's tokens make one vector. Default: what the model's folder says")};
+}
+
 Options serving_options(EngineOptions& options) {
   return {{"--name", "NAME", [&](Text text) { options.name = text; },
            "The model's name in routes. Default: the file's stem, or the folder's name"},
@@ -143,9 +160,10 @@ Options serving_options(EngineOptions& options) {
 }
 
 Options all_options(EngineOptions& options) {
-  Options all{number_option("--ranks", options.rank_count, 1U, max_ranks,
-                            "Start this many ranks. Default: those of the mpirun around it, or one")};
-  for (const auto group : {pipeline_options, state_options, serving_options})
+  Options all{
+      number_option("--ranks", options.rank_count, 1U, max_ranks,
+                    "Start this many ranks. Default: those of the mpirun around it, or one")};
+  for (const auto group : {pipeline_options, state_options, text_options, serving_options})
     all.append_range(group(options));
   return all;
 }
@@ -154,10 +172,11 @@ Option find_option(EngineOptions& options, const std::string& name) {
   const Options all = all_options(options);
   const auto found = std::ranges::find(all, name, &Option::name);
   if (found != all.end()) return *found;
-  fail(ErrorKind::invalid,
-       "there is no option {}; they are those of `stagepipe serve --help`, without dashes in front, "
-       "but for HTTP's",
-       quote(name.substr(2)));
+  fail(
+      ErrorKind::invalid,
+      "there is no option {}; they are those of `stagepipe serve --help`, without dashes in front, "
+      "but for HTTP's",
+      quote(name.substr(2)));
 }
 
 }  // namespace stagepipe

@@ -3,6 +3,7 @@
 #include "coordinator/pipeline/pipeline.h"
 #include "engine/options/option.h"
 #include "store/model_source.h"
+#include "text/model/encoder_settings.h"
 
 namespace stagepipe {
 
@@ -22,6 +23,7 @@ struct EngineOptions {
   std::string name;
   std::size_t max_queued_requests = 4096;  // Past it, or `max_queued_bytes`, new ones are refused.
   bool shares_prefixes = true;
+  std::optional<Pooling> pooling;
   // Whether this process is the `stagepipe` program, which can be a rank itself.
   bool is_the_program = false;
 
@@ -35,6 +37,7 @@ struct EngineOptions {
 [[nodiscard]] Options length_options(EngineOptions& options);
 [[nodiscard]] Options state_options(EngineOptions& options);     // With the lengths.
 [[nodiscard]] Options pipeline_options(EngineOptions& options);  // With the plan's.
+[[nodiscard]] Options text_options(EngineOptions& options);
 [[nodiscard]] Options serving_options(EngineOptions& options);
 
 [[nodiscard]] Options all_options(EngineOptions& options);

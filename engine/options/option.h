@@ -11,8 +11,8 @@ namespace stagepipe {
 
 // One option as people type it, bound to what it sets.
 struct Option {
-  std::string name;   // With its dashes.
-  std::string value;  // What --help calls it. Empty for a flag.
+  std::string name;                              // With its dashes.
+  std::string value;                             // What --help calls it. Empty for a flag.
   std::function<void(const std::string&)> read;  // Each time that it is given. Throws `invalid`.
   std::string help;
 

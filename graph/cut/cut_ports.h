@@ -20,8 +20,9 @@ struct CutFacts {
   std::set<ValueId> made_on_device;
 };
 
-// Gives a segment's graph its inputs and outputs. On the CPU, ONNX Runtime rewrites a node by what its
-// neighbours are, so there it also writes stand-ins for those across the cut. A device gets none.
+// Gives a segment's graph its inputs and outputs. On the CPU, ONNX Runtime rewrites a node by what
+// its neighbours are, so there it also writes stand-ins for those across the cut. A device gets
+// none.
 class CutPorts {
  public:
   CutPorts(const CutFacts& facts, onnx::GraphProto& part, Position begin, Position end,

@@ -5,7 +5,7 @@
 #include <ranges>
 
 #include "backend/kernel_nodes.h"
-#include "backend/lowering.h"
+#include "backend/ort/lowering.h"
 #include "graph/cut/cut_ports.h"
 #include "graph/cut/device_kernels.h"
 #include "graph/cut/index_checks.h"
@@ -33,7 +33,7 @@ void bind_port(proto::Binding& binding, const std::string& name, ValueId id) {
 }
 
 onnx::ModelProto write_segment(CutFacts& facts, Position begin, Position end, bool is_on_device,
-                            proto::Segment& segment) {
+                               proto::Segment& segment) {
   const Graph& graph = facts.graph;
   onnx::ModelProto model = start_model(graph, begin, end);
   onnx::GraphProto& part = *model.mutable_graph();

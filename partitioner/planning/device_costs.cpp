@@ -81,7 +81,8 @@ Costs::Node on_device(const SizedModel& model, Position position) {
   // Kernels are all reordered before the first originals are let go of.
   const std::uint64_t copies = is_nested || node.proto->op_type().contains("Conv") ? 2 : 1;
   for (Costs::HeldWeight held_weight : on_cpu.held_weights) {
-    const std::uint64_t bytes = is_product(*node.proto) ? held_weight.weight_bytes : held_weight.held_bytes;
+    const std::uint64_t bytes =
+        is_product(*node.proto) ? held_weight.weight_bytes : held_weight.held_bytes;
     if (held_weight.state_bytes == 0) {
       if (!is_nested) held_weight.held_bytes = 0;
       held_weight.device_bytes = bytes > 0 ? copies * weight_buffer_bytes(bytes) : 0;

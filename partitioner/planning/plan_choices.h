@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -25,13 +26,16 @@ struct StateChoices {
   std::optional<bool> is_packed;
 };
 
+// The tokenizer and the settings that came with a model, by their usual names.
+using TextFiles = std::map<std::string, std::filesystem::path>;
+
 // Everything from the user that decides a plan.
 struct PlanChoices {
   std::filesystem::path model;  // A file; or a bundle's folder, with its plan in `cuts.saved`.
   std::size_t bundle_stage_count = 0;  // 0 unless it is a bundle.
   std::string name;                    // What a server calls it by default.
   DecoderConfig config;
-  std::filesystem::path text_folder;  // Where its tokenizer is. Empty if it has none.
+  TextFiles text_files;
   FixedInputs fixed_inputs;
   Operators operators = std::make_shared<OperatorSet>();
   InputSizes sizes;

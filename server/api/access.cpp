@@ -57,7 +57,8 @@ void check_site(const HttpRequest& request) {
     fail(ErrorKind::forbidden, "a web page from another site may not use this server");
 }
 
-void check_key(const HttpRequest& request, const Keys& keys, const std::vector<std::string>& names) {
+void check_key(const HttpRequest& request, const Keys& keys,
+               const std::vector<std::string>& names) {
   if (keys.are_required() && !keys.accept(offered_key(request))) {
     fail(ErrorKind::unauthenticated,
          "the API key is missing or wrong; send it as Authorization: Bearer KEY");

@@ -7,6 +7,7 @@
 #include "server/http/server.h"
 #include "server/kserve/generate_request.h"
 #include "server/kserve/infer_reply.h"
+#include "text/model/answer_text.h"
 
 namespace stagepipe {
 namespace {
@@ -71,7 +72,7 @@ struct OutputsReply {
     try {
       return compress(encode_infer_reply(calls->engine().name(), form, outputs), coding);
     } catch (const std::exception& exception) {
-      return error_reply(to_error(exception));
+      return error_reply(exception);
     }
   }
 
@@ -83,28 +84,31 @@ struct OutputsReply {
 
 // And for `generate`.
 struct TokensReply {
-  bool operator()(const std::expected<NewToken, Error>& event) {
-    if (!event) {
-      stream ? stream->push(server_sent_event(error_json(event.error())), true)
-             : respond(error_reply(event.error()));
-      return false;
-    }
+  bool operator()(const std::expected<NewToken, Error>& event) try {
+    if (!event) throw Error(event.error());
     const bool is_last = event->finish != Finish::not_yet;
     tokens.push_back(event->token);
-    if (streams) {
-      // The stream begins with the first token, so that an earlier error has its own status.
-      if (!stream) respond(event_stream_reply(stream = std::make_shared<BodyStream>()));
-      stream->push(server_sent_event(encode_tokens(std::exchange(tokens, {}), event->finish)),
-                   is_last);
-    } else if (is_last) {
-      respond(json_reply(encode_tokens(tokens, event->finish)));
-    }
+    if (text && event->finish != Finish::stop) unsent_text += text->add(event->token).content;
+    if (text && is_last) unsent_text += text->finish().content;
+    if (!streams && !is_last) return true;
+    const std::string json =
+        encode_tokens(std::exchange(tokens, {}), event->finish,
+                      text ? std::optional(std::exchange(unsent_text, {})) : std::nullopt);
+    // The stream begins with the first token, so that an earlier error has its own status.
+    if (streams && !stream) respond(event_stream_reply(stream = std::make_shared<BodyStream>()));
+    streams ? stream->push(server_sent_event(json), is_last) : respond(json_reply(json));
     return true;
+  } catch (const std::exception& exception) {
+    stream ? stream->push(server_sent_event(error_json(to_error(exception))), true)
+           : respond(error_reply(exception));
+    return false;
   }
 
   Respond respond;
   bool streams = false;
+  std::optional<AnswerText> text;
   Tokens tokens;
+  std::string unsent_text;
   std::shared_ptr<BodyStream> stream;
 };
 
@@ -133,10 +137,18 @@ void handle_generate(ModelCalls& calls, HttpRequest request, Respond respond, bo
     GenerateRequest asked = decode_generate_request(std::exchange(whole.body, {}));
     call.priority = asked.priority;
     call.timeout_microseconds = asked.timeout_microseconds;
-    calls.engine().generate(std::move(asked.generation), std::move(call),
-                            TokensReply{std::move(answer), streams});
+    Generation& generation = asked.generation;
+    std::optional<AnswerText> text;
+    if (asked.text) {
+      const TextModel& model = calls.engine().parts().text();
+      generation.tokens = model.tokenizer.encode(*asked.text).tokens;
+      generation.stop_tokens.append_range(model.end_tokens);
+      text.emplace(model.tokenizer, generation.tokens);
+    }
+    calls.engine().generate(std::move(generation), std::move(call),
+                            TokensReply{std::move(answer), streams, std::move(text)});
   };
-  const bool is_quick = is_quick_to_decode(request);
+  const bool is_quick = is_quick_to_decode(request) && !request.body.text().contains("text_input");
   calls.take(std::move(request), std::move(respond), is_quick, error_reply, submit);
 }
 

@@ -39,8 +39,7 @@ class MetricWriter {
   void add(std::string_view name, std::string_view help, const Histogram& histogram) {
     begin(name, "histogram", help);
     std::uint64_t so_far = 0;
-    for (const auto [bound, count] :
-         std::views::zip(Histogram::bounds, histogram.counts))
+    for (const auto [bound, count] : std::views::zip(Histogram::bounds, histogram.counts))
       sample(so_far += count, label("le", fmt::format("{}", bound)), "_bucket");
     sample(histogram.total.count, label("le", "+Inf"), "_bucket");
     sample(to_seconds(static_cast<std::int64_t>(histogram.total.nanoseconds)), "", "_sum");

@@ -19,9 +19,8 @@ void ModelCalls::take(HttpRequest request, Respond respond, bool is_quick, Error
       decompress_body(request);
       submit(request, call, respond);
     } catch (const std::exception& exception) {
-      const Error error = to_error(exception);
-      engine_.parts().admission.count_failure(call, error);
-      respond(form(error));
+      engine_.parts().admission.count_failure(call, to_error(exception));
+      respond(form(exception));
     }
   });
 }

@@ -12,13 +12,16 @@ class ModelCalls {
   // Converting less takes no longer than handing it to another thread.
   static constexpr std::size_t max_inline_bytes = 32 * 1024UZ;
 
-  // Gets the request with its body uncompressed. It either throws, or calls `respond` or moves it on.
+  // Gets the request with its body uncompressed. It either throws, or calls `respond` or moves it
+  // on.
   using Submit = std::move_only_function<void(HttpRequest& request, Call& call, Respond& respond)>;
-  using ErrorForm = HttpReply (*)(const Error&);
+  using ErrorForm = HttpReply (*)(const std::exception&);
 
   // Replies come on `server_thread`.
   ModelCalls(Engine& engine, Executor server_thread, std::uint64_t max_body_bytes)
-      : engine_(engine), server_thread_(std::move(server_thread)), max_body_bytes_(max_body_bytes) {}
+      : engine_(engine),
+        server_thread_(std::move(server_thread)),
+        max_body_bytes_(max_body_bytes) {}
 
   [[nodiscard]] Engine& engine() const { return engine_; }
 

@@ -1,5 +1,7 @@
 #include "server/api/service.h"
 
+#include <fmt/ranges.h>
+
 #include "base/host.h"
 #include "base/json.h"
 #include "base/printable.h"
@@ -20,13 +22,19 @@ using namespace std::chrono_literals;
 
 constexpr std::chrono::seconds flush_timeout = 10s;
 
+ModelCalls::ErrorForm error_form_for(const HttpRequest& request) {
+  const bool is_openai =
+      !request.path.empty() && (request.path[0] == "v1" || request.path[0].ends_with("tokenize"));
+  return is_openai ? openai_error_reply : error_reply;
+}
+
 // Answers with the error if `work` throws one.
 template <class Work>
-void or_error(Respond& respond, const Work& work) {
+void or_error(ModelCalls::ErrorForm form, Respond& respond, const Work& work) {
   try {
     work();
   } catch (const std::exception& exception) {
-    respond(error_reply(to_error(exception)));
+    respond(form(exception));
   }
 }
 
@@ -78,9 +86,13 @@ Service::Service(Engine& engine, Options options, std::function<void()> on_stop)
               {.screen = [this](const HttpRequest& request) { return screen(request); },
                .handle =
                    [this](HttpRequest request, Respond respond) {
-                     or_error(respond, [&] { route_for(request).handle(request, respond); });
+                     or_error(error_form_for(request), respond,
+                              [&] { route_for(request).handle(request, respond); });
                    },
-               .is_vital = [](const HttpRequest& request) { return is_health(request) || request.target == "/api/v1/stop"; }}) {}
+               .is_vital =
+                   [](const HttpRequest& request) {
+                     return is_health(request) || request.target == "/api/v1/stop";
+                   }}) {}
 
 Service::~Service() {
   engine_.stop();
@@ -92,6 +104,8 @@ Service::~Service() {
   }
   server_.flush(flush_timeout);
   calls_.finish();
+  openai_.finish();
+  engine_.parts().admission.wait_until_none_is_open();  // For the refusals of what came last.
   reporter_.finish();
 }
 
@@ -128,7 +142,8 @@ Service::Routes Service::make_routes() {
       {"/v2/models/stats", statistics},
       {"/v2/repository/index", at_once("POST",
                                        [this](const HttpRequest& request) {
-                                         return json_reply(repository_index(engine_, wants_only_ready(request.body)));
+                                         return json_reply(repository_index(
+                                             engine_, wants_only_ready(request.body)));
                                        })},
       {"{model}", get_json([this] { return model_metadata(engine_); })},
       {"{model}/ready", ready(engine_.name())},
@@ -158,20 +173,41 @@ Service::Routes Service::make_routes() {
     routes[file.name == "index.html" ? "" : "/" + std::string(file.name)] =
         get([&file] { return web_reply(file); });
   }
+  add_text_routes(routes);
   return routes;
+}
+
+void Service::add_text_routes(Routes& routes) {
+  for (const std::string_view route : OpenAiFront::routes) {
+    const auto submit = [this, route](HttpRequest& request, Call& call, Respond& respond) {
+      const boost::json::value body = parse_request_json(std::exchange(request.body, {}).text());
+      openai_.post(route, body, call, respond);
+    };
+    const auto handle = [this, submit](HttpRequest& request, Respond& respond) {
+      calls_.take(std::move(request), std::move(respond), false, openai_error_reply, submit);
+    };
+    routes[std::string(route)] = {"POST", handle, true};
+  }
+  routes["/v1/models"] = {
+      "GET", [this](HttpRequest& request, Respond& respond) {
+        const auto id = request.path | std::views::drop(2);
+        respond(json_reply(openai_.models_json(
+            id.empty() ? std::nullopt : std::optional(fmt::to_string(fmt::join(id, "/"))))));
+      }};
 }
 
 Service::Route Service::on_other_thread(Replier reply) {
   return {"GET", [this, reply = std::move(reply)](HttpRequest& request, Respond& respond) {
             reporter_.post(
                 [&reply, request = std::move(request), later = std::move(respond)]() mutable {
-                  or_error(later, [&] { later(reply(request)); });
+                  or_error(error_reply, later, [&] { later(reply(request)); });
                 });
           }};
 }
 
 std::string Service::route_name(const HttpRequest& request) const {
   std::span<const std::string> path = request.path;
+  if (path.size() > 2 && path[0] == "v1" && path[1] == "models") return "/v1/models";
   std::string name;
   if (path.size() >= 3 && path[0] == "v2" && path[1] == "models" &&
       (path.size() > 3 || path[2] != "stats")) {
@@ -179,7 +215,7 @@ std::string Service::route_name(const HttpRequest& request) const {
       // Health routes need no key, so they do not give the name away.
       fail(ErrorKind::not_found, "there is no model {}; {}", quote(path[2]),
            is_health(request) ? "POST /v2/repository/index names the one here"
-                             : "the one here is " + quote(engine_.name()));
+                              : "the one here is " + quote(engine_.name()));
     }
     const bool has_version = path.size() >= 5 && path[3] == "versions";
     if (has_version && path[4] != model_version)
@@ -210,8 +246,9 @@ std::optional<HttpReply> Service::screen(const HttpRequest& request) {
     if (!is_health(request)) check_key(request, keys_, options_.allowed_hosts);
     const Route& route = route_for(request);
     if (route.method != (request.method == "HEAD" ? "GET" : request.method)) {
-      HttpReply reply =
-          json_reply(error_json({ErrorKind::invalid, fmt::format("this route takes {}", route.method)}), 405);
+      HttpReply reply = error_form_for(request)(
+          Error(ErrorKind::invalid, fmt::format("this route takes {}", route.method)));
+      reply.status = 405;
       reply.headers.emplace_back("Allow", route.method);
       return reply;
     }
@@ -223,9 +260,9 @@ std::optional<HttpReply> Service::screen(const HttpRequest& request) {
     const std::optional<Error> refusal = route.runs_model ? admission.refusal() : std::nullopt;
     if (!refusal) return std::nullopt;
     admission.count_failure({}, *refusal);
-    return error_reply(*refusal);
+    return error_form_for(request)(*refusal);
   } catch (const Error& error) {
-    return error_reply(error);
+    return error_form_for(request)(error);
   }
 }
 

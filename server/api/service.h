@@ -3,13 +3,14 @@
 #include "server/api/access.h"
 #include "server/api/model_calls.h"
 #include "server/http/server.h"
+#include "server/openai/front.h"
 
 namespace stagepipe {
 
 class Pipeline;
 
-// An engine behind HTTP: KServe v2 under /v2, stagepipe's own routes under /api/v1, metrics and the
-// dashboard.
+// An engine behind HTTP: KServe v2 under /v2, OpenAI's routes under /v1, stagepipe's own routes
+// under /api/v1, metrics and the dashboard.
 class Service {
  public:
   struct Options {
@@ -43,6 +44,7 @@ class Service {
   using Replier = std::function<HttpReply(const HttpRequest&)>;
 
   [[nodiscard]] Routes make_routes();
+  void add_text_routes(Routes& routes);
   [[nodiscard]] Route on_other_thread(Replier reply);
   [[nodiscard]] std::string route_name(const HttpRequest& request) const;
   [[nodiscard]] const Route& route_for(const HttpRequest& request) const;
@@ -57,6 +59,7 @@ class Service {
   std::mutex mutex_;
   std::vector<Respond> waiting_for_stop_;
   bool stopped_ = false;
+  OpenAiFront openai_{engine_};
   ModelCalls calls_;
   TaskThread reporter_;
   Routes routes_ = make_routes();

@@ -2,12 +2,14 @@
 
 #include <chrono>
 #include <filesystem>
+#include <functional>
+#include <stop_token>
 
 #include "server/http/address.h"
 
 namespace stagepipe {
 
-// A running server, as `report` and `stop` reach it.
+// A running server, as `chat`, `report` and `stop` reach it.
 struct ServerClient {
   Address address;
   std::filesystem::path api_key_file;
@@ -17,6 +19,14 @@ struct ServerClient {
   // answers in time, and `failed` with the body unless the status is 200.
   [[nodiscard]] std::string call(const char* method, const std::string& target,
                                  std::chrono::seconds timeout) const;
+
+  // Posts JSON, and hands on each piece of a reply of 200 until it ends or `stop` comes. It throws
+  // likewise.
+  void post(const std::string& target, const std::string& json,
+            const std::function<void(std::string_view)>& take, const std::stop_token& stop) const;
 };
+
+// The message in the body of an error, in either protocol's form.
+[[nodiscard]] std::string reason_in(const std::string& body);
 
 }  // namespace stagepipe

@@ -30,8 +30,7 @@ constexpr std::uint64_t max_skipped_bytes = 16_MiB;
 }
 
 [[noreturn]] void fail_too_many() {
-  fail(ErrorKind::overloaded,
-       "too many connections are open (--max-connections); try again later");
+  fail(ErrorKind::overloaded, "too many connections are open (--max-connections); try again later");
 }
 
 class Connection {
@@ -116,8 +115,7 @@ class Connection {
     // Its body's end would be unknown, and the rest taken for the next request.
     if (header.contains(http::field::transfer_encoding) && !parser.chunked())
       fail_not_http(http::error::bad_transfer_encoding);
-    if (client_.is_spare() && !context_.handler.is_vital(request))
-      fail_too_many();
+    if (client_.is_spare() && !context_.handler.is_vital(request)) fail_too_many();
     const bool expects_continue =
         header.version() >= 11 && lowercase(request.header("expect")) == "100-continue";
 

@@ -10,6 +10,8 @@ namespace {
 
 std::generator<Buffer> in_one_piece(std::string text) { co_yield Buffer(std::move(text)); }
 
+}  // namespace
+
 unsigned status_for(ErrorKind kind) {
   switch (kind) {
     case ErrorKind::invalid:
@@ -41,8 +43,6 @@ unsigned status_for(ErrorKind kind) {
   return 500;
 }
 
-}  // namespace
-
 HttpReply json_reply(std::string json, unsigned status) {
   const std::size_t bytes = json.size();
   HttpReply reply{.status = status, .body = in_one_piece(std::move(json)), .body_bytes = bytes};
@@ -50,10 +50,17 @@ HttpReply json_reply(std::string json, unsigned status) {
   return reply;
 }
 
-std::string error_json(const Error& error) { return R"({"error":)" + json_string(error.what()) + "}"; }
+std::string error_json(const Error& error) {
+  return R"({"error":)" + json_string(error.what()) + "}";
+}
 
-HttpReply error_reply(const Error& error) {
-  HttpReply reply = json_reply(error_json(error), status_for(error.kind()));
+HttpReply error_reply(const std::exception& exception) {
+  const Error error = to_error(exception);
+  return failure_reply(error_json(error), error.kind());
+}
+
+HttpReply failure_reply(std::string json, ErrorKind kind) {
+  HttpReply reply = json_reply(std::move(json), status_for(kind));
   if (reply.status == 503) reply.headers.emplace_back("Retry-After", "1");
   if (reply.status == 401)
     reply.headers.emplace_back("WWW-Authenticate", R"(Basic realm="stagepipe", charset="UTF-8")");
@@ -65,6 +72,16 @@ HttpReply text_reply(std::string text, std::string content_type) {
   return {.headers = {{"Content-Type", std::move(content_type)}},
           .body = in_one_piece(std::move(text)),
           .body_bytes = bytes};
+}
+
+HttpReply json_reply(std::generator<Buffer> pieces) {
+  return {.headers = {{"Content-Type", "application/json"}}, .body = std::move(pieces)};
+}
+
+std::string whole_body(HttpReply reply) {
+  std::string text;
+  for (const Buffer& piece : reply.body) text += piece.text();
+  return text;
 }
 
 HttpReply event_stream_reply(std::shared_ptr<BodyStream> stream) {
@@ -80,8 +97,8 @@ std::string_view HttpRequest::header(const std::string& name) const {
 
 void HttpRequest::parse_target() {
   namespace urls = boost::urls;
-  auto url = target.starts_with('/') ? urls::parse_origin_form(target)
-                                     : urls::parse_absolute_uri(target);
+  auto url =
+      target.starts_with('/') ? urls::parse_origin_form(target) : urls::parse_absolute_uri(target);
   if (!url) {
     fail(ErrorKind::invalid, "{} is not a URL's path; percent-encode names that need it",
          quote(target));

@@ -27,8 +27,8 @@ struct HttpRequest {
 
   // Empty if there is none.
   [[nodiscard]] std::string_view header(const std::string& name) const;
-  // Fills `path` and `query`. Of a target such as http://host/v2, as proxies send, it also takes the
-  // host. Throws `invalid`.
+  // Fills `path` and `query`. Of a target such as http://host/v2, as proxies send, it also takes
+  // the host. Throws `invalid`.
   void parse_target();
 };
 
@@ -59,7 +59,7 @@ struct HttpReply {
   // Made piece by piece as the client takes it, so a large reply needs little memory.
   std::generator<Buffer> body;
   std::optional<std::uint64_t> body_bytes;  // If it is not known, a large body goes in chunks.
-  std::shared_ptr<BodyStream> stream;               // In place of `body`.
+  std::shared_ptr<BodyStream> stream;       // In place of `body`.
 };
 
 // Call it exactly once, from any thread.
@@ -67,6 +67,11 @@ using Respond = std::move_only_function<void(HttpReply)>;
 
 // An empty `json` makes an empty body.
 [[nodiscard]] HttpReply json_reply(std::string json, unsigned status = 200);
+
+[[nodiscard]] HttpReply json_reply(std::generator<Buffer> pieces);
+
+// Of a reply that is no stream.
+[[nodiscard]] std::string whole_body(HttpReply reply);
 
 [[nodiscard]] HttpReply text_reply(std::string text, std::string content_type);
 
@@ -80,7 +85,10 @@ using Respond = std::move_only_function<void(HttpReply)>;
 // `{"error": "text"}`.
 [[nodiscard]] std::string error_json(const Error& error);
 
-// With the status and the headers for the error's kind.
-[[nodiscard]] HttpReply error_reply(const Error& error);
+[[nodiscard]] unsigned status_for(ErrorKind kind);
+
+// Both have the status and the headers for the error's kind.
+[[nodiscard]] HttpReply error_reply(const std::exception& exception);
+[[nodiscard]] HttpReply failure_reply(std::string json, ErrorKind kind);
 
 }  // namespace stagepipe

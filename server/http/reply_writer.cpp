@@ -62,7 +62,8 @@ boost::asio::awaitable<void> ReplyWriter::write(HttpReply reply) {
     auto start = [&reply](std::move_only_function<void(BodyStream::Part)> take) {
       reply.stream->ask(std::move(take));
     };
-    const std::unique_ptr<BodyStream::Part> part = co_await from_any_thread<BodyStream::Part>(start);
+    const std::unique_ptr<BodyStream::Part> part =
+        co_await from_any_thread<BodyStream::Part>(start);
     pieces.emplace_back(std::move(part->text));
     is_last = part->is_last;
   }

@@ -4,6 +4,7 @@
 #include <simdjson.h>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "base/printable.h"
 #include "server/kserve/json_body.h"
 
@@ -55,6 +56,11 @@ void read_fields(dom::object fields, bool is_outermost, GenerateRequest& request
     if (value.is_null() || key == "id") continue;
     if (key == "input_ids") {
       prompt.tokens = read_tokens(value, key);
+    } else if (key == "text_input") {
+      if (!value.is_string()) fail(ErrorKind::invalid, "text_input must be a string");
+      request.text = value.get_string().value();
+    } else if (key == "stream" && value.is_bool()) {
+      continue;  // Triton's clients send it, and the route decides.
     } else if (key == "stop_token_ids") {
       prompt.stop_tokens = read_tokens(value, key);
       if (prompt.stop_tokens.size() > 1024)
@@ -64,7 +70,8 @@ void read_fields(dom::object fields, bool is_outermost, GenerateRequest& request
     } else if (key == "temperature") {
       sampling.temperature = read_number(value, key, 0.0, 1e6);
     } else if (key == "top_k") {
-      sampling.top_k = static_cast<std::uint32_t>(read_number<std::uint64_t>(value, key, 0, largest));
+      sampling.top_k =
+          static_cast<std::uint32_t>(read_number<std::uint64_t>(value, key, 0, largest));
     } else if (key == "top_p") {
       sampling.top_p = read_number(value, key, 0.0, 1.0);
     } else if (key == "seed") {
@@ -80,7 +87,8 @@ void read_fields(dom::object fields, bool is_outermost, GenerateRequest& request
       read_fields(value.get_object().value(), false, request);
     } else {
       fail(ErrorKind::invalid,
-           "{} is unknown; the fields are input_ids, max_tokens, temperature, top_k, top_p, seed, "
+           "{} is unknown; the fields are input_ids or text_input, max_tokens, temperature, top_k, "
+           "top_p, seed, "
            "stop_token_ids, priority, timeout and cache_salt",
            quote(key));
     }
@@ -93,12 +101,16 @@ GenerateRequest decode_generate_request(const Buffer& body) {
   GenerateRequest request;
   dom::parser parser;
   read_fields(parse_object(parser, body), true, request);
+  if (request.text && !request.generation.tokens.empty())
+    fail(ErrorKind::invalid, "give either text_input or input_ids");
   return request;
 }
 
-std::string encode_tokens(const Tokens& tokens, Finish finish) {
+std::string encode_tokens(const Tokens& tokens, Finish finish,
+                          const std::optional<std::string>& text) {
   constexpr std::array reasons{"", R"(,"finish_reason":"length")", R"(,"finish_reason":"stop")"};
-  return fmt::format(R"({{"output_ids":[{}]{}}})", fmt::join(tokens, ","),
+  return fmt::format(R"({{"output_ids":[{}]{}{}}})", fmt::join(tokens, ","),
+                     text ? R"(,"text_output":)" + json_string(*text) : "",
                      reasons.at(std::to_underlying(finish)));
 }
 

@@ -23,8 +23,9 @@ array sizes_of(const ValueType& type, bool skips_batch) {
 array port_metadata(const std::vector<ValueInfo>& ports) {
   array all;
   for (const auto& [name, type] : ports) {
-    all.push_back(
-        {{"name", as_utf8(name)}, {"datatype", datatype_of(type)}, {"shape", sizes_of(type, false)}});
+    all.push_back({{"name", as_utf8(name)},
+                   {"datatype", datatype_of(type)},
+                   {"shape", sizes_of(type, false)}});
   }
   return all;
 }
@@ -47,16 +48,16 @@ object duration_json(const TimedCount& timed) {
 }  // namespace
 
 std::string server_metadata() {
-  return serialize(object{{"name", "stagepipe"},
-                          {"version", STAGEPIPE_VERSION},
-                          {"extensions", array{"binary_tensor_data", "classification",
-                                               "model_configuration", "schedule_policy", "sequence",
-                                               "sequence(string_id)", "statistics"}}});
+  return serialize(object{
+      {"name", "stagepipe"},
+      {"version", STAGEPIPE_VERSION},
+      {"extensions", array{"binary_tensor_data", "classification", "model_configuration",
+                           "schedule_policy", "sequence", "sequence(string_id)", "statistics"}}});
 }
 
 std::string model_metadata(const Engine& engine) {
   return serialize(object{{"name", engine.name()},
-                          {"versions", array(1, model_version)},
+                          {"versions", array(1, boost::json::value(model_version))},
                           {"platform", "onnxruntime_onnx"},
                           {"inputs", port_metadata(engine.input_info())},
                           {"outputs", port_metadata(engine.output_info())}});
@@ -91,7 +92,7 @@ std::string repository_index(const Engine& engine, bool only_ready) {
   object model{{"name", engine.name()}, {"version", model_version}, {"state", "READY"}};
   if (const std::optional<Error> why_not = engine.parts().pipeline.why_not_ready()) {
     if (only_ready) return "[]";
-    model["state"] = engine.status().state == State::loading ? "LOADING" : "UNAVAILABLE";
+    model["state"] = engine.status().state == EngineState::loading ? "LOADING" : "UNAVAILABLE";
     model["reason"] = as_utf8(why_not->what());
   }
   return serialize(array(1, model));

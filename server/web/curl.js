@@ -81,3 +81,13 @@ export function inferCommand(modelUrl, { metadata, config, hasKey }, plan) {
 
 export const generateCommand = (modelUrl, { hasKey }) =>
   curl(`${modelUrl}/generate`, hasKey, [`-d '${json({ input_ids: [1, 2, 3], max_tokens: 8 })}'`]);
+
+const TEXT_BODIES = {
+  "/v1/chat/completions": { messages: [{ role: "user", content: "Hello!" }], max_tokens: 32 },
+  "/v1/completions": { prompt: "Once upon a time" },
+  "/v1/embeddings": { input: "Hello!" },
+  "/v1/rerank": { query: "A pet", documents: ["A stone", "A cat"] },
+};
+
+export const textCommand = (route, url, { hasKey }) =>
+  curl(url, hasKey, [`-d '${json(TEXT_BODIES[route])}'`]);

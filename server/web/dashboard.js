@@ -1,6 +1,7 @@
 // Asks the server for everything once a second, and shows it. What does not come stays as it was.
 
 import { getJson, getText } from "./api.js";
+import { showChat, startChat } from "./chat.js";
 import { byId } from "./dom.js";
 import { History } from "./history.js";
 import { copyRequest, getModel, showModel } from "./model.js";
@@ -24,6 +25,7 @@ function draw() {
   showRanks(known.ranks, known.loads, rings);
   showTimeline(known.trace);
   showModel(known.model, known.plan);
+  showChat(known.model);
 }
 
 function readDetails({ model, rank_count: ranks, events }) {
@@ -67,6 +69,7 @@ function keepRefreshing() {
 }
 
 byId("copy").addEventListener("click", copyRequest);
+startChat();
 addEventListener("resize", draw);
 draw();
 keepRefreshing();

@@ -1,16 +1,17 @@
 // The model's inputs and outputs, and a request to copy.
 
 import { address, getJson, modelPath, needsKey } from "./api.js";
-import { generateCommand, inferCommand } from "./curl.js";
+import { generateCommand, inferCommand, textCommand } from "./curl.js";
 import { byId, empty, show, table } from "./dom.js";
 
 export async function getModel(name) {
-  const [metadata, config, hasKey] = await Promise.all([
+  const [metadata, config, list, hasKey] = await Promise.all([
     getJson(modelPath(name)),
     getJson(`${modelPath(name)}/config`),
+    getJson("v1/models"),
     needsKey(),
   ]);
-  return { metadata, config, hasKey };
+  return { metadata, config, routes: list.data[0].routes, hasKey };
 }
 
 export function showModel(model, plan) {
@@ -29,7 +30,10 @@ export function showModel(model, plan) {
   );
 
   const write = plan.decoding ? generateCommand : inferCommand;
-  const command = write(address(modelPath(name)), model, plan);
+  const [route] = model.routes;
+  const command = route
+    ? textCommand(route, address(route.slice(1)), model)
+    : write(address(modelPath(name)), model, plan);
   show(
     byId("request"),
     command ?? "There is no example: an input is not a tensor of a common type.",

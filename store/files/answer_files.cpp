@@ -17,18 +17,22 @@ constexpr std::string_view our_mark = "stagepipe ";
 
 }  // namespace
 
-AnswerFiles::AnswerFiles(std::filesystem::path folder, const PlanChoices& choices)
-    : folder_(std::move(folder)), model_mark_(fmt::format("{}\n", choices.max_batch)) {
-  for (const DeviceChoice& device : choices.resources.devices) model_mark_ += device.text() + '\n';
+std::string mark_of_model(const PlanChoices& choices) {
+  std::string mark = fmt::format("{}\n", choices.max_batch);
+  for (const DeviceChoice& device : choices.resources.devices) mark += device.text() + '\n';
   for (const std::filesystem::path& file : files_of_model(choices))
-    model_mark_ += WatchedFile(file).stamp() + '\n';
+    mark += WatchedFile(file).stamp() + '\n';
   for (const OperatorSet::Library& library : choices.operators->libraries())
-    model_mark_ += library.sha256 + '\n';
+    mark += library.sha256 + '\n';
   for (const auto& [name, number] : choices.fixed_inputs)
-    model_mark_ += fmt::format("{}={}\n", name, number);
+    mark += fmt::format("{}={}\n", name, number);
   for (const StateNames& pair : choices.state.pairs)
-    model_mark_ += fmt::format("{}={}\n", pair.input, pair.output);
+    mark += fmt::format("{}={}\n", pair.input, pair.output);
+  return mark;
 }
+
+AnswerFiles::AnswerFiles(std::filesystem::path folder, const PlanChoices& choices)
+    : folder_(std::move(folder)), model_mark_(mark_of_model(choices)) {}
 
 std::string AnswerFiles::mark_for(const InputFile& input) const {
   Sha256 hash;

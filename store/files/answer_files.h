@@ -3,13 +3,16 @@
 #include <filesystem>
 #include <string>
 
-#include "store/files/input_files.h"
 #include "partitioner/planning/plan_choices.h"
+#include "store/files/input_files.h"
 
 namespace stagepipe {
 
-// The folder that `run` writes answers to. Each has a mark of all that decided it: the model's
-// files, the operators, the fixed inputs, --max-batch, --device, and the contents of its input.
+// Changes with the model's files, the operators, the fixed inputs, --max-batch and --device.
+[[nodiscard]] std::string mark_of_model(const PlanChoices& choices);
+
+// The folder that `run` writes answers to. Each has a mark of the model and of its input's
+// contents.
 class AnswerFiles {
  public:
   AnswerFiles(std::filesystem::path folder, const PlanChoices& choices);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include <sys/stat.h>
@@ -18,6 +19,7 @@ void check_destinations(const std::vector<std::filesystem::path>& destinations,
   if (std::ranges::all_of(destinations, &fs::path::empty)) return;
   also_read.append_range(files_of_model(choices));
   also_read.append_range(source.op_libraries);
+  also_read.append_range(choices.text_files | std::views::values);
   also_read.insert(also_read.end(), {source.plan, source.cluster, choices.config.file});
   std::map<std::pair<dev_t, ino_t>, fs::path> read;
   struct stat file{};

@@ -67,7 +67,8 @@ Buffer read_file(const fs::path& path, Pool& pool) {
   return bytes;
 }
 
-NamedValues read_arrays(const fs::path& path, const Signature& signature, Pool& pool, JsonReader read_json) {
+NamedValues read_arrays(const fs::path& path, const Signature& signature, Pool& pool,
+                        JsonReader read_json) {
   if (fs::is_directory(path)) {
     NamedValues tensors;
     for (std::size_t index = 0; fs::exists(data_set_file(path, index)); ++index) {
@@ -121,7 +122,8 @@ std::vector<fs::path> paths_of(const InputFile& file) {
   return paths;
 }
 
-NamedValues read_input_file(const InputFile& file, const Signature& signature, Pool& pool, JsonReader read_json) {
+NamedValues read_input_file(const InputFile& file, const Signature& signature, Pool& pool,
+                            JsonReader read_json) {
   NamedValues arrays = read_arrays(file.path, signature, pool, read_json);
   for (std::size_t i = 0; i < std::min(arrays.size(), signature.inputs.size()); ++i) {
     std::string& name = arrays[i].name;

@@ -70,6 +70,36 @@ DecoderConfig read_config(const fs::path& file) {
 
 }  // namespace
 
+std::string name_in_bundle(std::string name) {
+  std::ranges::replace(name, '/', '.');
+  return name;
+}
+
+TextFiles find_text_files(const std::vector<fs::path>& folders) {
+  TextFiles files;
+  for (const fs::path& folder : folders) {
+    for (const std::string name : text_file_names) {
+      for (const fs::path& path : {folder / name, folder / name_in_bundle(name)}) {
+        if (std::error_code missing; fs::is_regular_file(path, missing)) files.emplace(name, path);
+      }
+    }
+  }
+  return files.contains("tokenizer.json") ? files : TextFiles();
+}
+
+std::vector<fs::path> folders_of_model(const fs::path& folder) {
+  const fs::path parent = folder.parent_path();
+  const auto is_model = [](const fs::directory_entry& entry) {
+    return lowercase(entry.path().extension().string()) == ".onnx";
+  };
+  std::error_code missing;
+  if (lowercase(folder.filename().string()) == "onnx" ||
+      (fs::exists(parent / "tokenizer.json", missing) &&
+       std::ranges::none_of(fs::directory_iterator(parent, missing), is_model)))
+    return {folder, parent};
+  return {folder};
+}
+
 std::vector<std::string> onnx_files_in(const fs::path& folder) {
   constexpr int max_depth = 2;
   constexpr int max_entries = 100'000;

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/kinds/decoder_config.h"
+#include "partitioner/planning/plan_choices.h"
 
 namespace stagepipe {
 
@@ -15,6 +15,31 @@ namespace stagepipe {
 
 // In order of preference.
 inline constexpr std::array config_names{"genai_config.json", "config.json"};
+
+// What decides how text goes in and comes out. Without the last, none of them counts.
+inline constexpr std::array text_file_names{"genai_config.json",
+                                            "config.json",
+                                            "generation_config.json",
+                                            "tokenizer_config.json",
+                                            "special_tokens_map.json",
+                                            "chat_template.jinja",
+                                            "chat_template.json",
+                                            "modules.json",
+                                            "1_Pooling/config.json",
+                                            "sentence_bert_config.json",
+                                            "config_sentence_transformers.json",
+                                            "tokenizer.json"};
+
+// A bundle has no folders in it.
+[[nodiscard]] std::string name_in_bundle(std::string name);
+
+// Of each, the first that one of `folders` has.
+[[nodiscard]] TextFiles find_text_files(const std::vector<std::filesystem::path>& folders);
+
+// Where to look for what belongs to the model in `folder`: there, and one up unless the files
+// there may be another model's.
+[[nodiscard]] std::vector<std::filesystem::path> folders_of_model(
+    const std::filesystem::path& folder);
 
 // By their paths within it, up to two folders down.
 [[nodiscard]] std::vector<std::string> onnx_files_in(const std::filesystem::path& folder);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <fstream>
 #include <thread>
 
 #include <boost/url/encode.hpp>
@@ -84,7 +85,8 @@ class Repository {
     if (!stays_inside(file))
       fail(ErrorKind::invalid, "{} is not a path inside {}", quote(file), quote(id_));
     Transfer transfer = request_for(file);
-    const std::optional<Transfer::Answer> answer = ask(transfer, file, fs::exists(snapshot() / file));
+    const std::optional<Transfer::Answer> answer =
+        ask(transfer, file, fs::exists(snapshot() / file));
     if (!answer) {
       if (!fs::exists(snapshot() / file)) fail_offline(quote(file));
       return snapshot() / file;
@@ -121,14 +123,27 @@ class Repository {
   void fetch_config(const fs::path& folder) {
     for (const fs::path& place : {folder, folder.parent_path()}) {
       for (const char* name : config_names) {
-        const std::string file = (place / name).string();
-        if (fs::exists(snapshot() / file)) return;
-        const long status = offline_ ? 404 : request_for(file).perform(stop_).status;
-        if (status == 200) return void(fetch(file));
-        if (status != 404)
-          spdlog::warn("going on without {}: the Hub answers {}", quote(file), status);
+        const long status = fetch_if_there((place / name).string());
+        if (status == 200) return;
+        if (status != 404 && !offline_)
+          spdlog::warn("going on without {}: the Hub answers {}", quote((place / name).string()),
+                       status);
       }
     }
+  }
+
+  // Those that `find_text_files` would find. False if the Hub did not answer for one: with some of
+  // them missing, answers would be wrong. So the tokenizer also comes last.
+  bool fetch_text_files(const fs::path& folder) {
+    return std::ranges::all_of(text_file_names, [&](const char* name) {
+      long status = fetch_if_there((folder / name).string());
+      if (status == 404 && !folder.empty())
+        status = fetch_if_there((folder.parent_path() / name).string());
+      if (status == 200 || status == 404) return true;
+      spdlog::warn("text is off until the next start: {} cannot be had ({})", quote(name),
+                   offline_.value_or(fmt::format("the Hub answers {}", status)));
+      return false;
+    });
   }
 
   // Call it when all is fetched, so that offline the revision never leads to half a model.
@@ -145,6 +160,22 @@ class Repository {
   }
 
  private:
+  // Returns the Hub's status, or 0 if it is out of reach. What a commit lacks is noted, as Hugging
+  // Face's own tools note it.
+  long fetch_if_there(const std::string& file) {
+    if (fs::exists(snapshot() / file)) return 200;
+    const fs::path absence = folder_ / ".no_exist" / snapshot().filename() / file;
+    if (settings_.is_offline || fs::exists(absence)) return 404;
+    if (offline_) return 0;
+    const long status = request_for(file).perform(stop_).status;
+    if (status == 200) fetch(file);
+    if (std::error_code read_only; status == 404) {
+      fs::create_directories(absence.parent_path(), read_only);
+      const std::ofstream made(absence);
+    }
+    return status;
+  }
+
   [[nodiscard]] std::string revision_in_url() const {
     return urls::encode(revision_, urls::unreserved_chars);
   }
@@ -242,7 +273,7 @@ class Repository {
 
 }  // namespace
 
-FetchedModel fetch_from_hub(std::string_view address, const std::stop_token& stop) {
+FetchedModel fetch_from_hub(std::string_view address, bool with_text, const std::stop_token& stop) {
   std::string_view rest = address.substr(hub_scheme.size());
   if (rest.ends_with('/')) rest.remove_suffix(1);
   const std::vector<std::string_view> parts = split(rest, '/');
@@ -265,9 +296,11 @@ FetchedModel fetch_from_hub(std::string_view address, const std::stop_token& sto
     repository.fetch((fs::path(file).parent_path() / location).lexically_normal().string());
   }
   repository.fetch_config(fs::path(file).parent_path());
+  const bool lacks_text = with_text && !repository.fetch_text_files(fs::path(file).parent_path());
   repository.remember_revision();
-  if (file == place) return {path, ""};
-  return {path, place.empty() ? std::string(name[0]) : fs::path(place).filename().string()};
+  if (file == place) return {path, "", lacks_text};
+  return {path, place.empty() ? std::string(name[0]) : fs::path(place).filename().string(),
+          lacks_text};
 }
 
 }  // namespace stagepipe

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/pause.h"
 #include "base/words.h"
-#include "store/curl.h"
+#include "store/net/curl.h"
 
 namespace stagepipe {
 

@@ -94,7 +94,8 @@ std::unique_ptr<WeightCache> WeightSupply::provide(proto::Program& program,
                                                     const ExternalRange& stored) mutable {
     set_external_range(tensor, {.location = (next++)->sha256, .length = stored.length});
   });
-  for (proto::Segment& segment : *program.mutable_segments()) segment.set_has_strided_weights(false);
+  for (proto::Segment& segment : *program.mutable_segments())
+    segment.set_has_strided_weights(false);
   return cache;
 }
 

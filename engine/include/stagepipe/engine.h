@@ -14,8 +14,8 @@
 
 namespace stagepipe {
 
-// The options of `stagepipe serve` without their dashes, as in {{"ranks", "2"}, {"memory", "1GiB"}}.
-// A flag takes "true" or "false".
+// The options of `stagepipe serve` without their dashes, as in {{"ranks", "2"}, {"memory",
+// "1GiB"}}. A flag takes "true" or "false".
 using OptionList = std::vector<std::pair<std::string, std::string>>;
 
 // Runs tasks one at a time, in order. The caller may be a link's thread, so it must not block.
@@ -30,8 +30,8 @@ struct SequenceStep {
 
 // What any call may say, whatever it asks for.
 struct Call {
-  std::string label;                     // What a trace calls it.
-  std::uint64_t priority = 0;            // 1 is the most urgent, and 0 comes after all others.
+  std::string label;                       // What a trace calls it.
+  std::uint64_t priority = 0;              // 1 is the most urgent, and 0 comes after all others.
   std::uint64_t timeout_microseconds = 0;  // From `arrived`; then it fails as `late`. 0: none.
   std::chrono::steady_clock::time_point arrived = std::chrono::steady_clock::now();
   std::stop_token cancel;

@@ -6,7 +6,7 @@
 
 namespace stagepipe {
 
-enum class State : std::uint8_t {
+enum class EngineState : std::uint8_t {
   loading,
   ready,
   recovering,   // The ranks are being started again, and requests wait.
@@ -16,7 +16,7 @@ enum class State : std::uint8_t {
 };
 
 struct Status {
-  State state = State::loading;
+  EngineState state = EngineState::loading;
   std::string reason;  // Why it is not ready.
   std::uint32_t rank_count = 0;
   std::uint32_t restarts = 0;

@@ -1,4 +1,4 @@
-#include "backend/environment.h"
+#include "backend/ort/environment.h"
 
 #include <algorithm>
 #include <filesystem>
@@ -6,7 +6,7 @@
 #include <dlfcn.h>
 #include <onnxruntime_session_options_config_keys.h>
 
-#include "backend/library.h"
+#include "backend/ort/library.h"
 #include "base/error.h"
 #include "base/printable.h"
 #include "base/words.h"

@@ -5,9 +5,9 @@
 
 #include <fmt/format.h>
 
-#include "backend/lowering.h"
-#include "backend/ort_api.h"
-#include "backend/tensors.h"
+#include "backend/ort/lowering.h"
+#include "backend/ort/ort_api.h"
+#include "backend/ort/tensors.h"
 
 namespace stagepipe {
 

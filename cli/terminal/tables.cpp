@@ -1,4 +1,4 @@
-#include "cli/tables.h"
+#include "cli/terminal/tables.h"
 
 #include <algorithm>
 #include <ranges>
@@ -8,7 +8,7 @@
 
 #include "base/printable.h"
 #include "base/words.h"
-#include "cli/columns.h"
+#include "cli/terminal/columns.h"
 #include "partitioner/planning/planning.h"
 #include "proto/plan.pb.h"
 #include "proto/profile.pb.h"

@@ -1,4 +1,4 @@
-#include "store/curl.h"
+#include "store/net/curl.h"
 
 #include <cstdlib>
 #include <exception>

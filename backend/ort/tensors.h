@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "backend/ort_api.h"
+#include "backend/ort/ort_api.h"
 #include "tensor/value.h"
 
 namespace stagepipe {

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "backend/ort_api.h"
+#include "backend/ort/ort_api.h"
 
 namespace stagepipe {
 

@@ -1,4 +1,4 @@
-#include "backend/tensors.h"
+#include "backend/ort/tensors.h"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "cli/interrupts.h"
+#include "cli/terminal/interrupts.h"
 
 #include <chrono>
 #include <condition_variable>
@@ -25,6 +25,7 @@ Interrupts::Interrupts() {
     constexpr auto echo_time = std::chrono::milliseconds(200);
     std::chrono::steady_clock::time_point first;
     for (int signal = 0; sigwait(&signals, &signal) == 0 && !stop.stop_requested();) {
+      if (signal == SIGINT && stop_diverted()) continue;
       if (!drain_.stop_requested()) {
         spdlog::info("stopping; interrupt again to drop any requests in flight");
         first = std::chrono::steady_clock::now();
@@ -40,6 +41,16 @@ Interrupts::Interrupts() {
       }
     }
   });
+}
+
+void Interrupts::divert_to(std::stop_source source) {
+  const std::scoped_lock lock(mutex_);
+  diverted_ = std::move(source);
+}
+
+bool Interrupts::stop_diverted() {
+  const std::scoped_lock lock(mutex_);
+  return diverted_.request_stop();
 }
 
 void Interrupts::wait_for_drain() const {

@@ -5,7 +5,7 @@
 #include <string>
 #include <thread>
 
-#include "backend/ort_api.h"
+#include "backend/ort/ort_api.h"
 #include "tensor/pool.h"
 
 namespace stagepipe {

@@ -1,4 +1,4 @@
-#include "backend/lowering.h"
+#include "backend/ort/lowering.h"
 
 #include "base/error.h"
 #include "model/external_data.h"

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <mutex>
 #include <stop_token>
 #include <thread>
 
@@ -18,7 +19,14 @@ class Interrupts {
   void request_drain() { drain_.request_stop(); }
   void wait_for_drain() const;
 
+  // The next Ctrl-C stops only this, unless it is stopped already.
+  void divert_to(std::stop_source source);
+
  private:
+  [[nodiscard]] bool stop_diverted();
+
+  std::mutex mutex_;
+  std::stop_source diverted_{std::nostopstate};
   std::stop_source drain_;
   std::stop_source give_up_;
   std::jthread thread_;

@@ -1,11 +1,11 @@
-#include "cli/bench_results.h"
+#include "cli/terminal/bench_results.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "base/byte_size.h"
 #include "base/words.h"
-#include "cli/columns.h"
+#include "cli/terminal/columns.h"
 
 namespace stagepipe {
 namespace {

@@ -1,4 +1,4 @@
-#include "cli/inspection.h"
+#include "cli/terminal/inspection.h"
 
 #include <algorithm>
 

@@ -1,11 +1,11 @@
-#include "backend/pool_allocator.h"
+#include "backend/ort/pool_allocator.h"
 
 #include <mutex>
 #include <new>
 
 #include <onnxruntime_session_options_config_keys.h>
 
-#include "backend/environment.h"
+#include "backend/ort/environment.h"
 
 namespace stagepipe {
 

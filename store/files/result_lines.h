@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <fstream>
+#include <optional>
+#include <string>
+
+#include "base/descriptor.h"
+
+namespace stagepipe {
+
+// The results of a text job: a JSON object a line, in the input's order, each starting with its id.
+class ResultLines {
+ public:
+  static constexpr std::string_view id_start = "stagepipe-";
+
+  // An empty `path` is stdout. Throws `invalid` if it holds anything but such results.
+  explicit ResultLines(std::filesystem::path path);
+
+  // The next of the lines that are there, if it is whole and has this id. It is then kept.
+  [[nodiscard]] std::optional<std::string> keep(std::string_view id);
+
+  // Whether `keep` has met a whole line with another id.
+  [[nodiscard]] bool is_out_of_date() const { return is_out_of_date_; }
+
+  // Removes the lines that were not kept, and opens the file for more. These throw.
+  void begin();
+  void write(std::string_view id, std::string_view other_members);
+  void finish();
+
+ private:
+  [[noreturn]] void fail_to_write() const;
+
+  std::filesystem::path path_;
+  std::ifstream old_;
+  std::size_t kept_bytes_ = 0;
+  bool is_out_of_date_ = false;
+  Descriptor file_;
+};
+
+}  // namespace stagepipe
