@@ -11,7 +11,7 @@ from pathlib import Path
 
 import onnx
 
-from server import BUILD, ROOT, Server, bench
+from server import BUILD, ROOT, STAGEPIPE, Server, bench, command
 from targets import Targets
 
 MODEL = """<ir_version: 9, opset_import: ["" : 17]>
@@ -78,6 +78,26 @@ def rates(model: Path, rounds: int, targets: Targets) -> None:
     targets.show("a bare Beast server's", bare)
 
 
+def beside(model: Path, other: Path, rounds: int, targets: Targets) -> None:
+    """This build's rates over those of another build's program."""
+
+    def direct(program: Path | str) -> float:
+        words = command(["bench", model, "--ranks", 2, "--seconds", 1, "--json"], program=program)
+        printed = subprocess.check_output(words, stderr=subprocess.DEVNULL)
+        return float(json.loads(printed)["runs"][0]["items_per_second"])
+
+    def served(program: Path | str) -> float:
+        with Server(model, ranks=2, program=program) as server:
+            return load(server.url, [body()], 2, model.parent)[2]
+
+    for name, measure in {"microbatches": direct, "requests over HTTP": served}.items():
+        ratios = []
+        for turn in range(rounds):
+            rates = {each: measure(each) for each in (STAGEPIPE, other)[:: 1 if turn % 2 else -1]}
+            ratios.append(rates[STAGEPIPE] / rates[other])
+        targets.at_least(f"{name}, over the other build's", ratios, 0.95)
+
+
 def soak(model: Path, count: int, targets: Targets) -> None:
     mixed = [body()] * 5 + [body(data=[0]), body(shape="1"), body(name="z"), body()[:-9], ""]
     with Server(model, ranks=2) as server:
@@ -101,11 +121,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--requests", type=int, default=1_000_000)
+    parser.add_argument("--beside", type=Path, help="only compare with this other stagepipe")
     arguments = parser.parse_args()
     targets = Targets()
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder) / "nothing.onnx"
         onnx.save(onnx.parser.parse_model(MODEL.replace("Div(a, a)", "Identity(a)")), model)
+        if arguments.beside:
+            beside(model, arguments.beside, arguments.rounds, targets)
+            targets.finish()
         rates(model, arguments.rounds, targets)
         onnx.save(onnx.parser.parse_model(MODEL), model)
         soak(model, arguments.requests, targets)

@@ -9,8 +9,8 @@
 #include <fmt/format.h>
 #include <onnxruntime_cxx_api.h>
 
-#include "backend/environment.h"
-#include "backend/tensors.h"
+#include "backend/ort/environment.h"
+#include "backend/ort/tensors.h"
 #include "graph/input_shapes.h"
 
 namespace stagepipe {

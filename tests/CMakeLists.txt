@@ -24,6 +24,12 @@ set(open_mpi_settings
     PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe PRTE_MCA_plm_ssh_agent=false)
 set_tests_properties(links PROPERTIES TIMEOUT 120 ENVIRONMENT "${open_mpi_settings}")
 
+foreach(driver template_driver tokenizer_driver)
+  add_executable(${driver} text/${driver}.cpp)
+  target_link_libraries(${driver} PRIVATE stagepipe_engine Boost::json simdjson::simdjson)
+  target_compile_options(${driver} PRIVATE -O0)
+endforeach()
+
 add_library(test_ops MODULE plugins/test_ops.cpp)
 target_link_libraries(test_ops PRIVATE stagepipe_runtime)
 add_library(ort_ops MODULE plugins/ort_ops.cpp)
@@ -49,5 +55,5 @@ add_executable(bare_server EXCLUDE_FROM_ALL ../bench/bare_server.cpp)
 target_link_libraries(bare_server PRIVATE Boost::headers Threads::Threads)
 
 # CMake puts programs in bin/, which is for what users run.
-set_target_properties(unit_tests kernel_checks link_tests session_bench kernels_bench bare_server PROPERTIES
-  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+set_target_properties(unit_tests kernel_checks link_tests session_bench kernels_bench bare_server
+  template_driver tokenizer_driver PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -28,7 +28,7 @@ class ClusterSimulation {
     up_ = all_;
     broken_.clear();
     for (int i = 0; i < 3; ++i) step();
-    EXPECT_EQ(recovery_.state(), State::ready);
+    EXPECT_EQ(recovery_.state(), EngineState::ready);
     EXPECT_THAT(recovery_.missing(), testing::IsEmpty());
   }
 
@@ -60,7 +60,7 @@ class ClusterSimulation {
     if (!all_work()) return fault(ErrorKind::unavailable);
     if (in_job_.size() < needed_) return fault(ErrorKind::does_not_fit);
     recovery_.on_ready(in_job_.size() + 1);
-    EXPECT_EQ(recovery_.state(), State::ready);
+    EXPECT_EQ(recovery_.state(), EngineState::ready);
     is_running_ = true;
     is_refusing_ = false;
     waited_for_ = 0;
@@ -71,7 +71,7 @@ class ClusterSimulation {
     ASSERT_TRUE(verdict.probe) << "it gave up";
     const Recovery::Probe probe = verdict.probe.value_or(Recovery::Probe());
     recovery_.on_probed(probe, answering(probe.hosts));
-    EXPECT_NE(recovery_.state(), State::ready);
+    EXPECT_NE(recovery_.state(), EngineState::ready);
     EXPECT_LE(verdict.pause, std::chrono::seconds(8));
     if (verdict.refusal) {
       EXPECT_FALSE(is_running_) << "requests were refused before another start was tried";
@@ -114,7 +114,7 @@ TEST(Recovery, AChangedModelOrRanksThatMpirunStartedEndIt) {
     recovery.on_launch();
     recovery.on_ready(2);
     EXPECT_FALSE(recovery.on_fault({kind, "fault"}).probe);
-    EXPECT_EQ(recovery.state(), State::failed);
+    EXPECT_EQ(recovery.state(), EngineState::failed);
   }
 }
 

@@ -1,9 +1,10 @@
 #include "stagepipe/engine.h"
 
+#include <csignal>
 #include <future>
-#include <thread>
 
 #include "base/queue.h"
+#include "engine/parts.h"
 #include "tests/runtime/random_model.h"
 #include "tests/support.h"
 
@@ -14,26 +15,23 @@ class EngineTest : public testing::Test {
  protected:
   using Outputs = std::expected<NamedValues, Error>;
 
-  static NamedValues inputs() { return {{"x", make_value(DataType::fp32, {1, RandomModel::width})}}; }
+  static NamedValues inputs() {
+    return {{"x", make_value(DataType::fp32, {1, RandomModel::width})}};
+  }
 
   std::future<Outputs> send(Call call = {}) {
     std::promise<Outputs> promise;
     std::future<Outputs> future = promise.get_future();
-    engine_.infer(inputs(), std::move(call), [promise = std::move(promise)](Outputs outputs) mutable {
-      promise.set_value(std::move(outputs));
-    });
+    engine_.infer(inputs(), std::move(call),
+                  [promise = std::move(promise)](Outputs outputs) mutable {
+                    promise.set_value(std::move(outputs));
+                  });
     return future;
   }
 
   static std::optional<ErrorKind> failure_of(std::future<Outputs> future) {
     const Outputs outputs = future.get();
     return outputs ? std::nullopt : std::optional(outputs.error().kind());
-  }
-
-  // Outputs that are borrowed and kept hold up all behind them. Returns once a call has to wait.
-  void clog() {
-    for (int count = 0; count < 16; ++count) kept_.push_back(send({.borrows_outputs = true}));
-    ASSERT_GT(engine_.status().waiting, 0);
   }
 
   TemporaryFolder folder_;
@@ -43,7 +41,10 @@ class EngineTest : public testing::Test {
 };
 
 TEST_F(EngineTest, EachWayToBeTurnedAwayHasItsKind) {
-  clog();
+  const auto last_rank =
+      static_cast<pid_t>(engine_.parts().pipeline.ranks()->report().ranks(1).pid());
+  kill(last_rank, SIGSTOP);
+  while (engine_.status().waiting == 0) kept_.push_back(send());
   EXPECT_EQ(failure_of(send({.timeout_microseconds = 1000})), ErrorKind::late);
 
   const std::stop_source cancel;
@@ -53,18 +54,20 @@ TEST_F(EngineTest, EachWayToBeTurnedAwayHasItsKind) {
 
   while (engine_.status().waiting < 24) kept_.push_back(send());
   EXPECT_EQ(failure_of(send()), ErrorKind::overloaded);
+  kill(last_rank, SIGCONT);
 
   for (std::future<Outputs>& each : kept_) EXPECT_EQ(failure_of(std::move(each)), std::nullopt);
   engine_.drain();
   EXPECT_EQ(failure_of(send()), ErrorKind::draining);
-  EXPECT_EQ(engine_.status().state, State::stopping);
+  EXPECT_EQ(engine_.status().state, EngineState::stopping);
   EXPECT_EQ(engine_.statistics().success.total.count, kept_.size());
   EXPECT_EQ(engine_.statistics().fail.count, 4);
 }
 
 TEST_F(EngineTest, RepliesRunOnTheCallersExecutorAndHoldUpNoOther) {
   Queue<std::move_only_function<void()>> tasks;
-  const std::future<Outputs> mine = send({.executor = [&](auto task) { tasks.push(std::move(task)); }});
+  const std::future<Outputs> mine =
+      send({.executor = [&](auto task) { tasks.push(std::move(task)); }});
   auto task = tasks.pop();
   EXPECT_EQ(engine_.infer(inputs()).size(), engine_.output_info().size());
   EXPECT_EQ(mine.wait_for(std::chrono::seconds(0)), std::future_status::timeout);
@@ -78,7 +81,8 @@ TEST_F(EngineTest, RepliesRunOnTheCallersExecutorAndHoldUpNoOther) {
 
 TEST(EngineOptions, AreCheckedAsOnTheCommandLine) {
   EXPECT_THAT([] { Engine("m.onnx", {{"rank", "2"}}); }, fails_with(ErrorKind::invalid, "'rank'"));
-  EXPECT_THAT([] { Engine("m.onnx", {{"ranks", "0"}}); }, fails_with(ErrorKind::invalid, "--ranks"));
+  EXPECT_THAT([] { Engine("m.onnx", {{"ranks", "0"}}); },
+              fails_with(ErrorKind::invalid, "--ranks"));
 }
 
 }  // namespace

@@ -94,10 +94,20 @@ def tokenizers():
         yield (text + "\0<s> ab é\x01 It's 12,  b</s>\n").encode()
 
 
+def templates():
+    yield (Path(__file__).parents[2] / "examples" / "tools_template.jinja").read_bytes()
+    yield b"{% macro f(x=2) %}{{ 'ab'[::-1] | map('upper') | join(x) }}{% endmacro %}{{ f() }}"
+    yield b"{% for k, v in tools[0].items() if v %}{{ '%s' % k }}{% endfor %}"
+    yield b'<think>a</think> b <tool_call>{"name": "f", "arguments": {"x": [1]}}</tool_call>'
+
+
 target, folder = sys.argv[1], Path(sys.argv[2])
-for number, seed in enumerate(
-    {"request": requests(), "frame": frames(), "model": models(folder), "tokenizer": tokenizers()}[
-        target
-    ]
-):
+seeds = {
+    "request": requests(),
+    "frame": frames(),
+    "model": models(folder),
+    "tokenizer": tokenizers(),
+    "chat_template": templates(),
+}
+for number, seed in enumerate(seeds[target]):
     (folder / f"seed-{number}").write_bytes(seed)

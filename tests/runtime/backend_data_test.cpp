@@ -3,10 +3,10 @@
 #include <cstdlib>
 #include <map>
 
-#include "store/files/input_files.h"
 #include "partitioner/planning/planning.h"
 #include "runtime/program_runner.h"
 #include "runtime/unsplit_model.h"
+#include "store/files/input_files.h"
 #include "tensor/compare.h"
 #include "tests/support.h"
 
@@ -43,7 +43,8 @@ class BackendData : public testing::Test {
     PlanChoices choices{.model = folder / "model.onnx"};
     const std::unique_ptr<SizedModel> model = open_model(choices);
     const Signature signature = Signature::of(model->graph, model->sizes);
-    const NamedValues inputs = read_input_file({folder / "test_data_set_0"}, signature, *pool_, nullptr);
+    const NamedValues inputs =
+        read_input_file({folder / "test_data_set_0"}, signature, *pool_, nullptr);
     if (folder.filename() == "test_loop13_seq") return "needs an empty sequence";
     NamedValues expected;
     try {

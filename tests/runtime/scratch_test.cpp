@@ -8,13 +8,13 @@
 
 #include "base/byte_size.h"
 #include "base/process_memory.h"
-#include "store/files/input_files.h"
 #include "graph/cut/extract.h"
 #include "model/tensor_proto.h"
 #include "model/value_type.h"
 #include "partitioner/estimate.h"
 #include "partitioner/planning/sized_model.h"
 #include "runtime/program_runner.h"
+#include "store/files/input_files.h"
 #include "tests/support.h"
 
 namespace stagepipe {
@@ -49,8 +49,8 @@ class ScaledCase {
     std::ifstream file(folder / "model.onnx", std::ios::binary);
     check_invariant(proto_.ParseFromIstream(&file));
     PlanChoices choices{.model = folder / "model.onnx"};
-    inputs_ =
-        read_input_file({folder / "test_data_set_0"}, open_model(choices)->signature(), *pool_, nullptr);
+    inputs_ = read_input_file({folder / "test_data_set_0"}, open_model(choices)->signature(),
+                              *pool_, nullptr);
   }
 
   [[nodiscard]] std::set<std::int64_t> axis_sizes() const {

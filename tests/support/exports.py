@@ -1,7 +1,11 @@
 """Pretrained models as ONNX files."""
 
+import contextlib
+import json
 import subprocess
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from server import ROOT
 
@@ -16,3 +20,17 @@ def language_model(name: str) -> Path:
     """By its name in export.py. Exports it unless it is cached already."""
     script = ROOT / "tools" / "language" / "export.sh"
     return Path(subprocess.check_output([script, name], text=True).strip())
+
+
+@contextlib.contextmanager
+def sentence_peers(kind: str, folder: Path) -> Iterator[Callable[[Any], Any]]:
+    """Gives a function that asks tools/language/sentence_peer.py."""
+    words = [str(ROOT / "tools" / "language" / "sentence_peer.sh"), kind, str(folder)]
+    with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer:
+
+        def ask(request: Any) -> Any:
+            assert peer.stdin is not None and peer.stdout is not None
+            print(json.dumps(request), file=peer.stdin, flush=True)
+            return json.loads(peer.stdout.readline())
+
+        yield ask

@@ -15,7 +15,7 @@ def events(address: str, path: str, request: dict[str, Any]) -> Iterator[Any]:
             if reply.status != 200:
                 raise RuntimeError(f"status {reply.status}: {reply.read().decode()}")
             for line in reply:
-                if line.startswith(b"data:"):
+                if line.startswith(b"data: {"):
                     event = json.loads(line.removeprefix(b"data:"))
                     if "error" in event:
                         raise RuntimeError(event["error"])

@@ -14,8 +14,10 @@ UNICODE_18 = {
 
 WORDS = """the of and to in is that it was for Hello World tokenizer running unbelievable don't I'm
 we've they'll he'd it's YOU'RE 'S do not n't naïve café Straße İstanbul ΟΔΥΣΣΕΥΣ ǅ ﬁn Привет мир
-שָׁלוֹם مَرْحَبًا नमस्ते ภาษาไทย 你好世界 こんにちは ｶﾞｷﾞ 한국어 각 Tiếng Việt ＡＢＣ ㍿ ﷺ ™ ½ x² Ⅷ ٣٤
-3.14 1,000,000 2024 a_b f(x); http://a.b/c?d=e ##ing ▁ ▁▁a Ġ <0x41> </w> ... !? -- “a” ¿ 😀 👍🏽 👨‍👩‍👧
+שָׁלוֹם مَرْحَبًا नमस्ते ภาษาไทย 你好世界 こんにちは ｶﾞｷﾞ 한국어 각 Tiếng Việt
+ＡＢＣ ㍿ ﷺ ™ ½ x² Ⅷ ٣٤
+3.14 1,000,000 2024 a_b f(x); http://a.b/c?d=e ##ing ▁ ▁▁a Ġ <0x41> </w> ... !?
+-- “a” ¿ 😀 👍🏽 👨‍👩‍👧
 🇩🇪 ❤️ 1️⃣ <s <| |> [ ]""".split()  # noqa: SIM905
 SPACES = [
     *[" "] * 12,

@@ -15,8 +15,9 @@ import pytest
 
 import decoders
 import graphs
+import text_models
 from browser import Browser, Page, find_chromium
-from generating import tokens_of
+from generating import metric, tokens_of
 from harness import call, cuts, infer, json_request
 from ports import listening_address
 from server import MPICH, Server, command
@@ -321,3 +322,30 @@ def test_a_page_from_elsewhere_cannot_run_read_or_stop_anything(
         _, statistics = call(server, "GET", "/v2/models/m/stats", headers=headers)
         assert statistics["model_stats"][0]["execution_count"] == 1
         assert call(server, "GET", "/v2/health/ready")[0] == 200
+
+
+def test_the_chat_pane_streams_and_a_models_output_stays_text(page, tmp_path):
+    def say(text):
+        page.evaluate(f"document.querySelector('#chat-text').value = {json.dumps(text)}")
+        page.evaluate("document.querySelector('#chat-send').click()")
+        page.wait_for_text("#chat-send", "Send")
+
+    with Server(text_models.chat_folder(tmp_path / "chat"), ranks=2) as server:
+        page.open(server.url)
+        page.wait_for("!document.querySelector('#chat').hidden")
+        for text in ("@think", "@markup"):
+            say(text)
+        assert page.texts("#chat-log p") == [
+            "@think",
+            "Hm.",
+            "Yes.",
+            "@markup",
+            "",
+            text_models.MARKUP,
+        ]
+        assert page.evaluate("document.querySelector('#planted')") is None
+        assert "2 tokens" in page.texts("#chat-speed")[0]
+        assert metric(server, "stagepipe_prefix_hit_tokens_total") > 0
+        assert run_copied_request(page, tmp_path)[1]["object"] == "chat.completion"
+        page.evaluate("document.querySelector('#chat-clear').click()")
+        assert page.texts("#chat-log p") == []

@@ -12,6 +12,7 @@ import graphs
 from decoders import decoder
 from harness import TEST_OPS
 from server import BUILD, ROOT
+from text_models import chat_folder
 from zoo import download
 
 PAGES = [
@@ -21,6 +22,7 @@ PAGES = [
 ]
 # Other tests run these, or they are the tests and benchmarks themselves.
 ELSEWHERE = r"deploy/|tools/|tests/|bench/|\.toolchain/|export PATH|model=|micromamba |tar "
+ADDRESS = r"(?:127.0.0.1|0.0.0.0|HOST):(800\d)"
 
 
 def commands(page):
@@ -34,6 +36,7 @@ def commands(page):
 def folder(tmp_path):
     graphs.perceptron(tmp_path / "model.onnx", width=2)
     decoder(tmp_path / "decoder_model_merged.onnx", merged=True, vocabulary=4000)
+    chat_folder(tmp_path / "chat")
     text = """g (float[4] x, float[4] h, float[4] c)
         => (float[4] y, float[4] h_next, float[4] c_next) {
         h_next = Add(x, h)
@@ -50,17 +53,20 @@ def folder(tmp_path):
     return tmp_path
 
 
-def on_loopback(text, address):
-    """The command, with a free port in place of 8000, and with a short benchmark."""
-    text = re.sub(r"\s+#.*|(?<=curl)", lambda found: "" if found[0] else " --fail-with-body", text)
-    text = re.sub(r"(127.0.0.1|0.0.0.0|HOST):8000", address, text)
+def on_loopback(text, addresses):
+    """The command, with the servers' free ports in place of the docs', and a short benchmark."""
+    text = re.sub(
+        r"\s+#.*|(?<=curl)(?! --fail)", lambda found: "" if found[0] else " --fail-with-body", text
+    )
+    text, count = re.subn(ADDRESS, lambda found: addresses[found[1]], text)
+    usual = addresses["8000"]
     additions = {
-        "serve": f"--listen {address}",
-        "report": f"--url {address}",
-        "stop": f"--url {address}",
+        "serve": f"--listen {usual}",
+        "report": f"--url {usual}",
+        "stop": f"--url {usual}",
         "bench": "--seconds 0.1",
     }
-    return text if address in text else f"{text} {additions.get(text.split()[1], '')}"
+    return text if count else f"{text} {additions.get(text.split()[1], '')}"
 
 
 @pytest.mark.parametrize(
@@ -70,19 +76,23 @@ def test_the_commands_on_a_page_work(page, folder):
     if any("hf://" in text for text in commands(page)):
         download("Xenova/all-MiniLM-L6-v2", "config.json")
     path = f"{BUILD}/bin:{ROOT}/.toolchain/bin:{os.environ['PATH']}"
-    variables = {"PATH": path, "model": "decoder_model_merged.onnx", "no_proxy": "127.0.0.1"}
+    variables = {"PATH": path, "model": "chat", "no_proxy": "127.0.0.1"}
     options = {"cwd": folder, "env": os.environ | variables, "text": True}
     with contextlib.ExitStack() as servers:
-        address = "127.0.0.1:0"
+        addresses = {"8000": ""}
         for text in commands(page):
             if not text.startswith("stagepipe serve"):
-                subprocess.run(["bash", "-c", on_loopback(text, address)], check=True, **options)
+                subprocess.run(["bash", "-c", on_loopback(text, addresses)], check=True, **options)
                 continue
-            words = ["bash", "-c", "exec " + on_loopback(text, "127.0.0.1:0")]
+            words = [
+                "bash",
+                "-c",
+                "exec " + on_loopback(text, dict.fromkeys(["8000", "8001"], "127.0.0.1:0")),
+            ]
             server = servers.enter_context(
                 subprocess.Popen(words, stdout=subprocess.PIPE, **options)
             )
             servers.callback(server.terminate)
             line = server.stdout.readline()
             assert line.startswith("ready "), text
-            address = line.strip().split("//")[1]
+            addresses["8001" if ":8001" in text else "8000"] = line.strip().split("//")[1]

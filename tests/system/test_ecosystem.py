@@ -15,6 +15,7 @@ import pytest
 
 import decoders
 import graphs
+import text_models
 from harness import assert_same, call, eventually, json_request, send, unsplit
 from ports import listening_address
 from server import ROOT, Server
@@ -190,3 +191,47 @@ def test_schemathesis_finds_no_fault_in_generation(tools, path, tmp_path):
     with Server(decoders.decoder(path), ranks=2) as server:
         only = ["--include-path-regex", "/generate", "--phases", "examples,coverage,fuzzing"]
         fuzz(tools, server, tmp_path, 20, *only)
+
+
+@pytest.fixture(scope="module")
+def text_servers(tmp_path_factory):
+    with (
+        Server(text_models.chat_folder(tmp_path_factory.mktemp("chat"))) as chat,
+        Server(text_models.encoder_folder(tmp_path_factory.mktemp("encoder"))) as encoder,
+    ):
+        yield chat, encoder
+
+
+def test_langchain(tools, text_servers):
+    script = ROOT / "tests" / "system" / "langchain_user.py"
+    seen = json.loads(
+        run(
+            tools / "bin" / "python", script, *(each.url + "/v1" for each in text_servers), "@greet"
+        )
+    )
+    assert seen["whole"] == seen["streamed"] == "Good morning, world"
+    assert (seen["call"]["name"], list(seen["call"]["args"]), list(seen["parsed"])) == (
+        "Weather",
+        ["city"],
+        ["city"],
+    )
+    assert seen["after"]["output_tokens"] == 20
+    reply = call(text_servers[1], "POST", "/v1/embeddings", {"input": ["a cat", "a dog"]})[1]
+    np.testing.assert_allclose(
+        seen["vectors"], [each["embedding"] for each in reply["data"]], atol=1e-6
+    )
+
+
+@pytest.mark.full
+def test_schemathesis_finds_no_fault_in_text(tools, text_servers, tmp_path):
+    for server in text_servers:
+        fuzz(
+            tools,
+            server,
+            tmp_path,
+            20,
+            "--include-path-regex",
+            "^/v1|tokenize",
+            "--phases",
+            "examples,fuzzing",
+        )

@@ -12,6 +12,7 @@ from huggingface_hub import hf_hub_download
 import graphs
 from decoders import decoder
 from harness import stagepipe, the_error
+from text_models import encoder_folder
 from zoo import download
 
 COMMIT = "c0" * 20
@@ -215,3 +216,23 @@ def test_a_model_from_the_real_hub(tmp_path):
         plain=True,
         env=environment,
     )
+
+
+def test_text_comes_with_all_its_settings_or_not_at_all(hub, tmp_path):
+    folder = encoder_folder(tmp_path / "encoder")
+    files = [file for file in folder.rglob("*") if file.is_file()]
+    hub.files = {str(file.relative_to(folder)): file.read_bytes() for file in files}
+    (tmp_path / "in.txt").write_text("a\n")
+
+    def embed(model, status=0, **settings):
+        options = {"status": status, "env": hub.environment | settings}
+        return stagepipe("run", model, "--input", tmp_path / "in.txt", **options)
+
+    def vector(result):
+        return json.loads(result.stdout)["response"]["body"]["data"][0]["embedding"]
+
+    expected = vector(embed(folder))
+    assert vector(embed("hf://me/net")) == expected
+    assert vector(embed("hf://me/net", HF_TOKEN="expired")) == expected
+    next((tmp_path / "hf").rglob("modules.json")).unlink()
+    assert "'modules.json' cannot be had" in embed("hf://me/net", 2, HF_TOKEN="expired").stderr

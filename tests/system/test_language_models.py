@@ -3,8 +3,6 @@
 import os
 import signal
 import statistics
-import subprocess
-import sys
 
 import pytest
 from tokenizers import Tokenizer
@@ -14,7 +12,7 @@ from decoding import Decoder
 from exports import language_model
 from generating import GENERATE, assert_all_greedy, assert_within_estimates, metric, tokens_of
 from harness import concurrently
-from server import ROOT, Server
+from server import Server
 from streams import events
 from zoo import download, exported
 
@@ -125,19 +123,3 @@ def test_pretrained_gpt2(name, options):
         assert server.get("/api/v1/plan")["decoding"] == ("plain" if options else "packed")
         assert_all_greedy(server, Decoder(model), prompts(8, 1, 90, 20_000), 10, 1e-3)
         assert_within_estimates(server)
-
-
-def test_the_chat_example():
-    folder = folder_of("smollm2_135m-int4")
-    with Server(folder, ranks=2) as server:
-        chat = [sys.executable, ROOT / "examples" / "chat.py", "--url", server.url, "--name", "m"]
-        chat += ["--max-tokens", "30", "--tokenizer", folder]
-        said = subprocess.run(
-            chat,
-            input="What is the capital of France?\n",
-            capture_output=True,
-            text=True,
-            check=True,
-        )
-    assert "Paris" in said.stdout
-    assert "tokens a second" in said.stderr

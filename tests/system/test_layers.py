@@ -23,11 +23,12 @@ USES = {
     "worker": ["runtime", "link"],
     "coordinator": ["partitioner", "link"],
     "store": ["partitioner"],
-    "engine": ["worker", "coordinator", "store"],
+    "text": ["base"],
+    "engine": ["worker", "coordinator", "store", "text"],
     "server": ["engine"],
     "cli": ["server"],
 }
-OUTER = {"link", "partitioner"}  # They reach the folders below through libstagepipe.so.
+OUTER = {"link", "partitioner", "text"}  # They reach the folders below through libstagepipe.so.
 HOMES = {
     "mpi.h": {"link"},
     "onnxruntime": {"backend", "graph"},
@@ -35,6 +36,7 @@ HOMES = {
     "boost/process": {"coordinator"},
     "curl/": {"store"},
     "hwloc": {"base"},
+    "xgrammar/": {"text"},
     "CLI/": {"cli"},
 }
 

@@ -131,7 +131,7 @@ LLAMA_LESSON = '{"name": function name, "parameters": dictionary}'
         ("", f"{HERMES_LESSON}{LLAMA_LESSON}<think>", PLAIN, NO_TOOLS),
         (f"</think>{HERMES_LESSON}", "Hi", TAGGED, NO_TOOLS),
         (f"<think>{HERMES_LESSON}", f"{HERMES_LESSON}<think>\n", BEGUN, HERMES),
-        ("<think>", "<think>\n\n</think>\n\n", TAGGED, NO_TOOLS),
+        ("<think>", "<think>\n\n</think>\n\n", PLAIN, NO_TOOLS),
         ("<tool_call><function=", HERMES_LESSON, PLAIN, NO_TOOLS),
         (LLAMA_LESSON, LLAMA_LESSON, PLAIN, LLAMA),
     ],

@@ -248,11 +248,11 @@ def test_a_live_sequences_step_is_taken_though_the_queue_is_full(logbook):
         return send(server, "POST", INFER, body)
 
     with Server(logbook, *LOG, "--max-queued-requests", 1, ranks=2) as server:
-        sequences = range(1, 15)
-        assert [receive(step(each, sequence_start=True))[0] for each in sequences] == [200] * 14
+        sequences = range(1, 81)  # More than the widest window.
+        assert [receive(step(each, sequence_start=True))[0] for each in sequences] == [200] * 80
         with stopped(server.ranks()[1]["pid"]):
             steps = [step(each) for each in sequences[:-1]]
             eventually(lambda: metric(server, "nv_inference_pending_request_count") > 1)
             steps.append(step(sequences[-1]))
             assert call(server, "GET", "/v2/health/live")[0] == 200
-        assert [receive(each)[0] for each in steps] == [200] * 14
+        assert [receive(each)[0] for each in steps] == [200] * 80

@@ -16,14 +16,16 @@ LENGTHS = "max-sequences max-context cache-tokens cache-type decoding"
 STATE = f"state {LENGTHS}"
 PIPELINE = f"""{PLAN} replicas hostfile calibrate recalibrate step-timeout heartbeat-timeout
     start-timeout max-queued-bytes weight-cache-dir weight-cache-size log-format"""
+TEXT = "chat-template pooling"
 CLIENT = "url api-key-file tls-ca"
 FLAGS = {
     "inspect": f"{MODEL} json dot",
     "plan": f"{PLAN} {STATE} replicas json dot output",
-    "split": f"{PLAN} {STATE} output",
-    "run": f"{PIPELINE} {STATE} trace input random output resume verify report profile",
-    "serve": f"""{PIPELINE} {STATE} trace name listen sequence-timeout api-key-file allow-host
-        allow-unauthenticated allow-unencrypted
+    "split": f"{PLAN} {STATE} output chat-template",
+    "chat": f"{PIPELINE} {LENGTHS} {CLIENT} chat-template system temperature max-tokens",
+    "run": f"{PIPELINE} {STATE} {TEXT} trace input random output resume verify report profile",
+    "serve": f"""{PIPELINE} {STATE} {TEXT} trace name listen sequence-timeout api-key-file
+        allow-host allow-unauthenticated allow-unencrypted
         tls-cert tls-key max-body-bytes max-connections client-timeout
         max-queued-requests no-prefix-cache""",
     "bench": f"""{PIPELINE} {LENGTHS} seconds repeats clients json svg input streams prompt-tokens
@@ -41,7 +43,7 @@ KEYS = {
         split_weight_bytes fixed_inputs calibrated state max_batch max_sequences max_context
         kind name passes decoding decoding_reason cache_tokens cache_type total_sequences
         prompt_tokens_per_second device device_name device_estimated_bytes device_budget_bytes
-        device_state_bytes cpu_nodes""",
+        device_state_bytes cpu_nodes text_files""",
     "/api/v1/memory": """ranks rank host pid budget_bytes estimated_bytes weight_bytes state_bytes
         rss_bytes peak_rss_bytes value_map current_bytes peak_bytes pool in_use_bytes idle_bytes
         hits misses fragmentation busy_seconds microbatches sent_bytes fetched_bytes sequences

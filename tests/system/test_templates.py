@@ -1,3 +1,5 @@
+# ruff: noqa: E501
+# Each line of a template is one case, and a break would change it.
 """Chat templates, against Jinja as Transformers sets it up."""
 
 import itertools

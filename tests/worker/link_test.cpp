@@ -9,9 +9,9 @@
 
 #include "base/queue.h"
 #include "link/envelope.h"
-#include "link/receive_buffers.h"
 #include "link/memory_link.h"
 #include "link/mpi/mpi_world.h"
+#include "link/receive_buffers.h"
 #include "link/socket_link.h"
 
 namespace stagepipe {

@@ -3,8 +3,10 @@
 A name is MODEL-FORM. The model is one of PRETRAINED, or of FAMILIES, which get small random
 weights. The form is `optimum`, or a precision of Microsoft's builder: int4, int8, fp16 or fp32.
 With `_pruned` after that, the builder makes only the last token's logits.
+The form `encoder` is a sentence model's repository, with Optimum's export in onnx/.
 """
 
+import re
 import runpy
 import shutil
 import sys
@@ -14,13 +16,17 @@ from typing import Any
 
 import torch
 import transformers
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download, list_repo_files
 
 PRETRAINED = {
     "smollm2_135m": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "smollm2_360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
     "smollm2_1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
     "gpt2": "openai-community/gpt2",
+    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+    "mpnet": "sentence-transformers/all-mpnet-base-v2",
+    "e5": "intfloat/e5-small-v2",
+    "marco": "cross-encoder/ms-marco-MiniLM-L6-v2",
 }
 SMALL = {
     "vocab_size": 512,
@@ -49,6 +55,14 @@ FAMILIES: dict[str, dict[str, Any]] = {
 }
 
 
+def download(repository: str) -> str:
+    """Its folder in the cache, with the weights, the tokenizer and the settings."""
+    for name in list_repo_files(repository):
+        if re.fullmatch(r"(\d_\w+/)?[^/]+\.(json|txt|safetensors)", name):
+            hf_hub_download(repository, name)
+    return str(Path(hf_hub_download(repository, "config.json")).parent)
+
+
 def save_random(family: str, folder: Path) -> None:
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(family, **SMALL | FAMILIES[family])
@@ -63,15 +77,18 @@ def save_random(family: str, folder: Path) -> None:
 def export(name: str, output: Path, scratch: Path) -> None:
     model, form = name.rsplit("-", 1)
     if model in PRETRAINED:
-        wanted = ["*.json", "*.txt", "*.safetensors"]
-        source = snapshot_download(PRETRAINED[model], allow_patterns=wanted, ignore_patterns="*/*")
+        source = download(PRETRAINED[model])
     else:
         source = str(scratch / "source")
         save_random(model, Path(source))
-    if form == "optimum":
+    if form in ("optimum", "encoder"):
         from optimum.exporters.onnx import main_export
 
-        main_export(source, output, task="text-generation-with-past", do_validation=False)
+        task = "text-generation-with-past"
+        if form == "encoder":
+            output = shutil.copytree(source, output) / "onnx"
+            task = "text-classification" if model == "marco" else "feature-extraction"
+        main_export(source, output, task=task, do_validation=False, library_name="transformers")
         return
     sys.argv = ["builder", "-i", source, "-o", str(output), "-p", form[:4], "-e", "cpu"]
     sys.argv += ["-c", str(scratch / "cache")]

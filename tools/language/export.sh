@@ -13,7 +13,7 @@ for name in "$@"; do
   if [[ -d $models/$name ]]; then continue; fi
   ensure_environment "$prefix" "$root"/tools/language/{environment.yml,requirements.txt}
   overlay=
-  if [[ $name == *-optimum ]]; then
+  if [[ $name == *-optimum || $name == *-encoder ]]; then
     overlay=$prefix/optimum
     [[ -d $overlay ]] || "$prefix/bin/python" -m pip install --quiet --root-user-action=ignore \
       --no-deps --target "$overlay" --requirement "$root/tools/language/optimum-requirements.txt" >&2
