@@ -53,7 +53,7 @@ def compare(file: Path, texts: list[str]) -> tuple[float, float]:
 
 def main() -> None:
     tokenizers.set_max_threads(1)
-    paths = [*sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("server/**/*.cpp"))]
+    paths = [*sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("[!.b]*/**/*.cpp"))]
     corpus = "".join(path.read_text() for path in paths)
     texts = [corpus[start : start + 2000] for start in range(0, len(corpus), 2000)]
     megabytes = len(corpus.encode()) / 1e6

@@ -18,6 +18,7 @@ class HeapShare {
   [[nodiscard]] bool was_refused() const { return was_refused_; }
 
   // For the allocation functions. After one refusal, all is granted, so that it can be reported.
+  static constinit thread_local HeapShare* current;
   [[nodiscard]] bool take(std::size_t bytes);
   void give_back(std::size_t bytes) { taken_bytes_ -= std::min(taken_bytes_, bytes); }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <random>
@@ -103,10 +104,18 @@ std::vector<float> steered(std::span<const float> logits, const proto::Sampling&
     if (token < scores.size()) scores[token] += bias;
   }
   const std::string& allowed = sampling.allowed();
-  for (std::size_t token = 0; !allowed.empty() && token < scores.size(); ++token) {
+  constexpr float never = -std::numeric_limits<float>::infinity();
+  for (std::size_t first = 0; !allowed.empty() && first < scores.size(); first += 8) {
     const unsigned bits =
-        token / 8 < allowed.size() ? static_cast<unsigned char>(allowed[token / 8]) : 0U;
-    if (((bits >> (token % 8)) & 1U) == 0) scores[token] = -std::numeric_limits<float>::infinity();
+        first / 8 < allowed.size() ? static_cast<unsigned char>(allowed[first / 8]) : 0U;
+    if (bits == 0 && first + 8 <= scores.size()) {
+      std::fill_n(&scores[first], 8, never);
+      continue;
+    }
+    for (unsigned banned = ~bits & 0xFFU; banned != 0; banned &= banned - 1) {
+      if (const std::size_t token = first + std::countr_zero(banned); token < scores.size())
+        scores[token] = never;
+    }
   }
   return scores;
 }

@@ -24,6 +24,14 @@ std::vector<Buffer> with_framing(std::string prefix, std::vector<Buffer> pieces,
   return pieces;
 }
 
+const std::string& date_header() {
+  thread_local std::time_t second = 0;
+  thread_local std::string header;
+  if (const std::time_t now = std::time(nullptr); std::exchange(second, now) != now)
+    header = fmt::format("Date: {:%a, %d %b %Y %T} GMT\r\n", fmt::gmtime(now));
+  return header;
+}
+
 }  // namespace
 
 ReplyWriter::ReplyWriter(ClientSocket& client, std::chrono::duration<double> client_timeout)
@@ -74,7 +82,7 @@ std::string ReplyWriter::format_header(const HttpReply& reply, bool chunked) con
       boost::beast::http::obsolete_reason(boost::beast::http::int_to_status(reply.status));
   std::string text =
       fmt::format("HTTP/1.1 {} {}\r\nX-Content-Type-Options: nosniff\r\n", reply.status, reason);
-  text += fmt::format("Date: {:%a, %d %b %Y %T} GMT\r\n", fmt::gmtime(std::time(nullptr)));
+  text += date_header();
   for (const auto& [name, value] : reply.headers) text += fmt::format("{}: {}\r\n", name, value);
   if (reply.body_bytes) text += fmt::format("Content-Length: {}\r\n", *reply.body_bytes);
   if (chunked) text += "Transfer-Encoding: chunked\r\n";

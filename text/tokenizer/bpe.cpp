@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <span>
 
 #include <boost/container/small_vector.hpp>
@@ -20,6 +21,7 @@ class Bpe {
 
  private:
   static constexpr Id merged_away = UINT32_MAX;
+  static constexpr std::size_t max_short_run = 32;
 
   struct Merge {
     std::uint32_t rank;
@@ -31,6 +33,7 @@ class Bpe {
   void add_merge(std::string_view left, std::string_view right, std::uint32_t rank);
   // `marks` tell for each token whether it stems from a user, and are empty if the word's are.
   void merge(std::span<Id> run, std::span<char> marks) const;
+  void merge_short(std::span<Id> run) const;
   void append_characters(const Piece& word, std::vector<Id>& ids, std::string& marks) const;
 
   const Vocabulary& vocabulary_;
@@ -39,7 +42,7 @@ class Bpe {
   std::optional<std::string> unknown_;
   ByteFallback bytes_;
   bool fuse_unknown_;
-  bool whole_words_;
+  std::vector<bool> is_own_word_;  // Whether a word that spells this token becomes just this token.
   std::array<std::optional<Id>, 0x180> alphabet_;  // The first characters, with all of GPT-2's.
   Table<std::uint64_t, Merge> merges_;
   // The pairs of bytes that meet in some merge. Between others a word falls apart, so that a text
@@ -54,7 +57,7 @@ Bpe::Bpe(const Setting& model, const Vocabulary& vocabulary)
       suffix_(model["end_of_word_suffix"].text_or("")),
       bytes_(model, vocabulary),
       fuse_unknown_(model["fuse_unk"].flag_or(false)),
-      whole_words_(model["ignore_merges"].flag_or(false)),
+      is_own_word_(vocabulary.size(), model["ignore_merges"].flag_or(false)),
       ends_(vocabulary.size()) {
   if (model["dropout"] && model["dropout"].number() != 0)
     fail(ErrorKind::unsupported, "the tokenizer's 'dropout' is not supported: set it to null");
@@ -76,6 +79,15 @@ Bpe::Bpe(const Setting& model, const Vocabulary& vocabulary)
         fail(ErrorKind::invalid, "the merge {} is not two tokens", quote(line));
       add_merge(line.substr(0, space), line.substr(space + 1), rank++);
     }
+  }
+  if (unknown_ && !vocabulary.find_in_model(*unknown_)) return;  // Then encoding may throw.
+  std::vector<Id> ids;
+  for (const auto& [spelling, id] : model["vocab"].members()) {
+    ids.clear();
+    (*this)({spelling}, ids);
+    if (ids.size() == 1 && ids.front() == vocabulary.find_in_model(spelling) &&
+        vocabulary[ids.front()].spelling == spelling)
+      is_own_word_[ids.front()] = true;
   }
 }
 
@@ -155,18 +167,50 @@ void Bpe::merge(std::span<Id> run, std::span<char> marks) const {
   }
 }
 
+// The same, where a search for the best pair is quicker than a heap.
+void Bpe::merge_short(std::span<Id> run) const {
+  constexpr std::uint64_t never = UINT64_MAX;
+  std::array<std::uint64_t, max_short_run> pairs{};  // Each one's rank, then its place.
+  std::array<Id, max_short_run> results{};
+  std::uint64_t alive = (1UL << run.size()) - 1;
+  const auto after = [&](std::size_t at) { return at + 1 + std::countr_zero(alive >> (at + 1)); };
+  const auto consider = [&](std::size_t at) {
+    const auto found =
+        after(at) < run.size() ? merges_.find(pack(run[at], run[after(at)])) : merges_.end();
+    pairs[at] = found == merges_.end() ? never : pack(found->second.rank, at);
+    if (found != merges_.end()) results[at] = found->second.result;
+  };
+  for (std::size_t at = 0; at < run.size(); ++at) consider(at);
+  for (std::uint64_t best = 0;
+       (best = std::ranges::min(std::span(pairs).first(run.size()))) != never;) {
+    const std::size_t at = static_cast<std::uint32_t>(best);
+    const std::size_t gone = after(at);
+    run[at] = results[at];
+    run[gone] = merged_away;
+    pairs[gone] = never;
+    alive &= ~(1UL << gone);
+    consider(at);
+    if (at > 0) consider(std::bit_width(alive & ((1UL << at) - 1)) - 1);
+  }
+}
+
 void Bpe::operator()(const Piece& word, std::vector<Id>& ids) const {
-  const auto whole = whole_words_ ? vocabulary_.find_in_model(word.text) : std::nullopt;
-  if (whole && vocabulary_.allows(*whole, word)) return ids.push_back(*whole);
+  const auto whole = vocabulary_.find_in_model(word.text);
+  if (whole && is_own_word_[*whole] && vocabulary_.allows(*whole, word))
+    return ids.push_back(*whole);
   std::size_t kept = ids.size();
   std::string marks;
   append_characters(word, ids, marks);
   const std::span all = std::span(ids).subspan(kept);
   for (std::size_t begin = 0, end = 1; begin < all.size(); begin = end++) {
     while (end < all.size() && joints_[ends_[all[end - 1]][1] << 8U | ends_[all[end]][0]]) ++end;
-    if (const std::size_t count = end - begin; count > 1)
+    const std::size_t count = end - begin;
+    if (marks.empty() && count <= max_short_run) {
+      merge_short(all.subspan(begin, count));
+    } else {
       merge(all.subspan(begin, count),
             marks.empty() ? marks : std::span(marks).subspan(begin, count));
+    }
   }
   for (std::size_t at = 0; at < all.size(); ++at) {
     if (all[at] == merged_away) continue;

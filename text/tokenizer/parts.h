@@ -23,7 +23,8 @@ struct Tokenizer::Parts {
   // `marks` are as a Piece's.
   [[nodiscard]] std::vector<tokenizing::Id> encode(std::string_view text,
                                                    std::string_view marks = {}) const;
-  void encode_word(const tokenizing::Piece& word, tokenizing::Budget& budget,
+  // Whether any other such word would get the same tokens.
+  bool encode_word(const tokenizing::Piece& word, tokenizing::Budget& budget,
                    std::vector<tokenizing::Id>& ids) const;
   [[nodiscard]] tokenizing::Decoder::Texts spell(std::span<const Token> tokens,
                                                  bool skip_special) const;

@@ -1,6 +1,9 @@
 #include "text/tokenizer/pre_tokenizer.h"
 
 #include <cstdint>
+#include <utility>
+
+#include <boost/container/small_vector.hpp>
 
 #include "text/tokenizer/byte_spelling.h"
 #include "text/tokenizer/gpt2_words.h"
@@ -67,10 +70,12 @@ Step split_at_runes(Test test, Behavior behavior) {
 }
 
 void split_as_gpt2(const Piece& piece, const Next& next) {
-  for (std::size_t begin = 0, end = 0; begin < piece.text.size(); begin = end) {
-    end = gpt2_word_end(piece.text, begin);
-    next(piece.part(begin, end));
-  }
+  boost::container::small_vector<std::uint32_t, 256> room(piece.text.size(),
+                                                          boost::container::default_init);
+  const std::span ends(room.data(), find_gpt2_words(piece.text, room.data()));
+  if (next.steps.empty()) return next.sink(piece, ends);
+  for (std::size_t begin = 0; const std::size_t end : ends)
+    next(piece.part(std::exchange(begin, end), end));
 }
 
 // Gives the runs of characters of one `kind`, without white space.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <span>
 #include <vector>
@@ -12,7 +13,8 @@ namespace stagepipe::tokenizing {
 // Cuts text into words, by the file's "piece_normalizer" and "pre_tokenizer".
 class PreTokenizer {
  public:
-  using Sink = std::function<void(const Piece& word)>;
+  // Takes words that follow each other, by where they end.
+  using Sink = std::function<void(const Piece& words, std::span<const std::uint32_t> ends)>;
   struct Next;
   using Step = std::function<void(const Piece&, const Next&)>;
 
@@ -24,7 +26,8 @@ class PreTokenizer {
 
     void operator()(const Piece& piece) const {
       if (piece.text.empty()) return;
-      if (steps.empty()) return sink(piece);
+      const auto end = static_cast<std::uint32_t>(piece.text.size());
+      if (steps.empty()) return sink(piece, {&end, 1});
       steps.front()(piece, {steps.subspan(1), budget, sink});
     }
   };

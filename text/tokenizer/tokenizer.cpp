@@ -28,8 +28,11 @@ std::vector<tokenizing::Id> Tokenizer::Parts::encode(std::string_view text,
     fail(ErrorKind::invalid, "the text is not UTF-8 at byte {}", tokenizing::valid_length(text));
   std::vector<tokenizing::Id> ids;
   ids.reserve(text.size() / 3);
-  const tokenizing::PreTokenizer::Sink on_word = [&](const tokenizing::Piece& word) {
-    encode_word(word, budget, ids);
+  const tokenizing::PreTokenizer::Sink on_word = [&](const tokenizing::Piece& words, auto ends) {
+    cache.append(words.text, ends, ids, [&](std::size_t begin, std::size_t end) {
+      budget.check_size(ids.size());
+      return encode_word(words.part(begin, end), budget, ids);
+    });
     budget.check_size(ids.size());
   };
   raw_tokens.split({text, marks, true}, budget, ids, [&](const tokenizing::Piece& raw) {
@@ -43,23 +46,23 @@ std::vector<tokenizing::Id> Tokenizer::Parts::encode(std::string_view text,
   return ids;
 }
 
-void Tokenizer::Parts::encode_word(const tokenizing::Piece& word, tokenizing::Budget& budget,
+bool Tokenizer::Parts::encode_word(const tokenizing::Piece& word, tokenizing::Budget& budget,
                                    std::vector<tokenizing::Id>& ids) const {
   const std::size_t before = ids.size();
-  cache.append(word.text, ids, [&] {
-    budget.check_time();
-    if (!pre_tokenizer.byte_level()) return model({word.text}, ids);
-    model({tokenizing::to_byte_alphabet(word.text)}, ids);
-  });
+  budget.check_time();
+  pre_tokenizer.byte_level() ? model({tokenizing::to_byte_alphabet(word.text)}, ids)
+                             : model({word.text}, ids);
 
   // Only a word that gave a control token needs its marks.
   const auto is_control = [&](tokenizing::Id id) { return vocabulary[id].control; };
-  if (!word.from_user() || std::none_of(ids.begin() + before, ids.end(), is_control)) return;
+  if (std::none_of(ids.begin() + before, ids.end(), is_control)) return true;
+  if (!word.from_user()) return false;
   ids.resize(before);
   tokenizing::Editor editor(word, budget);
   if (pre_tokenizer.byte_level()) tokenizing::spell_in_byte_alphabet(editor);
   editor.end_pass();
   model(editor.piece(), ids);
+  return false;
 }
 
 tokenizing::Decoder::Texts Tokenizer::Parts::spell(std::span<const Token> tokens,

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "text/tokenizer/vocabulary.h"
@@ -18,34 +19,44 @@ namespace stagepipe::tokenizing {
 // which all caches share, so there is no lock.
 class WordCache {
  public:
-  // Appends the tokens of `word`, which is not empty: as remembered, or else by `compute()`.
+  // Appends the tokens of the words that end at `ends`: as remembered, or else by
+  // `compute(begin, end)`, which returns whether they may be remembered.
   template <class Compute>
-  void append(std::string_view word, std::vector<Id>& ids, const Compute& compute) const {
-    if (word.size() > 24) return compute();
-    const Key key = key_of(word);
-    Slot& slot = slot_of(key);
-    if (slot.key == key) {
-      for (const Id id : std::span(slot.ids).first(slot.count)) ids.push_back(id);
-      return;
+  void append(std::string_view text, std::span<const std::uint32_t> ends, std::vector<Id>& ids,
+              const Compute& compute) const {
+    thread_local std::vector<Slot> own_table(1U << bits);
+    Slot* const table = own_table.data();
+    // A slot is copied here whole, so that nothing branches on its count.
+    std::array<Id, 256> found;  // NOLINT(*-member-init): filling it would take as long as a word.
+    std::size_t count = 0;
+    const auto flush = [&] {
+      ids.insert(ids.end(), found.data(), found.data() + std::exchange(count, 0));
+    };
+    for (std::size_t next = 0; const std::size_t end : ends) {
+      const std::size_t begin = std::exchange(next, end);
+      const bool is_short = end - begin <= max_word_bytes;
+      const Key key = key_of(text.substr(begin), std::min(end - begin, max_word_bytes));
+      Slot& slot = table[place_of(key)];
+      if (is_short && are_equal(slot.key, key)) {
+        std::memcpy(&found[count], slot.ids.data(), sizeof slot.ids);
+        count += slot.count;
+        if (count + slot.ids.size() > found.size()) flush();
+        continue;
+      }
+      flush();
+      const std::size_t before = ids.size();
+      if (!compute(begin, end) || !is_short || ids.size() - before > slot.ids.size()) continue;
+      slot = {key, static_cast<std::uint32_t>(ids.size() - before)};
+      std::ranges::copy(std::span(ids).subspan(before), slot.ids.begin());
     }
-    const std::size_t before = ids.size();
-    compute();
-    const std::span added = std::span(ids).subspan(before);
-    if (added.size() > slot.ids.size()) return;
-    slot = {key, static_cast<std::uint32_t>(added.size())};
-    std::ranges::copy(added, slot.ids.begin());
+    flush();
   }
 
  private:
-  // A word as numbers, which may overlap: hashing and comparing them needs no loop.
-  struct Key {
-    std::uint64_t owner_and_length;
-    std::uint64_t start;
-    std::uint64_t middle;
-    std::uint64_t end;
+  static constexpr unsigned bits = 15;
+  static constexpr std::size_t max_word_bytes = 24;
 
-    bool operator==(const Key&) const = default;
-  };
+  using Key = std::array<std::uint64_t, 4>;  // The word with zeros after it; its cache and length.
 
   struct alignas(64) Slot {
     Key key;
@@ -53,29 +64,38 @@ class WordCache {
     std::array<Id, 7> ids;
   };
 
-  template <class Unit>
-  [[nodiscard]] Key key_in(std::string_view word) const {
-    const auto load = [&](std::size_t at) {
-      Unit unit = 0;
-      std::memcpy(&unit, &word[at], sizeof unit);
-      return unit;
+  // Of the first `length` bytes of `rest`.
+  [[nodiscard]] Key key_of(std::string_view rest, std::size_t length) const {
+    static constexpr auto ones_then_zeros = [] {
+      std::array<unsigned char, 2 * max_word_bytes> bytes{};
+      std::fill_n(bytes.begin(), max_word_bytes, 0xFF);
+      return bytes;
+    }();
+    std::array<char, max_word_bytes> padded;  // NOLINT(*-member-init): what is not set is masked.
+    const char* start = rest.data();
+    if (rest.size() < max_word_bytes) {
+      padded = {};
+      start = std::ranges::copy(rest, padded.data()).out - rest.size();
+    }
+    const auto part = [&](std::size_t at) {
+      std::uint64_t word = 0;
+      std::uint64_t mask = 0;
+      std::memcpy(&word, start + at, sizeof word);
+      std::memcpy(&mask, &ones_then_zeros[max_word_bytes - length + at], sizeof mask);
+      return word & mask;
     };
-    const std::size_t last = word.size() - sizeof(Unit);
-    return {number_ << 8U | word.size(), load(0), load(last / 2), load(last)};
+    return {part(0), part(8), part(16), number_ << 8U | length};
   }
 
-  [[nodiscard]] Key key_of(std::string_view word) const {
-    if (word.size() < 4) return key_in<std::uint8_t>(word);
-    return word.size() < 8 ? key_in<std::uint32_t>(word) : key_in<std::uint64_t>(word);
+  static bool are_equal(const Key& one, const Key& other) {
+    return ((one[0] ^ other[0]) | (one[1] ^ other[1]) | (one[2] ^ other[2]) |
+            (one[3] ^ other[3])) == 0;
   }
 
-  static Slot& slot_of(const Key& key) {
-    constexpr unsigned bits = 15;
-    thread_local std::vector<Slot> table(1U << bits);
-    std::uint64_t hash = 0;
-    for (const std::uint64_t part : {key.owner_and_length, key.start, key.middle, key.end})
-      hash = (std::rotl(hash, 32) ^ part) * 0x9E3779B97F4A7C15U;
-    return table[hash >> (64 - bits)];
+  static std::size_t place_of(const Key& key) {
+    constexpr std::uint64_t odd = 0x9E3779B97F4A7C15U;
+    return (key[0] + std::rotl((key[1] + key[3]) * odd, 29) + std::rotl(key[2] * odd, 47)) * odd >>
+           (64 - bits);
   }
 
   static std::uint64_t next_number() {
