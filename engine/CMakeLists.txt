@@ -5,7 +5,7 @@ add_folder_library(SHARED
           stagepipe_store stagepipe_text OpenSSL::Crypto spdlog::spdlog)
 set_target_properties(stagepipe_engine PROPERTIES
   EXPORT_NAME engine SOVERSION 0 VERSION ${PROJECT_VERSION})
-target_link_options(stagepipe_engine PRIVATE LINKER:--no-undefined)
+target_link_options(stagepipe_engine PRIVATE LINKER:--no-undefined LINKER:-Bsymbolic-functions)
 target_compile_options(stagepipe_engine PRIVATE -fno-semantic-interposition)
 target_compile_features(stagepipe_engine INTERFACE cxx_std_23)
 target_sources(stagepipe_engine PUBLIC FILE_SET HEADERS BASE_DIRS include

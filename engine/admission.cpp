@@ -31,9 +31,9 @@ std::size_t reason_for(ErrorKind kind) {
 Admission::Ticket Admission::open() {
   const std::scoped_lock lock(mutex_);
   ++open_count_;
-  return {nullptr, [this](void*) {
-            const std::scoped_lock closing(mutex_);
-            if (--open_count_ == 0) idle_.notify_all();
+  return {this, [](Admission* self) {
+            const std::scoped_lock closing(self->mutex_);
+            if (--self->open_count_ == 0) self->idle_.notify_all();
           }};
 }
 

@@ -14,7 +14,7 @@ class Admission {
  public:
   // A call is open while its ticket lives. Take it before asking for a refusal, or a drain could
   // slip in between.
-  using Ticket = std::shared_ptr<void>;
+  using Ticket = std::unique_ptr<Admission, void (*)(Admission*)>;
 
   // A call's time, but for what is left of it after these.
   struct Timing {

@@ -1,7 +1,10 @@
 #include "graph/signature.h"
 
 #include <algorithm>
-#include <unordered_set>
+#include <set>
+
+#include <boost/container/flat_set.hpp>
+#include <boost/container/small_vector.hpp>
 
 #include "base/printable.h"
 #include "base/words.h"
@@ -66,22 +69,24 @@ const Port& Signature::output(std::string_view name) const {
 }
 
 NumberedValues Signature::bind_inputs(NamedValues values, Pool& pool) const {
-  std::unordered_set<std::string> given;
+  boost::container::small_flat_set<const Port*, 16> given;
+  std::set<std::string_view> parts_given;
   NumberedValues bound;
-  for (const auto& [name, value] : values) {
+  bound.reserve(inputs.size());
+  for (auto& [name, value] : values) {
     const Port& port = input(name);
-    if (!given.insert(name).second)
+    if (port.type.is_tensor() ? !given.insert(&port).second : !parts_given.insert(name).second)
       fail(ErrorKind::invalid, "input {} is given twice", quote(name));
     try {
       check_against(port, value);
     } catch (const Error& error) {
       throw error.at("input " + quote(name));
     }
-    if (port.type.is_tensor()) bound.push_back({port.id, value});
+    if (port.type.is_tensor()) bound.push_back({port.id, std::move(value)});
   }
   for (const Port& port : inputs) {
     if (port.type.is_tensor()) {
-      if (given.contains(port.name)) continue;
+      if (given.contains(&port)) continue;
       fail(ErrorKind::invalid, "input {} is missing; the model takes it as {} {}", quote(port.name),
            name_of(port.type.element), port.type.format_dimensions());
     }
@@ -98,10 +103,15 @@ NumberedValues Signature::bind_inputs(NamedValues values, Pool& pool) const {
 
 NamedValues Signature::name_outputs(const NumberedValues& values) const {
   NamedValues named;
+  named.reserve(outputs.size());
   for (const Port& port : outputs) {
     const auto found = std::ranges::find(values, port.id, &NumberedValue::id);
     check_invariant(found != values.end());
-    named.append_range(unpack_parts(port.name, found->value));
+    if (port.type.is_tensor()) {
+      named.push_back({port.name, found->value});
+    } else {
+      named.append_range(unpack_parts(port.name, found->value));
+    }
   }
   return named;
 }

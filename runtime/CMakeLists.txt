@@ -7,7 +7,7 @@ add_dependencies(stagepipe_runtime stagepipe_proto)
 set_target_properties(stagepipe_runtime PROPERTIES
   OUTPUT_NAME stagepipe EXPORT_NAME stagepipe SOVERSION 0 VERSION ${PROJECT_VERSION})
 target_link_options(stagepipe_runtime PRIVATE
-  LINKER:--no-undefined LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/symbols.map)
+  LINKER:--no-undefined LINKER:-Bsymbolic-functions LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/symbols.map)
 target_compile_options(stagepipe_runtime PRIVATE -fno-semantic-interposition)
 target_compile_features(stagepipe_runtime INTERFACE cxx_std_20)
 file(GLOB public_headers CONFIGURE_DEPENDS include/stagepipe/*.h)
