@@ -125,7 +125,9 @@ void define(CLI::App& app, PlanCommand& command) {
   app.description("Show where a model would be cut, and why. Starts no rank.");
   app.footer("Example: stagepipe plan bert.onnx --ranks 4 --memory 512MiB --dim sequence=256");
   EngineOptions& engine = command.engine;
+  engine.source.wants_text = true;
   add_model(app, engine);
+  add_some(app, engine, {"--pooling"});
   add(app, {"--ranks", "N|auto",
             [&](Text text) {
               engine.rank_count = lowercase(trim(text)) == "auto"

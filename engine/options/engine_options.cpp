@@ -14,11 +14,25 @@ Options joined(Options first, const Options& more) {
   return first;
 }
 
+// Microbatches of this many tokens keep the products near their best rate, and hold most texts.
+Shape usual_text_shape(const TextFiles& files) try {
+  constexpr std::size_t usual_tokens = 512;
+  ConfigFiles config(files);
+  const EncoderSettings settings(config);
+  const std::size_t length =
+      std::min({settings.kept_tokens.value_or(usual_tokens), settings.positions, usual_tokens});
+  return {static_cast<std::int64_t>(usual_tokens / length), static_cast<std::int64_t>(length)};
+} catch (const Error&) {
+  return {};  // Whatever needs those files will name the fault.
+}
+
 }  // namespace
 
 void EngineOptions::resolve(const std::stop_token& stop) {
   if (std::exchange(is_resolved, true)) return;
   called_for_ranks = stagepipe::resolve(source, plan(), stop);
+  if (source.wants_text && (pooling || plan().text_files.contains("modules.json")))
+    plan().text_shape = usual_text_shape(plan().text_files);
   if (name.empty()) name = printable(plan().name);
 }
 

@@ -39,6 +39,8 @@ struct PlanChoices {
   FixedInputs fixed_inputs;
   Operators operators = std::make_shared<OperatorSet>();
   InputSizes sizes;
+  Shape
+      text_shape;  // Of input_ids, where it is open and the user has chosen no sizes. May be empty.
   std::uint32_t max_batch = 0;  // 0: requests are not merged.
   StateChoices state;
   ResourceChoices resources;

@@ -129,6 +129,19 @@ void migrate(proto::Plan& plan, const Model& model, const std::optional<std::str
   }
 }
 
+void size_for_texts(const onnx::GraphProto& graph, PlanChoices& choices) {
+  InputSizes& sizes = choices.sizes;
+  if (choices.text_shape.empty() || choices.max_batch > 0 || !sizes.dimensions.empty() ||
+      !sizes.shapes.empty())
+    return;
+  for (const auto& [name, type] : declared_inputs(graph)) {
+    const std::vector<Dimension> axes = type.dimensions.value_or(std::vector<Dimension>());
+    if (name == "input_ids" && axes.size() == 2 && !axes[0].name.empty() && !axes[1].name.empty())
+      sizes.dimensions = {{axes[0].name, choices.text_shape[0]},
+                          {axes[1].name, choices.text_shape[1]}};
+  }
+}
+
 }  // namespace
 
 std::uint32_t wanted_context(const Decoder& decoder, const StateChoices& choices) {
@@ -170,6 +183,7 @@ PreparedModel prepare_for(PlanChoices& choices) {
     result = prepare_decoder(stored, *decoder, choices);
   } else {
     refuse_decoder_options(choices);
+    size_for_texts(stored.proto.graph(), choices);
     result.kind = choices.state.pairs.empty() ? ModelKind::stateless : ModelKind::stateful;
     result.model =
         is_bundle ? std::move(stored) : prepare_model(std::move(stored), choices.fixed_inputs);

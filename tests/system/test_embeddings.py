@@ -61,7 +61,8 @@ def assert_close(actual, wanted):
 def test_texts_of_unlike_length_share_microbatches(tmp_path, pooling, normalizes):
     folder, batch = encoder_folder(tmp_path, pooling, normalizes), texts(300)
     wanted = expected(folder, batch, pooling, normalizes)
-    with Server(folder, "--dim", "batch=4", ranks=2) as server:
+    with Server(folder, ranks=2) as server:
+        assert server.get("/api/v1/plan")["inputs"][0]["shape"] == [8, 64]
         assert_close(embed(server, batch), wanted)
         assert metric(server, "nv_inference_count") == 300
         assert metric(server, "nv_inference_exec_count") < 50

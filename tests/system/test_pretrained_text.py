@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from exports import language_model, sentence_peers
+from generating import assert_within_estimates
 from harness import call, concurrently, stagepipe
 from odd_texts import odd_texts
 from schemas import SCHEMAS
@@ -44,6 +45,7 @@ def test_vectors_equal_those_of_sentence_transformers(name):
         difference = np.abs(np.array(ours) - peer({"texts": TEXTS})["vectors"]).max()
         print(f"{name}: the largest difference is {difference:.1e}")
         assert difference < 1e-4
+        assert_within_estimates(server)
         status, reply = call(server, "POST", "/v1/embeddings", {"input": "cat " * 598})
         assert (status, "600 tokens, and the model has 512" in reply["error"]["message"]) == (
             400,

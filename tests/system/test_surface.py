@@ -20,7 +20,7 @@ TEXT = "chat-template pooling"
 CLIENT = "url api-key-file tls-ca"
 FLAGS = {
     "inspect": f"{MODEL} json dot",
-    "plan": f"{PLAN} {STATE} replicas json dot output",
+    "plan": f"{PLAN} {STATE} replicas json dot output pooling",
     "split": f"{PLAN} {STATE} output chat-template",
     "chat": f"{PIPELINE} {LENGTHS} {CLIENT} chat-template system temperature max-tokens",
     "run": f"{PIPELINE} {STATE} {TEXT} trace input random output resume verify report profile",
