@@ -196,7 +196,14 @@ void define(CLI::App& app, RunCommand& command) {
   add_all(app, pipeline_options(engine));
   add_all(app, state_options(engine));
   add_all(app, text_options(engine));
+  add(app, number_option("--max-tokens", command.max_tokens, 1U, 10'000'000U,
+                         "The longest answer to a line of a .txt"));
   app.parse_complete_callback([&] {
+    const auto is_txt = [](const std::filesystem::path& file) {
+      return lowercase(file.extension().string()) == ".txt";
+    };
+    if (command.max_tokens && std::ranges::none_of(command.inputs, is_txt))
+      throw CLI::ValidationError("--max-tokens is for .txt inputs; a line of a .jsonl has its own");
     engine.source.wants_text = std::ranges::any_of(command.inputs, TextJob::takes);
     if (engine.source.wants_text) return;
     if (engine.pooling || !engine.source.chat_template.empty())

@@ -42,6 +42,7 @@ struct RunCommand : ModelCommand {
   std::filesystem::path profile;
   std::filesystem::path trace;
   bool resume = false;
+  std::optional<std::uint32_t> max_tokens;
 };
 
 struct ServeCommand : ModelCommand {

@@ -14,8 +14,9 @@ namespace fs = std::filesystem;
 
 bool names_one_file(const fs::path& output) {
   std::error_code missing;
-  return !fs::is_directory(output, missing) && (output.empty() || fs::exists(output, missing) ||
-                                                lowercase(output.extension().string()) == ".jsonl");
+  return !fs::is_directory(output, missing) &&
+         (output.empty() || fs::exists(output, missing) ||
+          lowercase(output.extension().string()).contains("json"));
 }
 
 std::vector<fs::path> text_outputs(const RunCommand& command) {
@@ -44,9 +45,9 @@ int run_text_jobs(const RunCommand& command, Engine& engine, Interrupts& interru
   std::vector<fs::path> read = command.inputs;
   read.push_back(options.hostfile);
   check_destinations(outputs, options.source, options.plan(), read);
-  const std::string mark = TextJob::mark_of(engine);
+  const TextJob::Settings settings = TextJob::settings_of(engine, command.max_tokens);
   for (const auto [input, output] : std::views::zip(command.inputs, outputs) | std::views::drop(1))
-    const TextJob checked_before_any_work(engine, mark, input, output, false);
+    const TextJob checked_before_any_work(engine, settings, input, output, false);
   std::ignore = engine.parts().text();
   if (std::error_code error; !names_one_file(command.output_folder) &&
                              !fs::create_directories(command.output_folder, error) && error)
@@ -59,7 +60,7 @@ int run_text_jobs(const RunCommand& command, Engine& engine, Interrupts& interru
   bool has_started = false;
   int status = 0;
   for (const auto [input, output] : std::views::zip(command.inputs, outputs)) {
-    TextJob job(engine, mark, input, output, command.resume);
+    TextJob job(engine, settings, input, output, command.resume);
     if (job.has_work() && !std::exchange(has_started, true)) engine.start(interrupts.drain());
     const auto start = std::chrono::steady_clock::now();
     job.run(front, interrupts.drain(), interrupts.give_up());

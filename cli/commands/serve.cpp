@@ -25,6 +25,12 @@ int serve(const ServeCommand& command, Engine& engine, Interrupts& interrupts) {
     if (interrupts.drain().stop_requested() && !parts.pipeline.loss()) return 0;
     throw parts.pipeline.loss().value_or(error);
   }
+  try {
+    std::ignore = parts.encoder(Encoder::Task::embed);
+  } catch (const Error& error) {
+    if (parts.text_model && error.kind() == ErrorKind::unsupported)
+      spdlog::info("/v1/embeddings is off: {}", error.what());
+  }
   spdlog::info("serving {} at {}/v2/models/{}", quote(engine.name()), service.address().url(),
                engine.name());
   fmt::println("ready {}", service.address().url());

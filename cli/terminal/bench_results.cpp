@@ -65,7 +65,7 @@ std::string format_benchmark(const proto::Benchmark& benchmark) {
                            count_of(run.threads(), "thread"), list(ranks, 64));
   }
   return (benchmark.runs(0).has_streams() ? format_generation(benchmark) : "") + align(rows) +
-         "\nEach rank's busy share and peak memory:\n" + details;
+         "\nEach rank's busy share and peak memory, from rank 0 on:\n" + details;
 }
 
 std::string plot_benchmark(const proto::Benchmark& benchmark) {

@@ -55,8 +55,12 @@ std::string name_bottleneck(const std::vector<double>& shares, const std::vector
   const auto slowest =
       std::ranges::max_element(sending, {}, [](const auto& entry) { return entry.second; });
   const double mean_seconds = to_seconds(slowest->second) / static_cast<double>(spans.size());
-  return mean_seconds > 0.002 ? fmt::format("the link from rank {}", slowest->first)
-                              : "handing over frames: the stages are very short";
+  if (mean_seconds > 0.002) return fmt::format("the link from rank {}", slowest->first);
+  const double seconds = to_seconds(spans.back().returned_ns - spans.front().returned_ns);
+  if (*busiest * seconds / static_cast<double>(spans.size()) < 0.002)
+    return "handing over frames: the stages are very short";
+  return fmt::format("stages wait for each other; rank {} is the busiest",
+                     busiest - shares.begin());
 }
 
 void describe_ranks(const Pipeline& pipeline, const std::vector<TraceSpan>& spans,

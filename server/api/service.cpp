@@ -236,6 +236,9 @@ const Service::Route& Service::route_for(const HttpRequest& request) const {
     fail(ErrorKind::unsupported,
          "a server has one model for as long as it runs; start another for another model");
   }
+  if (routes_.contains("/v1" + name))
+    fail(ErrorKind::not_found, "there is no route {}; a client's base URL must end in /v1",
+         quote(name));
   fail(ErrorKind::not_found, "there is no route {}; /openapi.json lists them",
        quote(request.target));
 }

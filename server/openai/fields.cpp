@@ -103,7 +103,8 @@ void Fields::refuse_the_rest() const {
   for (const auto& member : *object_) {
     const std::string_view key = member.key();
     if (!member.value().is_null() && !asked_.contains(key))
-      refuse(key.substr(0, 100), " is not supported; leave it out", "unsupported_parameter");
+      refuse(key.substr(0, 100), " is not supported; check its spelling, or leave it out",
+             "unsupported_parameter");
   }
 }
 

@@ -35,9 +35,16 @@ void OpenAiFront::post(std::string_view route, const boost::json::value& body, C
   const TextModel& model = engine_.parts().text();
   if (route == "/tokenize") return respond(json_reply(tokenized_json(model.tokenizer, fields)));
   if (route == "/detokenize") return respond(json_reply(detokenized_json(model.tokenizer, fields)));
+  try {
+    check_serves(route);
+  } catch (const Error& error) {
+    const std::vector<std::string_view> others = served_routes();
+    if (others.empty()) throw;
+    throw error.at(
+        fmt::format("this model serves {}, and not this route", fmt::join(others, " and ")));
+  }
   if (route == embeddings) return start_embeddings(engine_, fields, std::move(call), respond);
   if (route == rerank) return start_reranking(engine_, fields, std::move(call), respond);
-  check_serves(route);
   const std::size_t max_context = engine_.parts().pipeline.workload().capacity.max_context;
   complete((route == chat ? read_chat : read_completion)(fields, model, max_context),
            std::move(call), respond);

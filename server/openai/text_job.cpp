@@ -29,6 +29,11 @@ boost::json::object body_for_text(std::string_view route, std::string_view text)
 }
 
 std::pair<std::string_view, boost::json::object> read_batch_line(Fields& fields) {
+  if (fields.find("url") == nullptr) {
+    fields.refuse(
+        "url",
+        R"( is missing; a line is like {"url": "/v1/embeddings", "body": {"input": "a"}}, and a .txt file has bare texts)");
+  }
   const auto* route = std::ranges::find(OpenAiFront::routes, fields.needed_text("url"));
   if (route == OpenAiFront::routes.end())
     fields.refuse("url",
@@ -49,7 +54,8 @@ bool TextJob::takes(const std::filesystem::path& input) {
   return extension == ".jsonl" || extension == ".txt";
 }
 
-std::string TextJob::mark_of(const Engine& engine) {
+TextJob::Settings TextJob::settings_of(const Engine& engine,
+                                       std::optional<std::uint32_t> max_tokens) {
   const EngineOptions& options = engine.parts().options;
   Sha256 hash;
   hash.add(mark_of_model(options.plan()));
@@ -58,15 +64,16 @@ std::string TextJob::mark_of(const Engine& engine) {
   hash.add(fmt::format(
       "{} {} {} {}", options.pooling ? std::to_underlying(*options.pooling) + 1 : 0,
       state.max_context.value_or(0), state.cache_is_fp16 == true, state.is_packed == false));
-  return hash.finish();
+  hash.add(fmt::format(" {}", max_tokens.value_or(0)));
+  return {hash.finish(), max_tokens};
 }
 
-TextJob::TextJob(const Engine& engine, std::string mark, const std::filesystem::path& input,
+TextJob::TextJob(const Engine& engine, Settings settings, const std::filesystem::path& input,
                  const std::filesystem::path& output, bool resumes)
     : engine_(engine),
       name_(quote(input.string())),
       is_plain_(lowercase(input.extension().string()) == ".txt"),
-      mark_(std::move(mark)),
+      settings_(std::move(settings)),
       lines_(input),
       results_(output),
       next_(lines_.next()) {
@@ -77,11 +84,11 @@ TextJob::TextJob(const Engine& engine, std::string mark, const std::filesystem::
     ++kept_count_;
     if (!result->ends_with(fmt::format("{}}}", no_error))) ++failed_count_;
   }
-  if (!next_ || !results_.is_out_of_date()) return;
-  if (kept_count_ == 0) {
+  if (!next_ || results_.other_id().empty()) return;
+  if (!results_.other_id().contains(settings_.mark.substr(0, 12))) {
     fail(ErrorKind::invalid,
-         "the results in {} are of another input, other settings, or model files that have been "
-         "changed or copied since; give another --output, or leave out --resume to replace them",
+         "the results in {} are of other settings, or of model files that have been changed or "
+         "copied since; give another --output, or leave out --resume to replace them",
          quote(output.string()));
   }
   spdlog::warn("{} has changed at line {}, so all from there on is done again", name_,
@@ -90,9 +97,9 @@ TextJob::TextJob(const Engine& engine, std::string mark, const std::filesystem::
 
 std::string TextJob::id_of(const TextLines::Line& line) const {
   Sha256 hash;
-  hash.add(mark_);
   hash.add(line.text);
-  return fmt::format("{}{}-{:.16}", ResultLines::id_start, line.number, hash.finish());
+  return fmt::format("{}{:.12}-{}-{:.12}", ResultLines::id_start, settings_.mark, line.number,
+                     hash.finish());
 }
 
 void TextJob::run(OpenAiFront& front, const std::stop_token& drain,
@@ -141,7 +148,9 @@ TextJob::Pending TextJob::start(OpenAiFront& front, const TextLines::Line& line,
     if (line.fault) throw Error(*line.fault);
     const Call call{.label = pending.id, .cancel = cancel};
     if (is_plain_) {
-      front.post(plain_route_, body_for_text(plain_route_, line.text), call, respond);
+      boost::json::object body = body_for_text(plain_route_, line.text);
+      if (settings_.max_tokens) body["max_tokens"] = *settings_.max_tokens;
+      front.post(plain_route_, body, call, respond);
       return pending;
     }
     const boost::json::value json = parse_request_json(line.text);

@@ -16,12 +16,17 @@ class TextJob {
  public:
   [[nodiscard]] static bool takes(const std::filesystem::path& input);
 
-  // Changes with the model, its text files and the settings that decide an answer.
-  [[nodiscard]] static std::string mark_of(const Engine& engine);
+  struct Settings {
+    std::string
+        mark;  // Changes with the model, its text files and all else that decides an answer.
+    std::optional<std::uint32_t> max_tokens;  // For the lines of a .txt.
+  };
+  [[nodiscard]] static Settings settings_of(const Engine& engine,
+                                            std::optional<std::uint32_t> max_tokens);
 
   // With `resumes`, it keeps the results up to the first that is missing or out of date. Throws
   // `invalid`, and changes no file yet. An empty `output` is stdout.
-  TextJob(const Engine& engine, std::string mark, const std::filesystem::path& input,
+  TextJob(const Engine& engine, Settings settings, const std::filesystem::path& input,
           const std::filesystem::path& output, bool resumes);
 
   // Logs progress, and the first lines that fail. Throws if it has to end early.
@@ -50,7 +55,7 @@ class TextJob {
   std::string name_;
   bool is_plain_;
   std::string_view plain_route_;
-  std::string mark_;
+  Settings settings_;
   TextLines lines_;
   ResultLines results_;
   std::optional<TextLines::Line> next_;

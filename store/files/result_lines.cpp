@@ -32,8 +32,10 @@ std::optional<std::string> ResultLines::keep(std::string_view id) {
   std::string line;
   // After a crash, a file may end early, or have zeros for its last writes.
   if (!std::getline(old_, line) || old_.eof() || line.contains('\0')) return std::nullopt;
-  is_out_of_date_ = !line.starts_with(start_of_result(id) + '"');
-  if (is_out_of_date_) return std::nullopt;
+  if (!line.starts_with(start_of_result(id) + '"')) {
+    other_id_ = line.substr(0, line.find(','));
+    return std::nullopt;
+  }
   kept_bytes_ += line.size() + 1;
   return line;
 }

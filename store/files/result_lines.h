@@ -20,8 +20,8 @@ class ResultLines {
   // The next of the lines that are there, if it is whole and has this id. It is then kept.
   [[nodiscard]] std::optional<std::string> keep(std::string_view id);
 
-  // Whether `keep` has met a whole line with another id.
-  [[nodiscard]] bool is_out_of_date() const { return is_out_of_date_; }
+  // The id of a whole line that `keep` did not keep, if it met one.
+  [[nodiscard]] const std::string& other_id() const { return other_id_; }
 
   // Removes the lines that were not kept, and opens the file for more. These throw.
   void begin();
@@ -34,7 +34,7 @@ class ResultLines {
   std::filesystem::path path_;
   std::ifstream old_;
   std::size_t kept_bytes_ = 0;
-  bool is_out_of_date_ = false;
+  std::string other_id_;
   Descriptor file_;
 };
 

@@ -102,7 +102,10 @@ def test_formats_dimensions_tokens_and_refusals(tmp_path, plain):
             status, reply = call(server, "POST", "/v1/embeddings", {"input": "a"} | change)
             assert (status, words in reply["error"]["message"]) == (400, True), reply
         assert "no reranker" in call(server, "POST", "/v1/rerank", {})[1]["error"]["message"]
-        assert "not a decoder" in call(server, "POST", "/v1/completions", {})[1]["error"]["message"]
+        assert (
+            "serves /v1/embeddings"
+            in call(server, "POST", "/v1/completions", {})[1]["error"]["message"]
+        )
 
 
 @pytest.mark.parametrize(

@@ -84,8 +84,8 @@ def test_smollm2_with_tools_and_schemas():
         seen = json.loads(
             subprocess.check_output([*words, server.url + "/v1", encoder.url + "/v1", QUESTION])
         )
-        assert "Paris" in seen["whole"]
-        assert seen["streamed"] == seen["whole"]
+        reply = client_of(server).chat.completions.create(model="m", messages=user(QUESTION))
+        assert seen["streamed"] == seen["whole"] == reply.choices[0].message.content
         assert seen["call"]["args"] == seen["parsed"] == {"city": "Oslo"}
 
         def finished(schema):

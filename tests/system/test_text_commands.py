@@ -107,8 +107,10 @@ def test_text_files_as_people_save_them(encoder, chat, tmp_path):
         assert words in run.stderr
         assert not content.endswith(b"\nb") or results_in(run.stdout)[-1]["error"] is None
     (tmp_path / "in.txt").write_text("@greet\n")
-    (body,) = bodies_in(stagepipe("run", chat, "--input", tmp_path / "in.txt").stdout)
-    assert body["choices"][0]["message"]["content"] == "Good morning, world"
+    (body,) = bodies_in(
+        stagepipe("run", chat, "--input", tmp_path / "in.txt", "--max-tokens", 2).stdout
+    )
+    assert body["choices"][0]["message"]["content"] == "Good mor"
 
 
 def test_resuming_keeps_only_what_is_whole_and_up_to_date(encoder, tmp_path):
@@ -130,6 +132,8 @@ def test_resuming_keeps_only_what_is_whole_and_up_to_date(encoder, tmp_path):
     assert "2 kept from before" in stagepipe(*arguments).stderr
     assert "4 kept from before" in stagepipe(*arguments).stderr
     assert len(results_in(output.read_text())) == 4
+    source.write_text("changed\ntext 1\nchanged\ntext 3\n")
+    assert "has changed at line 1" in stagepipe(*arguments).stderr
     save_json(encoder, sentence_bert_config={"max_seq_length": 3})
     assert "other settings" in the_error(stagepipe(*arguments, status=2))
     assert len(results_in(output.read_text())) == 4
