@@ -19,6 +19,7 @@
 #include <unordered_map>
 #include <variant>
 
+#include <boost/json/value.hpp>
 #include <fmt/format.h>
 #include <onnx/onnx_pb.h>
 #include <spdlog/spdlog.h>

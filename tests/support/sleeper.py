@@ -83,5 +83,5 @@ def with_weights(path: Path) -> list[tuple[Floats, Floats]]:
     save(path, f"1, {width}", body, weights)
     inputs = outputs = random.standard_normal((251, width), np.float32)
     for weight in weights.values():
-        outputs = outputs + np.tanh(outputs @ weight)
+        outputs = (outputs + np.tanh(outputs @ weight)).astype(np.float32)
     return list(zip(inputs[:, None], outputs[:, None], strict=True))

@@ -23,8 +23,8 @@ FLAGS = {
     "plan": f"{PLAN} {STATE} replicas json dot output pooling",
     "split": f"{PLAN} {STATE} output chat-template",
     "chat": f"{PIPELINE} {LENGTHS} {CLIENT} chat-template system temperature max-tokens",
-    "run": f"{PIPELINE} {STATE} {TEXT} max-tokens
-        trace input random output resume verify report profile",
+    "run": f"""{PIPELINE} {STATE} {TEXT} max-tokens
+        trace input random output resume verify report profile""",
     "serve": f"""{PIPELINE} {STATE} {TEXT} trace name listen sequence-timeout api-key-file
         allow-host allow-unauthenticated allow-unencrypted
         tls-cert tls-key max-body-bytes max-connections client-timeout
