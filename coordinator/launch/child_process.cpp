@@ -53,7 +53,7 @@ process::environment environment_with(const std::vector<std::string>& entries) {
   process::environment variables = boost::this_process::environment();
   for (const std::string& entry : entries) {
     const std::string name = entry.substr(0, entry.find('='));
-    if (!variables.count(name) || name == "LD_PRELOAD")
+    if (variables.count(name) == 0 || name == "LD_PRELOAD")
       variables[name] += entry.substr(name.size() + 1);
   }
   return variables;

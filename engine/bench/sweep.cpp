@@ -20,9 +20,9 @@ EngineOptions options_for(EngineOptions options, std::uint32_t rank_count) {
   if (!resources.has_devices()) resources.device_budget_bytes.clear();
   options.plan().cuts.replicas = std::min(options.plan().cuts.replicas, rank_count);
   if (options.plan().cuts.cut_after.size() >= rank_count) options.plan().cuts.cut_after.clear();
-  if (options.plan().cuts.saved &&
-      std::cmp_greater(options.plan().cuts.saved->stages_size(), rank_count)) {
-    options.plan().cuts.saved.reset();
+  if (std::optional<proto::Plan>& saved = options.plan().cuts.saved;
+      saved && std::cmp_greater(saved->stages_size(), rank_count)) {
+    saved.reset();
     for (RankChoices& stage : resources.saved) stage = {.device = stage.device};
   }
   return options;

@@ -115,7 +115,7 @@ Service::Routes Service::make_routes() {
                    respond(reply(request));
                  }};
   };
-  const auto get = [&](auto reply) {
+  const auto get = [&](const auto& reply) {
     return at_once("GET", [reply](const HttpRequest&) { return reply(); });
   };
   const auto get_json = [&](auto json) { return get([json] { return json_reply(json()); }); };

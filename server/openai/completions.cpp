@@ -121,8 +121,8 @@ void start_completions(Engine& engine, CompletionRequest request,
   std::vector<Generation> generations = completions->generations(make_filter);
   for (const Generation& generation : generations) engine.parts().pipeline.check(generation);
   call.cancel = completions->answer_with(std::move(respond));
-  for (const auto [index, generation] : std::views::enumerate(generations)) {
-    engine.generate(std::move(generation), call, [completions, index](const auto& event) {
+  for (std::size_t index = 0; index < generations.size(); ++index) {
+    engine.generate(std::move(generations[index]), call, [completions, index](const auto& event) {
       return completions->take(index, event);
     });
   }

@@ -14,8 +14,8 @@ constexpr std::size_t most_positions = 1 << 20;
 
 std::optional<std::size_t> length_in(ConfigFiles& files, const char* name, const char* pointer) {
   const double number = files.number(name, pointer).value_or(0);
-  if (!(number > 2 && number <= most_positions)) return std::nullopt;
-  return static_cast<std::size_t>(number);
+  if (number > 2 && number <= most_positions) return static_cast<std::size_t>(number);
+  return std::nullopt;
 }
 
 void read_pooling(ConfigFiles& files, EncoderSettings& settings) {

@@ -38,9 +38,10 @@ bool touches_word(std::string_view text, bool backwards) {
   return false;
 }
 
+// İ keeps its dot, and Σ has another form at the end of a word.
 std::string lower_of(std::int32_t code, std::string_view before, std::string_view after) {
-  if (code == U'İ') return "i\u0307";
-  if (code == U'Σ' && touches_word(before, true) && !touches_word(after, false)) return "ς";
+  if (code == 0x130) return "i\u0307";
+  if (code == 0x3A3 && touches_word(before, true) && !touches_word(after, false)) return "ς";
   return encode(utf8proc_tolower(code));
 }
 
@@ -51,7 +52,7 @@ std::string upper_of(std::int32_t code, bool title) {
       utf8proc_decompose_char(code, folded.data(), folded.size(), UTF8PROC_CASEFOLD, nullptr);
   if (count < 2 || utf8proc_category(code) == UTF8PROC_CATEGORY_LU)
     return encode(title ? utf8proc_totitle(code) : utf8proc_toupper(code));
-  const bool subscript_iota = folded[count - 1] == U'ι';
+  const bool subscript_iota = folded[count - 1] == 0x3B9;
   if (title && subscript_iota && utf8proc_category(utf8proc_totitle(code)) == UTF8PROC_CATEGORY_LT)
     return encode(utf8proc_totitle(code));
   if (title && subscript_iota) folded[count - 1] = U'\u0345';

@@ -51,10 +51,10 @@ void AddedTokens::split(const Piece& piece, Budget& budget, std::vector<Id>& ids
   for (std::size_t at = 0; !tokens_.empty() && (at = trie_.next_start(text, at)) < text.size();) {
     budget.check_time();
     const Added* token = longest_at(piece, at);
-    const std::size_t begin = at;
+    const std::size_t found = at;
     at += token == nullptr ? 1 : token->length;
-    if (token == nullptr || (token->single_word && touches_word(text, begin, at))) continue;
-    Piece before = piece.part(done, begin);
+    if (token == nullptr || (token->single_word && touches_word(text, found, at))) continue;
+    Piece before = piece.part(done, found);
     if (token->strips_left) before = before.part(0, trailing_space(before.text));
     if (!before.text.empty()) rest(before);
     ids.push_back(token->id);

@@ -100,7 +100,7 @@ void Pattern::find_all(std::string_view text, Budget& budget, const Found& found
   onig_set_match_stack_limit_size_of_match_param(limits.get(), max_pattern_stack);
   onig_set_retry_limit_in_match_of_match_param(limits.get(), 0);
 
-  const OnigUChar* first = onig_bytes(text.data());
+  const OnigUChar* first = onig_bytes(text.begin());
   const OnigUChar* last = first + text.size();
   // A search cannot be interrupted, so it starts again with twice the steps while there is time.
   const auto search = [&](std::size_t from) {

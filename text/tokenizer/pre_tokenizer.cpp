@@ -36,7 +36,7 @@ bool joins(Behavior behavior, bool left_delimits, bool right_delimits) {
 
 // `find(text, budget, found)` gives the delimiters, or with `invert` all that is not one.
 template <class Find>
-Step split_at(Find find, Behavior behavior, bool invert = false) {
+Step split_at(const Find& find, Behavior behavior, bool invert = false) {
   return [=](const Piece& piece, const Next& next) {
     std::size_t word = 0;
     std::size_t done = 0;
@@ -145,12 +145,12 @@ struct Metaspace {
   // Drops all white space, and starts each word with the mark.
   void mark_words(Editor& editor) const {
     const std::string_view text = editor.text();
-    for (std::size_t end = 0; end < text.size();) {
-      const std::size_t word = skip(text, end, is_space);
+    for (std::size_t done = 0; done < text.size();) {
+      const std::size_t word = skip(text, done, is_space);
       const bool marked = word < text.size() && !text.substr(word).starts_with(mark) &&
-                          (end > 0 || prepends(editor));
-      editor.replace(end, word, marked ? std::string_view(mark) : "");
-      end = skip(text, word, std::not_fn(is_space));
+                          (done > 0 || prepends(editor));
+      editor.replace(done, word, marked ? std::string_view(mark) : "");
+      done = skip(text, word, std::not_fn(is_space));
     }
   }
 };
