@@ -109,6 +109,11 @@ def test_files_of_format_2(path, name):
     both.compare_on_odd_texts(300, seed=0)
 
 
+def test_ways_of_equal_score_are_settled_alike(path):
+    runs = [unit * count for unit in ("in", "-", "ha", "0") for count in range(3, 200, 7)]
+    Both(path, T5).compare([["encode", run, True] for run in runs])
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("name", [*REAL, "llama-2"])
 def test_100_000_odd_texts(path, name):

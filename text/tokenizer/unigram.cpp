@@ -1,13 +1,26 @@
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 #include "base/printable.h"
+#include "base/words.h"
 #include "text/tokenizer/trie.h"
 #include "text/tokenizer/unicode.h"
 #include "text/tokenizer/word_model.h"
 
 namespace stagepipe::tokenizing {
 namespace {
+
+// Hugging Face reads a number's digits as an integer, and divides. That can be off in the last bit,
+// which decides between ways of equal score, as in a long run of one letter.
+double as_hugging_face_reads(double score) {
+  std::string digits = fmt::format("{}", score);
+  const std::size_t point = digits.find('.');
+  if (point == std::string::npos || digits.contains('e')) return score;
+  digits.erase(point, 1);
+  return static_cast<double>(parse_number<std::int64_t>(digits).value_or(0)) /
+         std::pow(10.0, static_cast<double>(digits.size() - point));
+}
 
 // Takes the tokens with the highest sum of scores.
 class Unigram {
@@ -17,7 +30,7 @@ class Unigram {
     for (const Setting& item : model["vocab"].items()) {
       const auto [spelling, score] = item.pair();
       trie_.insert(spelling.text(), static_cast<Id>(scores_.size()));
-      scores_.push_back(score.number());
+      scores_.push_back(as_hugging_face_reads(score.number()));
     }
     if (scores_.empty()) fail(ErrorKind::invalid, "the tokenizer's vocabulary is empty");
     if (model["unk_id"]) unknown_ = static_cast<Id>(model["unk_id"].count(scores_.size() - 1));
