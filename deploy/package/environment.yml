@@ -6,5 +6,6 @@ channels:
 dependencies:
   - micromamba
   - rattler-build
+  - patchelf  # For ONNX Runtime's library, which has no room for a run path.
   - python=3.12
   - pip
