@@ -17,7 +17,7 @@ trap 'rm -rf "$scratch"' EXIT
 export STAGEPIPE_ONNXRUNTIME=$scratch/wheel/onnxruntime STAGEPIPE_XGRAMMAR=$scratch/xgrammar
 fetch_xgrammar "$tools" "$STAGEPIPE_XGRAMMAR"
 
-"$tools/bin/rattler-build" build --recipe "$root/deploy/package/recipe.yaml" \
+PATH=$PATH:$tools/bin "$tools/bin/rattler-build" build --recipe "$root/deploy/package/recipe.yaml" \
   --channel conda-forge --output-dir "$scratch/channel" --package-format conda:10 >&2
 rm -rf "$dist/channel" && mkdir -p "$dist/channel"
 cp -r "$scratch"/channel/{noarch,linux-*} "$dist/channel"

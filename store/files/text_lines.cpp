@@ -36,7 +36,7 @@ std::optional<TextLines::Line> TextLines::next() {
     // Files that were joined have a byte order mark on later lines too.
     std::string_view text = without_bom(
         {buffer_->data(), static_cast<std::size_t>(file_.gcount() - (file_.eof() ? 0 : 1))}, name_);
-    while (text.ends_with('\r')) text.remove_suffix(1);
+    text = text.substr(0, text.find_last_not_of(" \t\r") + 1);
     if (!trim(text).empty()) return Line{count_, std::string(text), fault_in_line(text)};
   }
   if (file_.bad()) fail(ErrorKind::invalid, "cannot read {}: {}", name_, errno_text());

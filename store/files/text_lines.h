@@ -13,7 +13,7 @@
 namespace stagepipe {
 
 // A text file of any length, a line at a time, as people save it: with or without a byte order
-// mark, CRLF and blank lines.
+// mark, CRLF, blank lines and spaces at the ends of lines.
 class TextLines {
  public:
   static constexpr std::size_t max_line_bytes = 16_MiB;

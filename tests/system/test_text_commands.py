@@ -87,7 +87,7 @@ def test_openais_batch_format_with_errors_by_line(chat, tmp_path, plain):
 def test_text_files_as_people_save_them(encoder, chat, tmp_path):
     with Server(encoder) as server:
         reply = client_of(server).embeddings.create(model="m", input=["café", " b c"])
-    for content in (b"caf\xc3\xa9\n b c\n", b"\xef\xbb\xbfcaf\xc3\xa9\r\n\r\n \r\n b c"):
+    for content in (b"caf\xc3\xa9\n b c\n", b"\xef\xbb\xbfcaf\xc3\xa9 \t\r\n\r\n \r\n b c"):
         (tmp_path / "in.TXT").write_bytes(content)
         bodies = bodies_in(stagepipe("run", encoder, "--input", tmp_path / "in.TXT").stdout)
         np.testing.assert_allclose(
