@@ -18,8 +18,8 @@ declare -A sources=(
     tensor/value tensor/pool"
   [frame]="link/envelope link/frame link/receive_buffers base/correlation_id tensor/pool"
   [model]="model/wire_scan model/external_data model/not_onnx model/walk model/facts model/tensor_proto"
-  [tokenizer]="text/tokenizer/* text/stop_strings"
-  [chat_template]="text/template/* text/reply_reader text/tool_call"
+  [tokenizer]="text/tokenizer/*.cpp text/stop_strings"
+  [chat_template]="text/template/*.cpp text/reply_reader text/tool_call"
 )
 clang=("$root/.toolchain-lint/bin/clang++-22" -std=c++23 -O1 -g1 -w "-fsanitize=fuzzer,address,undefined"
   -fno-sanitize-recover=all "--sysroot=$("$toolchain/bin/g++" -print-sysroot)"
