@@ -19,7 +19,8 @@ void Editor::replace(std::size_t begin, std::size_t end, std::string_view with) 
   copy_to(begin + same);
   next_text_ += with;
   if (!piece_.marks.empty())
-    next_marks_.append(with.size(), piece_.part(begin, end).from_user() ? '\1' : '\0');
+    next_marks_.append(with.size(),
+                       piece_.part(begin, std::max(end, begin + 1)).from_user() ? '\1' : '\0');
   copied_ = end;
   changed_ = true;
   budget_.check_size(next_text_.size());

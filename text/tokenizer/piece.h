@@ -36,7 +36,8 @@ class Editor {
   [[nodiscard]] std::string_view text() const { return piece_.text; }
   [[nodiscard]] Budget& budget() const { return budget_; }
 
-  // Within a pass, from left to right. New bytes are a user's if any that they replace is.
+  // Within a pass, from left to right. New bytes are a user's if any that they replace is, or
+  // where they replace none, the next one.
   void replace(std::size_t begin, std::size_t end, std::string_view with);
   void end_pass();
 
