@@ -15,6 +15,7 @@ dependencies:
   - onnxruntime-cpp=1.24.2=*cpu*
   - libonnx=1.22
   - libprotobuf
+  - libgrpc=1.83
   - libboost-devel=1.91
   - fmt=12.1
   - spdlog=1.17
@@ -33,6 +34,7 @@ dependencies:
   - openssl
   - tomlplusplus=3
   - zlib
+  - nanobind=2
   # Quickstart, tests and benchmarks
   - graphviz
   - python=3.12

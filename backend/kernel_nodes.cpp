@@ -5,6 +5,10 @@
 
 namespace stagepipe {
 
+bool is_meeting(const onnx::NodeProto& node) {
+  return node.domain() == kernel_domain && node.op_type() == meeting_type;
+}
+
 bool is_product(const onnx::NodeProto& node) {
   return node.domain() == kernel_domain && node.op_type() == product_type;
 }

@@ -46,6 +46,12 @@ struct AttentionInput {
   static constexpr int count = 10;
 };
 
+// Every member of a tensor group gives its floats, and gets all members' in one: their sum, taken
+// in the members' order; or, if the node has an `N`, their rows joined into rows of that length.
+// `number` tells a graph's meetings apart, and `members` counts them.
+inline constexpr const char* meeting_type = "GroupMeeting";
+
+[[nodiscard]] bool is_meeting(const onnx::NodeProto& node);
 [[nodiscard]] bool is_product(const onnx::NodeProto& node);
 [[nodiscard]] bool is_paged_attention(const onnx::NodeProto& node);
 

@@ -6,6 +6,7 @@
 #include "backend/device/device_nodes.h"
 #include "backend/kernel_nodes.h"
 #include "backend/matrix_reader.h"
+#include "backend/meeting_kernel.h"
 #include "backend/ort/any_op.h"
 #include "backend/ort/environment.h"
 #include "base/error.h"
@@ -13,6 +14,7 @@
 #include "base/words.h"
 #include "kernels/instruction_set.h"
 #include "model/graph_edits.h"
+#include "model/walk.h"
 
 namespace stagepipe {
 namespace {
@@ -82,9 +84,10 @@ struct KernelOp : AnyOp {
       ValueType result = input_type(context, 0);
       if (!result.dimensions || result.dimensions->empty()) return nullptr;
       Ort::ShapeInferContext node(&Ort::GetApi(), context);
-      result.dimensions->back() = {std::is_same_v<Kernel, ProductKernel>
-                                       ? node.GetAttrInt("N")
-                                       : node.GetAttrInt("heads") * node.GetAttrInt("size")};
+      const std::int64_t width = std::is_same_v<Kernel, AttentionKernel>
+                                     ? node.GetAttrInt("heads") * node.GetAttrInt("size")
+                                     : node.GetAttrInt("N");
+      if (width > 0) result.dimensions->back() = {width};
       set_output_type(context, 0, result);
       return nullptr;
     };
@@ -142,6 +145,7 @@ struct KernelOps::State {
   Options options;
   KernelOp<ProductKernel> products{product_type, options.threads};
   AttentionOp attentions{options.threads};
+  KernelOp<MeetingKernel> meetings{meeting_type, options.threads};
   Ort::CustomOpDomain domain{kernel_domain};
 };
 
@@ -150,6 +154,7 @@ KernelOps::KernelOps(const Options& options) {
   state_ = std::make_unique<State>(options);
   state_->domain.Add(&state_->products);
   state_->domain.Add(&state_->attentions);
+  state_->domain.Add(&state_->meetings);
   add_device_nodes(state_->domain);
 }
 
@@ -170,6 +175,10 @@ std::string KernelOps::load(const std::string& model, const std::filesystem::pat
   for (onnx::NodeProto& node : *graph.mutable_node()) {
     throw_if_stopped(stop);
     if (is_paged_attention(node)) state_->attentions.add(node, node, state_->options.cache_blocks);
+    if (is_meeting(node)) {
+      state_->meetings.add(node, static_cast<std::uint32_t>(integer_attribute(node, "number")),
+                           integer_attribute(node, "N"), state_->options.exchange);
+    }
     if (is_product(node))
       bytes +=
           readers.emplace_back(&node, MatrixReader(node, weights, folder)).second.form().bytes();

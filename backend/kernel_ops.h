@@ -8,6 +8,7 @@
 
 #include "backend/ort/ort_api.h"
 #include "backend/ort/pool_allocator.h"
+#include "tensor/exchange.h"
 
 namespace stagepipe {
 
@@ -19,6 +20,7 @@ class KernelOps {
     PoolAllocator* allocator = nullptr;  // For matrices and scratch. Without it, nothing can run.
     std::size_t threads = 1;
     std::size_t cache_blocks = 0;
+    Exchange exchange;
   };
 
   explicit KernelOps(const Options& options);

@@ -136,7 +136,7 @@ void define(CLI::App& app, PlanCommand& command) {
             },
             "How many ranks, or the fewest that fit --memory. Default: 1"});
   add_all(app, plan_options(engine));
-  add_some(app, engine, {"--replicas"});
+  add_some(app, engine, {"--replicas", "--draft", "--tensor-parallel", "--floating-cuts"});
   add_all(app, state_options(engine));
   CLI::Option* json = app.add_flag("--json", command.json, "Print the plan as JSON");
   app.add_flag("--dot", command.dot, "Print it as a drawing for Graphviz")->excludes(json);

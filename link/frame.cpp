@@ -52,10 +52,10 @@ Frame decode_frame(Message message, std::string_view receiver) {
   return frame;
 }
 
-std::uint32_t replica_of(const Message& frame) {
+proto::FrameMetadata metadata_of(const Message& frame) {
   proto::FrameHeader header;
   require_whole(header.ParseFromString(frame.header));
-  return header.metadata().replica();
+  return std::move(*header.mutable_metadata());
 }
 
 proto::Error to_proto(const Error& error) {

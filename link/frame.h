@@ -25,7 +25,7 @@ struct Frame {
 // A message whose payload was refused gives an error frame that names `receiver` ("rank 2").
 [[nodiscard]] Frame decode_frame(Message message, std::string_view receiver);
 
-[[nodiscard]] std::uint32_t replica_of(const Message& frame);
+[[nodiscard]] proto::FrameMetadata metadata_of(const Message& frame);
 
 [[nodiscard]] proto::Error to_proto(const Error& error);
 [[nodiscard]] Error from_proto(const proto::Error& error);

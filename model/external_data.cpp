@@ -177,10 +177,42 @@ std::string read_tensor_bytes(const onnx::TensorProto& tensor, const fs::path& f
                               std::uint64_t offset, std::size_t count) {
   if (const std::optional<ExternalRange> range = external_range(tensor)) {
     const fs::path path = folder / range->location;
-    return read_whole_range(WatchedFile(path), path, range->offset + offset, count);
+    const WatchedFile file(path);
+    if (range->stride == 0) return read_whole_range(file, path, range->offset + offset, count);
+    const std::uint64_t row_bytes = range->length / tensor.dims(0);
+    const std::string rows =
+        read_whole_range(file, path, range->offset + offset / row_bytes * range->stride,
+                         (count / row_bytes - 1) * range->stride + row_bytes);
+    std::string bytes;
+    for (std::size_t start = 0; start < rows.size(); start += range->stride)
+      bytes.append(rows, start, row_bytes);
+    return bytes;
   }
   return std::string(
       value_of(tensor, *std::make_shared<Pool>()).bytes.text().substr(offset, count));
+}
+
+std::optional<onnx::TensorProto> part_of_tensor(const onnx::TensorProto& tensor,
+                                                const TensorPart& part, const fs::path& folder) {
+  const std::uint64_t bytes = weight_bytes(tensor);
+  const std::optional<ExternalRange> whole = external_range(tensor);
+  if (bytes % (part.rows * part.units) != 0 || (whole && whole->stride > 0)) return std::nullopt;
+  const std::uint64_t row_bytes = bytes / part.rows;
+  const std::uint64_t skipped = row_bytes / part.units * part.begin;
+  const std::uint64_t kept = row_bytes / part.units * (part.end - part.begin);
+  onnx::TensorProto result;
+  result.set_data_type(tensor.data_type());
+  result.mutable_dims()->Assign(part.dims.begin(), part.dims.end());
+  check_invariant(weight_bytes(result) == kept * part.rows);
+  if (whole && !Model::keeps_inline(result)) {
+    set_external_range(result, {whole->location, whole->offset + skipped, kept * part.rows,
+                                part.rows > 1 && kept < row_bytes ? row_bytes : 0});
+    return result;
+  }
+  for (std::int64_t row = 0; row < part.rows; ++row)
+    *result.mutable_raw_data() +=
+        read_tensor_bytes(tensor, folder, row * row_bytes + skipped, kept);
+  return result;
 }
 
 std::string with_strided_weights_read(const std::string& model, const fs::path& folder) {

@@ -7,7 +7,7 @@
 #include "base/printable.h"
 #include "base/words.h"
 #include "partitioner/advice.h"
-#include "partitioner/estimate.h"
+#include "partitioner/floating.h"
 #include "partitioner/given_cuts.h"
 #include "partitioner/rings.h"
 
@@ -126,33 +126,6 @@ SegmentBounds choose_segments(const Costs& costs, const StageTotals& stage) {
   return bounds;
 }
 
-void add_stage(const Graph& graph, const Costs& costs, const StageTotals& totals,
-               const Resources& rank, int replica, Partition& result) {
-  proto::Plan::Stage& stage = *result.plan.add_stages() =
-      describe_stage(graph, costs, totals, rank);
-  stage.set_rank(static_cast<std::uint32_t>(result.stages.size()));
-  stage.set_replica(replica);
-  if (replica >= 0 && stage.budget_bytes() > 0 && stage.estimated_bytes() > stage.budget_bytes()) {
-    fail(ErrorKind::does_not_fit,
-         "the plan's stage {} needs {}, and that rank has {}; raise --memory, or plan again",
-         stage.rank(), format_bytes(stage.estimated_bytes()), format_bytes(stage.budget_bytes()));
-  }
-  if (stage.device_estimated_bytes() > stage.device_budget_bytes()) {
-    fail(ErrorKind::does_not_fit,
-         "the plan's stage {} needs {} on its device, and has {}; raise --device-memory, or plan "
-         "again",
-         stage.rank(), format_bytes(stage.device_estimated_bytes()),
-         format_bytes(stage.device_budget_bytes()));
-  }
-  if (replica == 0)
-    result.plan.set_latency_seconds(result.plan.latency_seconds() + stage.estimated_seconds() +
-                                    stage.send_seconds());
-  if (stage.budget_bytes() > 0)
-    result.bottleneck.bytes = std::max(
-        {result.bottleneck.bytes, stage.estimated_bytes(), stage.device_estimated_bytes()});
-  result.stages.push_back(choose_segments(costs, totals));
-}
-
 void add_stages(const Graph& graph, const Costs& costs, const std::vector<Resources>& ranks,
                 const std::vector<Ring>& rings, Partition& result) {
   const auto idle_until = [&](std::size_t end) {
@@ -191,6 +164,33 @@ bool has_replicas(const proto::Plan& plan) {
                              [](const proto::Plan::Stage& stage) { return stage.replica() != 0; });
 }
 
+void add_stage(const Graph& graph, const Costs& costs, const StageTotals& totals,
+               const Resources& rank, int replica, Partition& result) {
+  proto::Plan::Stage& stage = *result.plan.add_stages() =
+      describe_stage(graph, costs, totals, rank);
+  stage.set_rank(static_cast<std::uint32_t>(result.stages.size()));
+  stage.set_replica(replica);
+  if (replica >= 0 && stage.budget_bytes() > 0 && stage.estimated_bytes() > stage.budget_bytes()) {
+    fail(ErrorKind::does_not_fit,
+         "the plan's stage {} needs {}, and that rank has {}; raise --memory, or plan again",
+         stage.rank(), format_bytes(stage.estimated_bytes()), format_bytes(stage.budget_bytes()));
+  }
+  if (stage.device_estimated_bytes() > stage.device_budget_bytes()) {
+    fail(ErrorKind::does_not_fit,
+         "the plan's stage {} needs {} on its device, and has {}; raise --device-memory, or plan "
+         "again",
+         stage.rank(), format_bytes(stage.device_estimated_bytes()),
+         format_bytes(stage.device_budget_bytes()));
+  }
+  if (replica == 0)
+    result.plan.set_latency_seconds(result.plan.latency_seconds() + stage.estimated_seconds() +
+                                    stage.send_seconds());
+  if (stage.budget_bytes() > 0)
+    result.bottleneck.bytes = std::max(
+        {result.bottleneck.bytes, stage.estimated_bytes(), stage.device_estimated_bytes()});
+  result.stages.push_back(choose_segments(costs, totals));
+}
+
 Partition partition(const Graph& graph, const Sizes& sizes, Costs costs,
                     const std::vector<Resources>& given_ranks, const CutChoices& choices) {
   if (choices.one_node_per_segment) {
@@ -209,12 +209,14 @@ Partition partition(const Graph& graph, const Sizes& sizes, Costs costs,
   Partition result{.plan = describe_model(graph, sizes, choices.balance)};
   add_stages(graph, costs, ranks, rings, result);
   proto::Plan& plan = result.plan;
+  plan.set_tensor_parallel(1);
   if (choices.saved) {
     plan.set_model(choices.saved->model());
     plan.set_model_fingerprint(choices.saved->model_fingerprint());
     plan.set_split_weight_bytes(choices.saved->split_weight_bytes());
   }
   result.warnings = find_warnings(plan, sizes);
+  if (choices.floats) let_cuts_float(costs, rings, result);
   if (const auto advice = advise_fixing_a_flag(graph, costs); advice && ranks.size() > 1)
     result.warnings.push_back(*advice);
   if (choices.balance == Balance::time && !has_replicas(plan)) {

@@ -6,6 +6,7 @@
 
 #include "graph/cut/extract.h"
 #include "partitioner/cuts.h"
+#include "partitioner/estimate.h"
 #include "proto/plan.pb.h"
 
 namespace stagepipe {
@@ -26,14 +27,19 @@ struct CutChoices {
 
   static constexpr std::uint32_t automatic = 0;
   std::uint32_t replicas = 1;
+  bool floats = false;
 };
 
 struct Partition {
   proto::Plan plan;
-  std::vector<SegmentBounds> stages;  // One for each rank.
+  std::vector<SegmentBounds> stages;  // One for each rank. With floating cuts, they overlap.
   Bottleneck bottleneck;  // Its time is that between two answers, of all replicas together.
   std::vector<std::string> warnings;
 };
+
+// Appends the next rank's stage. Throws `does_not_fit`.
+void add_stage(const Graph& graph, const Costs& costs, const StageTotals& totals,
+               const Resources& rank, int replica, Partition& result);
 
 // Throws `does_not_fit`, or `invalid` for a cut that cannot be made.
 [[nodiscard]] Partition partition(const Graph& graph, const Sizes& sizes, Costs costs,

@@ -16,6 +16,8 @@ namespace {
 
 constexpr std::uint64_t no_ceiling = std::numeric_limits<std::uint64_t>::max();
 constexpr double ten_gigabits = 1.25e9;  // In bytes.
+constexpr double ethernet_latency_seconds = 100e-6;
+constexpr double shared_memory_latency_seconds = 5e-6;
 
 // What the estimate allows a rank that has only started MPI. Drivers for networks take more.
 constexpr std::uint64_t usual_resident_bytes = 34_MiB;
@@ -176,6 +178,9 @@ std::vector<Resources> share_hosts(const std::vector<proto::Host>& hosts,
     if (hosts.size() > 1)
       ranks[rank].link_bytes_per_second =
           chosen[rank].link_bytes_per_second.value_or(leaves_host ? ten_gigabits : 0);
+    ranks[rank].link_latency_seconds = chosen[rank].link_latency_seconds.value_or(
+        ranks[rank].link_bytes_per_second > 0 ? ethernet_latency_seconds
+                                              : shared_memory_latency_seconds);
     if (chosen[rank].budget_bytes == 0U) continue;
     const Sharers& on_host = sharers.at(host.name());
     ranks[rank].budget_bytes = chosen[rank].budget_bytes.value_or(

@@ -60,6 +60,7 @@ struct Resources {
   double speed = 1;                  // Of each thread, where 1 is the time model's own core or GPU.
   double link_bytes_per_second = 0;  // To the next rank. 0: it is on the same host.
   DeviceResources device;
+  double link_latency_seconds = 0;  // Of the smallest message to the next rank.
 
   [[nodiscard]] bool has_device() const { return !device.choice.kind.empty(); }
   [[nodiscard]] double pace() const { return has_device() ? speed : threads * speed; }
@@ -74,6 +75,7 @@ struct RankChoices {
   std::optional<double> link_bytes_per_second;
   std::optional<DeviceChoice> device;
   std::optional<std::uint64_t> device_budget_bytes;
+  std::optional<double> link_latency_seconds;
 };
 
 // What the user said. Whatever is left out is the rank's share of its host.

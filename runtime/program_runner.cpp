@@ -65,8 +65,8 @@ class ProgramRunner::Segments {
   Segments(proto::Program program, std::shared_ptr<Pool> pool, const Options& options)
       : allocator_(std::make_shared<PoolAllocator>(std::move(pool))),
         custom_ops_(options.operators ? options.operators : load_libraries(program), allocator_),
-        kernel_ops_(
-            {allocator_.get(), static_cast<std::size_t>(options.threads), program.cache_blocks()}),
+        kernel_ops_({allocator_.get(), static_cast<std::size_t>(options.threads),
+                     program.cache_blocks(), options.exchange}),
         program_(std::move(program)),
         threads_(options.threads),
         profiling_(options.profiling) {
@@ -99,7 +99,7 @@ class ProgramRunner::Segments {
   [[nodiscard]] std::uint64_t used_cache_bytes() const { return kernel_ops_.used_cache_bytes(); }
 
   void run(ValueMap& values, const std::stop_token& stop, const Observer& observer,
-           const NumberedValues& next) {
+           const Stretch& stretch, const NumberedValues& next) {
     const Pool::Burst burst(allocator_->pool());
     Ort::RunOptions options;
     options.SetRunLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
@@ -107,8 +107,12 @@ class ProgramRunner::Segments {
     check_files();
     allocator_->begin_run();
     try {
-      for (int index = 0; index < program_.segments_size(); ++index)
+      for (int index = 0; index < program_.segments_size(); ++index) {
+        const std::uint32_t begin = program_.segments(index).begin();
+        if (begin < stretch.from) continue;
+        if (stretch.goes_on && !stretch.goes_on(begin)) break;
         run_segment(index, values, options, observer, next);
+      }
     } catch (const Ort::Exception& exception) {
       check_files();
       if (stop.stop_requested()) fail(ErrorKind::timed_out, "the step was stopped");
@@ -140,10 +144,10 @@ class ProgramRunner::Segments {
       custom_ops_.add_to(session_options);
       if (device_) device_->add_to(session_options);
       if (device_ || segment.has_kernel_nodes()) kernel_ops_.add_to(session_options);
-      std::string model = segment.has_strided_weights()
-                              ? with_strided_weights_read(segment.model(), folder)
+      std::string model = segment.has_kernel_nodes()
+                              ? kernel_ops_.load(segment.model(), folder, stop)
                               : segment.model();
-      if (segment.has_kernel_nodes()) model = kernel_ops_.load(model, folder, stop);
+      if (segment.has_strided_weights()) model = with_strided_weights_read(model, folder);
       return {segment, allocator_->create_session(model, session_options), device_.get(),
               program_.cache_blocks()};
     } catch (const std::bad_alloc&) {
@@ -259,7 +263,12 @@ ProgramRunner::~ProgramRunner() = default;
 
 void ProgramRunner::run(ValueMap& values, const std::stop_token& stop, const Observer& observer,
                         const NumberedValues& next) {
-  segments_->run(values, stop, observer, next);
+  segments_->run(values, stop, observer, {}, next);
+}
+
+void ProgramRunner::run(ValueMap& values, const std::stop_token& stop, const Stretch& stretch,
+                        const NumberedValues& next) {
+  segments_->run(values, stop, {}, stretch, next);
 }
 
 std::vector<ProgramRunner::SegmentProfile> ProgramRunner::profile() const {

@@ -9,6 +9,7 @@
 
 #include "proto/program.pb.h"
 #include "stagepipe/session.h"
+#include "tensor/exchange.h"
 #include "tensor/operator_set.h"
 #include "tensor/pool.h"
 #include "tensor/value_map.h"
@@ -32,6 +33,14 @@ class ProgramRunner {
     std::stop_token stop;  // Abandons loading.
     Operators operators;   // If null, those of the program's libraries.
     bool profiling = false;
+    Exchange exchange;  // For a member of a tensor group.
+  };
+
+  // Which segments a run takes: from the one that begins at `from`, for as long as `goes_on` says
+  // so for the position that the next begins at.
+  struct Stretch {
+    std::uint32_t from = 0;
+    std::function<bool(std::uint32_t position)> goes_on;
   };
 
   struct SegmentProfile : NodeProfile {
@@ -52,6 +61,8 @@ class ProgramRunner {
   // throw DeviceLost. If `next` has the values of the next run, a device is sent those meanwhile.
   void run(ValueMap& values, const std::stop_token& stop = {}, const Observer& observer = {},
            const NumberedValues& next = {});
+  void run(ValueMap& values, const std::stop_token& stop, const Stretch& stretch,
+           const NumberedValues& next);
 
   // One entry for each segment, if profiling is on. Thread-safe.
   [[nodiscard]] std::vector<SegmentProfile> profile() const;

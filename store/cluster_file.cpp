@@ -36,6 +36,19 @@ double parse_link(const std::string& text) {
        quote(text));
 }
 
+double parse_latency(const std::string& text) {
+  const std::string time = lowercase(trim(text));
+  for (const auto& [unit, seconds] : {std::pair<std::string_view, double>{"ms", 1e-3},
+                                      {"us", 1e-6},
+                                      {"µs", 1e-6},
+                                      {"μs", 1e-6}}) {
+    if (time.ends_with(unit))
+      return seconds * parse_in_range(time.substr(0, time.size() - unit.size()), 0.0, 1e6);
+  }
+  fail(ErrorKind::invalid, R"({} is not clearly a time; write it like "50us" or "0.3ms")",
+       quote(text));
+}
+
 template <class Read>
 void for_each_key(const toml::table& table, const Read& read) {
   for (const auto& [key, value] : table) {
@@ -60,6 +73,8 @@ void add_ranks(const toml::table& table, std::vector<RankChoices>& ranks) {
       rank.speed = parse_in_range(text_of(value), 0.001, 1000.0);
     else if (key == "link")
       rank.link_bytes_per_second = parse_link(text_of(value));
+    else if (key == "latency")
+      rank.link_latency_seconds = parse_latency(text_of(value));
     else if (key == "device")
       rank.device = DeviceChoice::parse(text_of(value));
     else if (key == "device_memory")
@@ -67,8 +82,9 @@ void add_ranks(const toml::table& table, std::vector<RankChoices>& ranks) {
     else if (key == "count")
       count = parse_in_range(text_of(value), 1U, max_ranks);
     else
-      fail(ErrorKind::invalid,
-           "a rank has only memory, threads, speed, link, device, device_memory and count");
+      fail(
+          ErrorKind::invalid,
+          "a rank has only memory, threads, speed, link, latency, device, device_memory and count");
   });
   ranks.insert(ranks.end(), count, rank);
   if (ranks.size() > max_ranks)

@@ -55,6 +55,9 @@ void follow(const proto::Plan& plan, PlanChoices& choices) {
     fail(ErrorKind::invalid,
          "a saved plan or a bundle has settled the cuts; leave out --cut-after and --fix-input");
   }
+  const std::uint32_t members = std::max(plan.tensor_parallel(), 1U);
+  if (std::exchange(choices.tensor_parallel, members).value_or(members) != members)
+    fail(ErrorKind::invalid, "a saved plan or a bundle has settled --tensor-parallel; plan again");
   choices.cuts.saved = plan;
   choices.cuts.balance = plan.balance() == "memory" ? Balance::memory : Balance::time;
   for (const auto& [name, number] : plan.fixed_inputs()) choices.fixed_inputs[name] = number;
@@ -116,6 +119,15 @@ void locate(const ModelSource& source, PlanChoices& choices, const std::stop_tok
   if (!lacks_text) choices.text_files = find_text_files(folders);
 }
 
+std::shared_ptr<PlanChoices> locate_draft(const ModelSource& source,
+                                          const std::stop_token& stop) try {
+  auto draft = std::make_shared<PlanChoices>();
+  locate({.model = source.draft, .wants_text = source.wants_text}, *draft, stop);
+  return draft;
+} catch (const Error& error) {
+  throw error.at("--draft");
+}
+
 }  // namespace
 
 std::optional<std::uint32_t> resolve(const ModelSource& source, PlanChoices& choices,
@@ -130,6 +142,7 @@ std::optional<std::uint32_t> resolve(const ModelSource& source, PlanChoices& cho
          quote(source.model));
   }
   locate(source, choices, stop);
+  if (!source.draft.empty()) choices.draft = locate_draft(source, stop);
   if (!source.chat_template.empty())
     choices.text_files["chat_template.jinja"] = source.chat_template;
   if (!source.cluster.empty()) return static_cast<std::uint32_t>(choices.resources.cluster.size());
@@ -147,6 +160,7 @@ std::vector<fs::path> files_of_model(const PlanChoices& choices) {
     for (const std::string& location : data_locations(graph))
       blaming(graph, [&] { files.push_back(find_data_file(graph, location)); });
   }
+  if (choices.draft) files.append_range(files_of_model(*choices.draft));
   return files;
 }
 

@@ -16,6 +16,7 @@ struct ModelSource {
   std::filesystem::path cluster;
   std::vector<std::filesystem::path> op_libraries;
   std::filesystem::path chat_template;
+  std::string draft;        // As `model`.
   bool wants_text = false;  // Whether its tokenizer and the like are fetched too.
 };
 

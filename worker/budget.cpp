@@ -41,7 +41,10 @@ Pool::Options pool_options_for_running(const proto::Load& load, const Pool& pool
 
   std::vector<std::string> files(load.program().cached_files().begin(),
                                  load.program().cached_files().end());
-  for (const proto::WeightFile& file : load.program().files()) files.push_back(file.path());
+  files.append_range(load.draft().program().cached_files());
+  for (const proto::Program* program : {&load.program(), &load.draft().program()}) {
+    for (const proto::WeightFile& file : program->files()) files.push_back(file.path());
+  }
   const proto::DeviceShare& device = load.program().device();
   const std::uint64_t device_bytes =
       device.adapter().shares_host_memory() ? device.budget_bytes() - vulkan_meter().used_bytes : 0;

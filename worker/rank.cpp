@@ -177,7 +177,7 @@ class Rank {
   void load(proto::Load load) {
     planned_ = load.stage();
     ring_ = std::make_unique<RingLinks>(world_, std::move(frames_), load, pool_, stage_);
-    stage_.start(std::move(load), *weights_, ring_->out(),
+    stage_.start(std::move(load), *weights_, ring_->neighbours(),
                  [this](const std::optional<Error>& error) {
                    if (error) return tell_failure(*error);
                    ring_->set_credit();

@@ -10,9 +10,11 @@
 #include "base/queue.h"
 #include "link/credit.h"
 #include "link/frame.h"
+#include "link/group.h"
 #include "proto/control.pb.h"
 #include "runtime/program_runner.h"
 #include "runtime/state/state_store.h"
+#include "worker/drafter.h"
 #include "worker/run_guard.h"
 #include "worker/weights/weight_supply.h"
 
@@ -36,12 +38,21 @@ class Stage {
   Stage(const Stage&) = delete;
   Stage& operator=(const Stage&) = delete;
 
-  // Call it once. `weights` and `out` must live until `stop`; with no `out`, the stage is idle.
-  // `on_loaded` runs on the stage's thread.
-  void start(proto::Load load, WeightSupply& weights, Link* out, OnLoaded on_loaded);
+  // Each may be null.
+  struct Neighbours {
+    Link* next = nullptr;      // Without it, finished frames go nowhere.
+    Link* previous = nullptr;  // It gets an empty message for each frame that is taken up.
+    Group* group = nullptr;
+  };
 
-  // Thread-safe.
+  // Call it once. `weights` and the neighbours must live until `stop`. `on_loaded` runs on the
+  // stage's thread.
+  void start(proto::Load load, WeightSupply& weights, const Neighbours& neighbours,
+             OnLoaded on_loaded);
+
+  // These two are thread-safe.
   void push(Message frame);
+  void note_taken_by_next() { --backlog_; }
 
   // A finished frame waits for this, and no other microbatch is started meanwhile.
   [[nodiscard]] Credit& send_credit() const { return *send_credit_; }
@@ -61,9 +72,12 @@ class Stage {
   };
 
   void load_runner(proto::Load load, WeightSupply& weights, const std::stop_token& stop);
-  void serve(Link& out, const std::stop_token& stop);
+  void serve(const std::stop_token& stop);
+  [[nodiscard]] bool pass_on(Frame frame, const std::stop_token& stop);
+  void work_on(Frame& frame);
   [[nodiscard]] Frame open_frame(Arrival arrival) const;
-  void run_within_budget(const std::stop_token& stop);
+  void run_within_budget(Frame& frame);
+  void run_stretch(proto::FrameMetadata& metadata);
   void keep_only(ValueId id, const std::function<Value(const Value&)>& reduce);
   void compute(Frame& frame);
 
@@ -82,6 +96,14 @@ class Stage {
   std::vector<std::uint32_t> outputs_;         // See Load.
   std::unique_ptr<WeightCache> held_weights_;  // While they may be loaded again.
   std::unique_ptr<ProgramRunner> runner_;
+  std::unique_ptr<Drafter> drafter_;
+  Neighbours neighbours_;
+  std::stop_token run_stop_;        // Of the microbatch that is being computed.
+  std::uint32_t earliest_cut_ = 0;  // These two are 0 unless its cut floats.
+  std::uint32_t latest_cut_ = 0;
+  std::atomic<int> backlog_ = 0;  // Frames that the next rank has not taken up yet.
+  std::atomic<double> mean_cut_ = 0;
+  std::atomic<std::int64_t> group_wait_nanoseconds_ = 0;
   std::atomic<bool> loaded_ = false;
   std::atomic<std::int64_t> busy_nanoseconds_ = 0;
   std::atomic<std::uint64_t> microbatches_ = 0;

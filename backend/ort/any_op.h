@@ -25,8 +25,8 @@ inline void set_output_type(const OrtShapeInferContext* context, std::size_t ind
   static std::atomic<std::uint64_t> unnamed_count = 0;
   Shape sizes;
   std::vector<std::string> names;
-  for (const Dimension& dimension :
-       type.dimensions.value_or(std::vector<Dimension>(unknown_rank))) {
+  static const std::vector<Dimension> unknown(unknown_rank);
+  for (const Dimension& dimension : type.dimensions ? *type.dimensions : unknown) {
     sizes.push_back(dimension.size);
     names.push_back(dimension.size < 0 ? dimension.name : "");
     // Without a name it would be a size of -1, which a Shape of this value is then folded to.

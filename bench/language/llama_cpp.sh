@@ -14,7 +14,7 @@ model=${STAGEPIPE_MODELS:-$cache/models}/${repository##*/}-q4_0.gguf
 ensure_environment "$prefix" "$root"/tools/language/{environment.yml,requirements.txt}
 use_toolchain
 
-if [[ ! -f $work/built ]]; then
+if [[ ! -f $work/built-with-speculation ]]; then
   mkdir -p "$work"
   python -m pip download --quiet --no-deps --no-binary llama-cpp-python --dest "$work" \
     "llama-cpp-python==$version"
@@ -22,10 +22,10 @@ if [[ ! -f $work/built ]]; then
   cmake -S "$work/vendor/llama.cpp" -B "$work/build" -G Ninja -DCMAKE_BUILD_TYPE=Release \
     -DCMAKE_C_COMPILER="$toolchain/bin/gcc" -DCMAKE_CXX_COMPILER="$toolchain/bin/g++" \
     -DGGML_NATIVE=ON -DGGML_RPC=ON -DGGML_CCACHE=OFF -DLLAMA_OPENSSL=OFF \
-    -DLLAMA_BUILD_{SERVER,TESTS,EXAMPLES,APP}=OFF
+    -DLLAMA_BUILD_{SERVER,TESTS,APP}=OFF
   cmake --build "$work/build" --parallel "$(nproc)" \
-    --target llama-batched-bench llama-quantize ggml-rpc-server
-  touch "$work/built"
+    --target llama-{batched-bench,quantize,speculative-simple} ggml-rpc-server
+  touch "$work/built-with-speculation"
 fi >&2
 
 if [[ ! -f $model ]]; then

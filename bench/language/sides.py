@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import socket
 import subprocess
 import time
@@ -66,12 +67,12 @@ class LlamaCpp:
 
     def __init__(self, repository: str) -> None:
         paths = subprocess.check_output([FOLDER / "llama_cpp.sh", repository], text=True)
-        self._programs, self._model = map(Path, paths.splitlines())
+        self._programs, self.model = map(Path, paths.splitlines())
 
     def side(self, *options: str) -> Side:
         def run(prompts: list[list[int]], count: int) -> Times:
             sizes = {"-npp": len(prompts[0]), "-ntg": count - 1, "-npl": len(prompts), "-c": 4096}
-            words = [str(self._programs / "llama-batched-bench"), "-m", str(self._model), "-t", "2"]
+            words = [str(self._programs / "llama-batched-bench"), "-m", str(self.model), "-t", "2"]
             words += [str(word) for pair in sizes.items() for word in pair]
             words += ["--output-format", "jsonl", *options]
             lines = subprocess.run(words, capture_output=True, text=True, check=True).stdout
@@ -81,6 +82,13 @@ class LlamaCpp:
             return Times(result["t_pp"], result["t"])
 
         return run
+
+    def speculating(self, prompt: str, count: int, *options: object) -> float:
+        """New tokens a second for one greedy stream."""
+        words = [self._programs / "llama-speculative-simple", "-m", self.model, "-t", 2, "-td", 2]
+        words += ["-p", prompt, "-n", count, "-c", 2048, "--temp", 0, *options]
+        log = subprocess.run([*map(str, words)], capture_output=True, text=True, check=True).stderr
+        return float(re.findall(r"decoded .* speed: *(\S+)", log)[-1])
 
     @contextlib.contextmanager
     def over_rpc(self) -> Iterator[Side]:

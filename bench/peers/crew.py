@@ -65,6 +65,9 @@ class Crew:
             raise self._failure() from error
         return replies
 
+    def pids(self) -> list[int]:
+        return [process.pid for process in self._processes]
+
     def close(self) -> None:
         family = [psutil.Process(one.pid) for one in self._processes if one.poll() is None]
         for parent in list(family):

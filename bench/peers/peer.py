@@ -66,6 +66,10 @@ class Peer:
         """Of the largest worker, since it started: loading counts."""
         return int(max(self._crew.ask("peak")))
 
+    def pids(self) -> list[int]:
+        """Of the processes that were started: the workers, or their launcher."""
+        return self._crew.pids()
+
     def _run(self, seconds: float) -> list[list[float]]:
         """When each answering worker's answers came: those in time, or else its first two."""
         deadline = time.monotonic() + seconds

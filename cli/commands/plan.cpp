@@ -38,6 +38,11 @@ int execute(SplitCommand command) {
   const std::vector<std::filesystem::path> replaced(
       std::filesystem::directory_iterator(command.output, missing), {});
   const auto [model, partition] = plan_for(command.engine, replaced);
+  if (model->group_size() > 1) {
+    fail(ErrorKind::invalid,
+         "a bundle has standard models, which a group's are not; serve the model with this plan "
+         "instead");
+  }
   const Interrupts interrupts;
   write_bundle(command.output, *model, partition, command.engine.plan().text_files,
                interrupts.drain());

@@ -85,9 +85,10 @@ std::string draw_plan(const SizedModel& model, const Partition& partition) {
       "  request [shape=ellipse]; answer [shape=ellipse];\n";
   std::string previous = "request";
   std::string tail;
+  Position end = 0;
   for (const proto::Plan::Stage& stage : partition.plan.stages()) {
-    if (stage.replica() != 0) continue;  // The others are copies.
-    const Position begin = partition.stages[stage.rank()].front();
+    if (stage.replica() != 0 || stage.member() > 0) continue;  // The others are copies.
+    const Position begin = std::exchange(end, end + stage.node_count());
     const std::size_t boxes = draw_stage(model.graph, stage, begin, dot);
     dot += fmt::format("  {0} -> s{1}_0 [penwidth=2, minlen=2, {2}lhead=cluster_{1}, {3}];\n",
                        previous, stage.rank(), tail, describe_cut(model, liveness, begin));

@@ -23,6 +23,9 @@ std::string describe_end(const proto::Plan& plan, const proto::Plan::Stage& stag
   const bool has_several_rings = std::ranges::any_of(
       plan.stages(), [](const proto::Plan::Stage& each) { return each.replica() > 0; });
   return (stage.node_count() > 0 ? stage.last_node() : "(only relays)") +
+         (stage.latest_cut() > 0 ? fmt::format(" (floats from node {} to {})", stage.earliest_cut(),
+                                               stage.latest_cut())
+                                 : "") +
          (has_several_rings ? fmt::format(" (replica {})", stage.replica()) : "");
 }
 
@@ -35,6 +38,18 @@ std::string on_devices(const std::vector<Row>& rows) {
 std::string_view describe_rate(const proto::Plan& plan) {
   if (!plan.decoding().empty()) return "tokens a second with all sequences running, each step";
   return plan.max_batch() > 0 ? "rows a second, each microbatch" : "requests a second, each";
+}
+
+std::string compare_for_one_stream(const proto::Plan& plan) {
+  const auto size = plan.tensor_parallel() > 1
+                        ? plan.tensor_parallel()
+                        : std::ranges::count(plan.stages(), 0, &proto::Plan::Stage::replica);
+  return fmt::format(
+      "One stream: {} a token in stages, and {} with --tensor-parallel {}; on these links, {} are "
+      "faster.\n",
+      format_seconds(plan.token_seconds_in_stages()),
+      format_seconds(plan.token_seconds_in_groups()), size,
+      plan.token_seconds_in_groups() < plan.token_seconds_in_stages() ? "groups" : "stages");
 }
 
 }  // namespace
@@ -87,6 +102,7 @@ std::string format_plan(const proto::Plan& plan) {
   if (is_decoder)
     text += fmt::format("Prompts alone: about {:.0f} tokens a second.\n",
                         plan.prompt_tokens_per_second());
+  if (plan.token_seconds_in_groups() > 0) text += compare_for_one_stream(plan);
   if (plan.unsized_values().empty()) return text;
   return text + fmt::format("The estimate is partial. Sizes that depend on data: {}.\n",
                             list({plan.unsized_values().begin(), plan.unsized_values().end()}, 5));

@@ -1,6 +1,7 @@
 #include "coordinator/dispatch/activity.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace stagepipe {
 
@@ -24,10 +25,13 @@ void Activity::record(TraceSpan span, const proto::FrameMetadata& metadata) {
     };
     earliest = span.visits
                    .emplace_back(visit.rank(), ours(visit.arrived_ns()), ours(visit.started_ns()),
-                                 ours(visit.finished_ns()))
+                                 ours(visit.finished_ns()), visit.group_wait_ns(), visit.cut())
                    .finished_ns;
   }
-  if (!span.failed) {
+  span.is_draft = !metadata.drafts().empty();
+  span.guesses = metadata.guess_count();
+  for (const proto::Draft& draft : metadata.drafts()) span.guesses += draft.guesses_size();
+  if (!span.failed && !span.skipped && !span.is_draft) {
     TimedCount& totals = by_rows_[span.rows];
     ++totals.count;
     totals.nanoseconds += span.returned_ns - span.dispatched_ns;
@@ -36,6 +40,13 @@ void Activity::record(TraceSpan span, const proto::FrameMetadata& metadata) {
   spans_.push_back(std::move(span));
   for (; visit_count_ > max_visits_; spans_.pop_front())
     visit_count_ -= spans_.front().visits.size() + 1;
+}
+
+void Activity::note_right_guesses(std::uint64_t microbatch, std::size_t count) {
+  const std::scoped_lock lock(mutex_);
+  for (TraceSpan& span :
+       std::ranges::find_last(spans_, microbatch, &TraceSpan::microbatch) | std::views::take(1))
+    span.right_guesses = count;
 }
 
 void Activity::clear() {

@@ -18,12 +18,18 @@ struct TraceSpan {
     std::int64_t arrived_ns = 0;
     std::int64_t started_ns = 0;
     std::int64_t finished_ns = 0;
+    std::int64_t group_wait_ns = 0;
+    std::uint32_t cut = 0;
   };
 
   std::uint64_t microbatch = 0;
   std::string label;  // Its first request's.
   std::size_t rows = 1;
   bool failed = false;
+  bool skipped = false;  // Nobody waited for it any more.
+  bool is_draft = false;
+  std::uint32_t guesses = 0;      // Those that it ran or, for a draft, made.
+  std::size_t right_guesses = 0;  // Those that its tokens bore out, a later microbatch's too.
   std::int64_t submitted_ns = 0;
   std::int64_t dispatched_ns = 0;
   std::int64_t returned_ns = 0;
@@ -38,6 +44,7 @@ class Activity {
 
   void set_clock(std::uint32_t rank, std::int64_t ahead_nanoseconds);
   void record(TraceSpan span, const proto::FrameMetadata& metadata);
+  void note_right_guesses(std::uint64_t microbatch, std::size_t count);
   void clear();
 
   // Oldest first.

@@ -43,7 +43,7 @@ NumberedValues slice_all(NumberedValues values, std::size_t first, std::size_t c
 
 }  // namespace
 
-void Dispatcher::submit(Request request, OnResult on_result) {
+RequestId Dispatcher::submit(Request request, OnResult on_result) {
   Scheduler::Traits traits{.priority = request.priority,
                            .deadline_ns = request.deadline_ns,
                            .epoch = request.metadata.epoch()};
@@ -62,6 +62,12 @@ void Dispatcher::submit(Request request, OnResult on_result) {
   entries_.emplace(id, Entry{std::move(request), std::move(on_result), traits.rows,
                              !traits.merge_key.empty(), steady_nanoseconds()});
   handle(lock, Scheduler::Submitted{id, std::move(traits)});
+  return id;
+}
+
+void Dispatcher::cancel(RequestId request) {
+  std::unique_lock lock(mutex_);
+  handle(lock, Scheduler::Cancelled{request});
 }
 
 NumberedValues Dispatcher::run(Request request) {
@@ -86,18 +92,20 @@ void Dispatcher::attach(Connection connection, const proto::Plan& plan, std::siz
        .on_message = [this](Message message) { receive(std::move(message)); },
        .on_close = [] {}});  // The control link closes with it, and tells more.
   std::vector<Scheduler::Ring> rings;
+  std::vector<std::size_t> working;
   for (const proto::Plan::Stage& stage : plan.stages()) {
-    if (stage.replica() < 0) continue;
+    if (stage.replica() < 0 || stage.member() > 0) continue;
     if (stage.replica() == std::ssize(rings)) rings.push_back({.depth = 0, .rate = 1e9});
     ++rings.back().depth;
+    working.resize(rings.size());
+    if (stage.node_count() > 0) ++working.back();
     rings.back().rate = std::min(
         rings.back().rate, 1 / std::max({stage.estimated_seconds(), stage.send_seconds(), 1e-9}));
   }
   std::unique_lock lock(mutex_);
   connection_ = std::move(connection);
-  rings_ = {scheduler_.epoch() + 1,
-            rings | std::views::transform(&Scheduler::Ring::depth) | std::ranges::to<std::vector>(),
-            plan.max_sequences(), plan.cache_tokens()};
+  for (std::size_t& depth : working) depth = std::max(depth, 1UZ);
+  rings_ = {scheduler_.epoch() + 1, working, plan.max_sequences(), plan.cache_tokens()};
   const Rings attached = rings_;
   const auto watcher = watcher_;
   max_batch_ = max_batch;
@@ -142,10 +150,7 @@ void Dispatcher::tick() {
     if (entry.request.client_left.stop_requested()) unwanted.push_back(id);
   }
   handle(lock, Scheduler::Tick{});
-  for (const RequestId id : unwanted) {
-    lock.lock();
-    handle(lock, Scheduler::Cancelled{id});
-  }
+  for (const RequestId id : unwanted) cancel(id);
 }
 
 std::optional<Error> Dispatcher::refusal() const {
@@ -181,7 +186,8 @@ void Dispatcher::receive(Message message) {
   if (found.empty()) return;
   TraceSpan& span = found.mapped();
   span.returned_ns = now_ns;
-  span.failed = frame.error.has_value();
+  span.skipped = frame.error && frame.error->kind() == ErrorKind::cancelled;
+  span.failed = frame.error && !span.skipped;
   Scheduler::Finished finished{frame.microbatch, frame.error, 0, now_ns - span.dispatched_ns};
   for (const proto::Visit& visit : frame.metadata.visits()) {
     finished.busiest_ns = std::max(finished.busiest_ns, visit.finished_ns() - visit.started_ns());
@@ -252,7 +258,10 @@ void Dispatcher::collect(const Scheduler::Collect& collect, const Frame& result,
                          std::size_t output_rows) {
   Entry& entry = entries_.at(collect.piece.request);
   NumberedValues& part = entry.collected[collect.piece.first_row] = result.values;
-  entry.logprobs = result.metadata.logprobs();
+  if (result.metadata.epoch() > 0) {
+    entry.metadata = result.metadata;
+    entry.microbatch = *result.microbatch.number();
+  }
   if (!entry.has_rows || (entry.rows == output_rows && entry.rows == collect.piece.rows)) return;
   try {
     for (auto& [id, value] : part) {
@@ -279,8 +288,11 @@ Result Dispatcher::answer(Entry entry, std::int64_t now_ns, bool has_others) con
     return Answer{join_all_rows(entry.collected | std::views::values | std::views::as_rvalue |
                                     std::ranges::to<std::vector>(),
                                 *pool_),
-                  entry.rows, entry.dispatched_ns - entry.submitted_ns,
-                  now_ns - entry.dispatched_ns, std::move(entry.logprobs)};
+                  entry.rows,
+                  entry.dispatched_ns - entry.submitted_ns,
+                  now_ns - entry.dispatched_ns,
+                  std::move(entry.metadata),
+                  entry.microbatch};
   } catch (const Error& error) {
     return std::unexpected(error.kind() == ErrorKind::does_not_fit ? no_room_for_result(has_others)
                                                                    : error);

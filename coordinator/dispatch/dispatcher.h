@@ -30,7 +30,9 @@ class Dispatcher {
   Dispatcher(std::shared_ptr<Pool> pool, Activity& activity)
       : pool_(std::move(pool)), activity_(activity) {}
 
-  void submit(Request request, OnResult on_result);
+  RequestId submit(Request request, OnResult on_result);
+  // Unless it has its result already, it gets `cancelled` now, and the ranks skip what is left.
+  void cancel(RequestId request);
 
   // Blocks for the answer, and throws its error.
   [[nodiscard]] NumberedValues run(Request request);
@@ -57,6 +59,7 @@ class Dispatcher {
   [[nodiscard]] std::size_t waiting() const;
   [[nodiscard]] std::size_t window() const;
 
+  [[nodiscard]] Activity& activity() const { return activity_; }
   [[nodiscard]] std::uint64_t epoch() const;
   // Of each ring that was attached last.
   [[nodiscard]] std::vector<std::size_t> depths() const;
@@ -71,7 +74,8 @@ class Dispatcher {
     std::int64_t dispatched_ns = 0;
     std::map<std::size_t, NumberedValues> collected;  // By first row.
     std::optional<Error> error;
-    google::protobuf::RepeatedPtrField<proto::Logprobs> logprobs;
+    proto::FrameMetadata metadata;  // These two as in Answer.
+    std::uint64_t microbatch = 0;
   };
 
   void receive(Message message);

@@ -26,7 +26,9 @@ struct Answer {
   std::size_t rows = 1;
   std::int64_t queue_ns = 0;    // Until its first piece entered a ring.
   std::int64_t compute_ns = 0;  // From then on.
-  google::protobuf::RepeatedPtrField<proto::Logprobs> logprobs;
+  // Only for a request with an epoch: what its frame came back with.
+  proto::FrameMetadata metadata;
+  std::uint64_t microbatch = 0;
 };
 
 using Result = std::expected<Answer, Error>;

@@ -17,7 +17,7 @@ class TraceWriter {
 
   // Rank -1 is the coordinator.
   void add(int rank, std::string_view kind, std::int64_t begin_ns, std::int64_t end_ns,
-           const TraceSpan& span) {
+           const TraceSpan& span, const TraceSpan::Visit& visit = {}) {
     if (!processes_.contains(rank))
       name("process_name", rank, 0, rank < 0 ? "coordinator" : fmt::format("rank {}", rank));
     std::vector<Track>& tracks = processes_[rank];
@@ -28,19 +28,24 @@ class TraceWriter {
       name("thread_name", rank, track->id, kind);
     }
     track->free_ns = end_ns;
-    append({{"name", kind},
+    boost::json::object details{{"correlation_id", span.microbatch},
+                                {"rank", rank},
+                                {"rows", span.rows},
+                                {"request", as_utf8(span.label)},
+                                {"failed", span.failed}};
+    if (span.skipped) details["skipped"] = true;
+    if (span.guesses > 0) details["guesses"] = span.guesses;
+    if (span.right_guesses > 0) details["right_guesses"] = span.right_guesses;
+    if (visit.group_wait_ns > 0) details["group_wait_us"] = visit.group_wait_ns / 1000;
+    if (visit.cut > 0) details["cut"] = visit.cut;
+    append({{"name", span.is_draft && kind == "compute" ? "draft" : kind},
             {"cat", kind},
             {"ph", "X"},
             {"pid", rank + 2},
             {"tid", track->id},
             {"ts", static_cast<double>(begin_ns - origin_ns_) / 1e3},
             {"dur", static_cast<double>(end_ns - begin_ns) / 1e3},
-            {"args",
-             {{"correlation_id", span.microbatch},
-              {"rank", rank},
-              {"rows", span.rows},
-              {"request", as_utf8(span.label)},
-              {"failed", span.failed}}}});
+            {"args", std::move(details)}});
   }
 
   std::string finish() && {
@@ -86,7 +91,7 @@ std::string trace_json(const std::vector<TraceSpan>& spans) {
       writer.add(sender, "transfer", sent_ns, visit.arrived_ns, span);
       sender = static_cast<int>(visit.rank);
       writer.add(sender, "queue", visit.arrived_ns, visit.started_ns, span);
-      writer.add(sender, "compute", visit.started_ns, sent_ns = visit.finished_ns, span);
+      writer.add(sender, "compute", visit.started_ns, sent_ns = visit.finished_ns, span, visit);
     }
     writer.add(sender, "transfer", sent_ns, span.returned_ns, span);
   }

@@ -20,6 +20,9 @@ std::optional<BlockAllocator::Key> BlockAllocator::next_key(
 
 void BlockAllocator::take_cached(Table& table, BlockId id) {
   if (blocks_[id].users++ == 0) idle_.erase(blocks_[id].idle_place);
+  const std::size_t start = table.shared * block_tokens;
+  if (table.drafted >= start)
+    table.drafted = blocks_[id].is_drafted ? std::max(table.drafted, start + block_tokens) : start;
   if (table.shared == table.blocks.size())
     table.blocks.push_back(id);
   else
@@ -93,9 +96,11 @@ void BlockAllocator::let_go(BlockId id) {
 
 // From the end, so that a prefix outlasts what follows it.
 void BlockAllocator::release(Table& table) {
+  for (std::size_t i = 0; i < std::min(table.shared, table.drafted / block_tokens); ++i)
+    blocks_[table.blocks[i]].is_drafted = true;
   for (const BlockId id : table.blocks | std::views::reverse) let_go(id);
   table.blocks.clear();
-  table.shared = 0;
+  table.shared = table.drafted = 0;
 }
 
 }  // namespace stagepipe

@@ -29,6 +29,8 @@ class BlockAllocator {
     std::optional<std::string> salt;  // See Prompt::cache_salt.
     std::vector<BlockId> blocks;
     std::size_t shared = 0;  // The first so many are in the index.
+    // The draft model's cache has the same blocks, and holds the first so many tokens.
+    std::size_t drafted = 0;
   };
 
   explicit BlockAllocator(std::size_t capacity) : capacity_(capacity) {}
@@ -64,6 +66,7 @@ class BlockAllocator {
   struct Block {
     std::size_t users = 0;
     std::uint64_t serial = 0;  // Never used again. 0 unless it is in the index.
+    bool is_drafted = false;
     Index::iterator entry;
     std::list<BlockId>::iterator idle_place;
   };

@@ -4,6 +4,21 @@
 #include "graph/kinds/packed.h"
 
 namespace stagepipe {
+namespace {
+
+proto::Draft draft_for(const GenerationScheduler::Row& row) {
+  proto::Draft draft;
+  draft.mutable_tokens()->Assign(row.tokens.begin(), row.tokens.end());
+  draft.set_past_length(static_cast<std::uint32_t>(row.past_length));
+  draft.set_prompt_length(static_cast<std::uint32_t>(row.prompt_length));
+  draft.mutable_blocks()->Assign(row.blocks.begin(), row.blocks.end());
+  if (!row.samplings.empty()) *draft.mutable_sampling() = row.samplings.front();
+  draft.set_max_guesses(static_cast<std::uint32_t>(row.max_guesses));
+  draft.set_least_confidence(static_cast<float>(row.least_confidence));
+  return draft;
+}
+
+}  // namespace
 
 Request make_decoder_request(const Signature& signature, const Decoding& decoding,
                              const GenerationScheduler::Microbatch& microbatch) {
@@ -12,11 +27,19 @@ Request make_decoder_request(const Signature& signature, const Decoding& decodin
   request.metadata.set_replica(microbatch.replica);
   request.metadata.set_epoch(microbatch.epoch);
   request.metadata.set_sequence_count(static_cast<std::uint32_t>(microbatch.rows.size()));
+  if (microbatch.is_draft) {
+    for (const GenerationScheduler::Row& row : microbatch.rows)
+      *request.metadata.add_drafts() = draft_for(row);
+    return request;
+  }
   std::vector<PackedRun> runs;
   for (const GenerationScheduler::Row& row : microbatch.rows) {
     runs.push_back(
-        {row.tokens, row.past_length, row.prompt_length, row.blocks, row.sampling.has_value()});
-    if (row.sampling) *request.metadata.add_samplings() = *row.sampling;
+        {row.tokens, row.past_length, row.prompt_length, row.blocks, row.samplings.size()});
+    request.metadata.mutable_samplings()->Add(row.samplings.begin(), row.samplings.end());
+    request.metadata.set_guess_count(
+        request.metadata.guess_count() +
+        static_cast<std::uint32_t>(std::min(row.guesses.size(), row.tokens.size())));
   }
 
   NamedValues inputs;

@@ -40,6 +40,9 @@ struct GenerationCounts {
   std::uint64_t prompt_tokens = 0;
   std::uint64_t prefix_hit_tokens = 0;
   std::uint64_t pauses = 0;
+  // Guesses that were run, and then checked or dropped; and those of them that were right.
+  std::uint64_t guesses = 0;
+  std::uint64_t right_guesses = 0;
 };
 
 }  // namespace stagepipe

@@ -20,19 +20,37 @@ std::vector<GenerationScheduler::Action> GenerationScheduler::handle(Event event
     end(generations_.at(deadlines_.begin()->second),
         Error(ErrorKind::late, "the request's timeout passed before it was answered"));
   }
+  if (limits_.speculation.drafter != Speculation::Drafter::none) skip_dead_microbatches();
   if (has_rings_) admit();
   for (std::uint32_t index = 0; has_rings_ && index < replicas_.size(); ++index) {
     Replica& replica = replicas_[index];
     while (true) {
       std::vector<Row> rows = limits_.is_packed ? next_packed(replica) : next_plain(replica);
       if (rows.empty()) break;
-      ++replica.in_flight;
-      Microbatch microbatch{++counter_, rings_.epoch, index, std::move(rows)};
-      actions_.emplace_back(microbatch);
-      flights_.emplace(microbatch.number, std::move(microbatch));
+      send(index, std::move(rows), false);
     }
+    if (std::vector<Row> rows = next_draft(replica); !rows.empty())
+      send(index, std::move(rows), true);
   }
   return std::exchange(actions_, {});
+}
+
+void GenerationScheduler::send(std::uint32_t replica, std::vector<Row> rows, bool is_draft) {
+  if (is_draft)
+    replicas_[replica].is_drafting = true;
+  else
+    ++replicas_[replica].in_flight;
+  Microbatch microbatch{++counter_, rings_.epoch, replica, std::move(rows), is_draft};
+  actions_.emplace_back(microbatch);
+  flights_.emplace(microbatch.number, std::move(microbatch));
+}
+
+// Null if the row no longer counts.
+GenerationScheduler::Generation* GenerationScheduler::owner_of(const Row& row) {
+  const auto found = generations_.find(row.id);
+  return found != generations_.end() && found->second.incarnation == row.incarnation
+             ? &found->second
+             : nullptr;
 }
 
 GenerationCounts GenerationScheduler::counts() const {
@@ -74,19 +92,34 @@ void GenerationScheduler::on(const Stepped& event) {
   Replica& replica = replicas_[microbatch.replica];
   --replica.in_flight;
   std::size_t sampled = 0;
+  std::size_t tokens = 0;
   for (const Row& row : microbatch.rows) {
-    if (row.sampling) ++sampled;
-    const auto found = generations_.find(row.id);
-    if (found == generations_.end() || found->second.incarnation != row.incarnation) continue;
-    Generation& generation = found->second;
-    if (!event.tokens) {
-      recover(generation, event.tokens.error(), microbatch.rows.size() == 1);
-      continue;
-    }
-    generation.stored = row.past_length + row.tokens.size();
-    replica.blocks.share(generation.table,
-                         std::span(generation.prompt.tokens).first(generation.stored));
-    if (row.sampling) take_token(generation, event.tokens->at(sampled - 1));
+    if (event.tokens)
+      take_tokens(row, std::span(*event.tokens).subspan(sampled, row.samplings.size()), replica);
+    else if (Generation* generation = owner_of(row))
+      recover(*generation, event.tokens.error(),
+              microbatch.rows.size() == 1 && row.guesses.empty());
+    sampled += row.samplings.size();
+    tokens += row.tokens.size();
+  }
+  if (event.tokens && sampled == tokens && event.busy_ns > 0)
+    replica.times.note(tokens, event.busy_ns);
+}
+
+void GenerationScheduler::take_tokens(const Row& row, std::span<const std::int64_t> tokens,
+                                      Replica& replica) {
+  std::size_t stored = row.past_length + row.tokens.size() + 1 - std::max(tokens.size(), 1UZ);
+  for (Generation* generation = owner_of(row); generation != nullptr;
+       generation = owner_of(row), ++stored) {
+    // Its filter may have failed on a copy. Run as a real token, it gets its own error.
+    if (!tokens.empty() && tokens.size() <= row.guesses.size() && tokens.front() < 0)
+      return drop_guesses(*generation, stored - 1);
+    generation->stored = stored;
+    replica.blocks.share(generation->table, std::span(generation->prompt.tokens).first(stored));
+    if (tokens.empty()) return;
+    take_token(*generation, tokens.front());
+    tokens = tokens.subspan(1);
+    if (tokens.empty()) return;
   }
 }
 
@@ -111,7 +144,8 @@ void GenerationScheduler::on(const Restarted& event) {
   for (const std::size_t depth : rings_.depths) {
     replicas_.emplace_back(
         depth,
-        BlockAllocator(limits_.is_packed ? rings_.cache_tokens / BlockAllocator::block_tokens : 0));
+        BlockAllocator(limits_.is_packed ? rings_.cache_tokens / BlockAllocator::block_tokens : 0),
+        StepTimes(limits_.speculation.token_cost, limits_.speculation.draft_cost));
   }
 }
 
@@ -130,6 +164,7 @@ void GenerationScheduler::take_token(Generation& generation, std::int64_t token)
     totals_.prompt_tokens += generation.prompt_length;
     totals_.prefix_hit_tokens += generation.cached_tokens = generation.hit_tokens;
   }
+  check_guess(generation, token);
   prompt.tokens.push_back(token);
   generation.turn = ++counter_;
   generation.is_suspect = false;
@@ -170,10 +205,12 @@ void GenerationScheduler::suspend(Generation& generation) {
   waiting_.emplace(generation.place(), &generation);
   if (!generation.replica) return;
   Replica& replica = replicas_[*generation.replica];
+  const std::uint64_t incarnation = generation.incarnation;
   replica.running.erase(generation.place());
+  drop_guesses(generation, generation.stored);
   replica.blocks.release(generation.table);
   if (!limits_.is_packed)
-    actions_.emplace_back(Release{generation.id, *generation.replica, generation.incarnation});
+    actions_.emplace_back(Release{generation.id, *generation.replica, incarnation});
   generation.replica.reset();
   generation.incarnation = generation.turn = 0;
   generation.sent = generation.stored = generation.hit_tokens = 0;
@@ -261,7 +298,9 @@ std::vector<GenerationScheduler::Row> GenerationScheduler::next_packed(Replica& 
   const std::size_t groups =
       std::clamp(divide_up(work.decoding, limits_.max_rows), replica.depth, 2 * replica.depth + 1);
   const bool has_spare = work.decoding == 0 || (replica.depth >= 4 && !work.prompts.empty());
-  if (replica.in_flight >= groups + (has_spare ? 1 : 0)) return {};
+  if (replica.in_flight >= groups + (has_spare ? 1 : 0) || waits_for_draft(replica, work))
+    return {};
+  if (work.new_tokens.empty() && work.prompts.empty()) return next_guessed(replica, work);
 
   std::vector<Row> rows;
   double cost = 0;
@@ -270,9 +309,13 @@ std::vector<GenerationScheduler::Row> GenerationScheduler::next_packed(Replica& 
   replica.sent_prompt = !work.prompts.empty() && !replica.sent_prompt;
   if (replica.sent_prompt)
     share = work.prompts.front()->is_suspect ? 0 : std::min(share, limits_.max_rows - 1);
+  share = std::min(share, work.new_tokens.size());
+  std::size_t spare_rows = limits_.max_rows + limits_.speculation.spare_rows - share;
   for (Generation* generation : work.new_tokens | std::views::take(share)) {
+    const std::size_t count = choose_run(*generation, replica, work, 1 + spare_rows);
+    spare_rows -= count - 1;
     cost += token_cost(generation->sent);
-    rows.push_back(take_row(*generation, 1));
+    rows.push_back(take_row(*generation, count));
   }
 
   // With no stream to hold up, chunks are as large as still gives each stage several.
@@ -317,19 +360,24 @@ std::vector<GenerationScheduler::Row> GenerationScheduler::next_plain(Replica& r
 }
 
 GenerationScheduler::Row GenerationScheduler::take_row(Generation& generation, std::size_t count) {
-  const Tokens& tokens = generation.prompt.tokens;
-  Row row{generation.id,
-          generation.incarnation,
-          generation.sent,
-          generation.prompt_length,
-          std::span(tokens).subspan(generation.sent, count) | std::ranges::to<Tokens>(),
-          generation.table.blocks};
-  generation.sent += count;
-  if (generation.unsent() == 0) {
-    row.sampling.emplace(generation.prompt.sampling)
-        .set_position(static_cast<std::uint32_t>(tokens.size()));
-  }
-  return row;
+  const std::size_t first = std::exchange(generation.sent, generation.sent + count);
+  const std::size_t sampled =
+      generation.unsent() > 0 ? 0 : std::min(count, generation.sent_guesses() + 1);
+  return generation.row(first, count, sampled);
+}
+
+GenerationScheduler::Row GenerationScheduler::Generation::row(std::size_t first, std::size_t count,
+                                                              std::size_t sampled) const {
+  const std::size_t known = prompt.tokens.size();
+  const std::size_t end = first + count;
+  Row made{id, incarnation, first, prompt_length, {}, table.blocks};
+  made.guesses.assign_range(std::span(guesses.tokens()).first(end - std::min(end, known)));
+  for (std::size_t position = first; position < end; ++position)
+    made.tokens.push_back(position < known ? prompt.tokens[position]
+                                           : made.guesses[position - known]);
+  for (std::size_t position = end + 1 - sampled; position <= end; ++position)
+    made.samplings.emplace_back(prompt.sampling).set_position(static_cast<std::uint32_t>(position));
+  return made;
 }
 
 }  // namespace stagepipe

@@ -11,6 +11,9 @@
 #include "coordinator/dispatch/rings.h"
 #include "coordinator/generation/block_allocator.h"
 #include "coordinator/generation/generation.h"
+#include "coordinator/generation/guesses.h"
+#include "coordinator/generation/step_times.h"
+#include "partitioner/planning/workload.h"
 
 namespace stagepipe {
 
@@ -19,6 +22,10 @@ namespace stagepipe {
 //
 // A packed microbatch takes its share of the new tokens that wait, and then prompts' tokens up to a
 // budget of cost, so that all take about as long. A plain one is one step of the export's own loop.
+//
+// With a drafter, guesses follow a generation's last token, in its microbatch and in further ones
+// that fill idle stages. Each position is sampled as it would be without them, and counts only if
+// all before it were right. speculation.cpp has those decisions.
 class GenerationScheduler {
  public:
   struct Limits {
@@ -32,6 +39,8 @@ class GenerationScheduler {
     double least_budget = 24;
     double position_cost = 0;  // What each earlier token adds to a token's cost of 1.
     std::optional<std::size_t> rotary_switch;  // See PackedDecoder.
+    Speculation speculation;
+    std::int64_t vocabulary = 0;
   };
 
   struct Began {
@@ -44,13 +53,19 @@ class GenerationScheduler {
   };
   struct Stepped {
     std::uint64_t microbatch = 0;
-    std::expected<Tokens, Error> tokens;  // One for each row with a sampling; -1 if there is none.
+    std::expected<Tokens, Error> tokens;  // One for each sampling; -1 if there is none.
+    std::int64_t busy_ns = 0;             // On all stages together.
+  };
+  struct Drafted {
+    std::uint64_t microbatch = 0;
+    std::vector<proto::Draft> drafts;  // One for each row; none if it failed.
+    std::int64_t busy_ns = 0;
   };
   struct Restarted {  // Every cache is gone, and no earlier microbatch counts.
     Rings rings;
   };
   struct Tick {};
-  using Event = std::variant<Began, Left, Stepped, Restarted, Tick>;
+  using Event = std::variant<Began, Left, Stepped, Drafted, Restarted, Tick>;
 
   struct Row {
     GenerationId id{};
@@ -59,13 +74,21 @@ class GenerationScheduler {
     std::size_t prompt_length = 0;
     Tokens tokens;
     std::vector<BlockAllocator::BlockId> blocks;
-    std::optional<proto::Sampling> sampling;  // If a token is to follow these.
+    std::vector<proto::Sampling> samplings;  // For the tokens that follow its last so many.
+    Tokens guesses;  // All from the generation's last real token to the end of this row.
+    // For the draft model: see proto::Draft.
+    std::size_t max_guesses = 0;
+    double least_confidence = 0;
   };
   struct Microbatch {
     std::uint64_t number = 0;
     std::uint64_t epoch = 0;
     std::uint32_t replica = 0;
     std::vector<Row> rows;
+    bool is_draft = false;
+  };
+  struct Skip {  // It has only wrong guesses, or ended generations. Its event no longer counts.
+    std::uint64_t microbatch = 0;
   };
   struct Emit {
     GenerationId id{};
@@ -80,7 +103,7 @@ class GenerationScheduler {
     std::uint32_t replica = 0;
     std::uint64_t incarnation = 0;
   };
-  using Action = std::variant<Microbatch, Emit, Fail, Release>;
+  using Action = std::variant<Microbatch, Skip, Emit, Fail, Release>;
 
   // Nothing runs until the first Restarted.
   explicit GenerationScheduler(const Limits& limits) : limits_(limits) {}
@@ -100,8 +123,8 @@ class GenerationScheduler {
     std::optional<std::int64_t> queue_ns;  // Once it has had a place.
     std::optional<std::uint32_t> replica;  // While it has one.
     BlockAllocator::Table table;
-    std::uint64_t incarnation = 0;  // New whenever its caches start afresh.
-    std::size_t sent = 0;           // Tokens that are in its caches, or on their way.
+    std::uint64_t incarnation = 0;  // New whenever what it has in flight no longer counts.
+    std::size_t sent = 0;           // Tokens and guesses that are in its caches, or on their way.
     std::size_t stored = 0;
     std::size_t hit_tokens = 0;
     std::size_t cached_tokens = 0;  // The hits that its first token had.
@@ -109,17 +132,30 @@ class GenerationScheduler {
     bool is_suspect = false;   // It was in a microbatch that failed, so it goes alone.
     bool was_paused = false;   // For lack of blocks.
     int fruitless_starts = 0;  // Since its last token.
+    Guesses guesses;
+    std::optional<std::size_t> drafting_from;  // While it has a draft in flight.
+    std::uint64_t drafted_turn = 0;
+    bool has_failed_draft = false;
 
     [[nodiscard]] Place place() const { return {prompt.priority - 1, id}; }  // 0 wraps to last.
-    [[nodiscard]] std::size_t unsent() const { return prompt.tokens.size() - sent; }
+    [[nodiscard]] std::size_t unsent() const {
+      return prompt.tokens.size() - std::min(sent, prompt.tokens.size());
+    }
+    [[nodiscard]] std::size_t sent_guesses() const {
+      return sent - std::min(sent, prompt.tokens.size());
+    }
+    // Some of its tokens and guesses.
+    [[nodiscard]] Row row(std::size_t first, std::size_t count, std::size_t sampled) const;
   };
   using Line = std::map<Place, Generation*>;
 
   struct Replica {
     std::size_t depth = 1;
     BlockAllocator blocks;
+    StepTimes times;
     Line running;
     std::size_t in_flight = 0;
+    bool is_drafting = false;
     bool sent_prompt = false;  // Prompts that go alone take turns with new tokens.
   };
   // What a replica's generations could send now.
@@ -133,9 +169,13 @@ class GenerationScheduler {
   void on(Began event);
   void on(const Left& event);
   void on(const Stepped& event);
+  void on(const Drafted& event);
   void on(const Restarted& event);
   void on(const Tick& /*event*/) {}
 
+  void send(std::uint32_t replica, std::vector<Row> rows, bool is_draft);
+  [[nodiscard]] Generation* owner_of(const Row& row);
+  void take_tokens(const Row& row, std::span<const std::int64_t> tokens, Replica& replica);
   void take_token(Generation& generation, std::int64_t token);
   void recover(Generation& generation, const Error& error, bool was_alone);
   void suspend(Generation& generation);
@@ -148,6 +188,20 @@ class GenerationScheduler {
   [[nodiscard]] std::vector<Row> next_plain(Replica& replica);
   [[nodiscard]] static Row take_row(Generation& generation, std::size_t count);
   [[nodiscard]] double token_cost(std::size_t position) const;
+
+  // In speculation.cpp.
+  void check_guess(Generation& generation, std::int64_t token);
+  void drop_guesses(Generation& generation, std::size_t valid_length);
+  void skip_dead_microbatches();
+  [[nodiscard]] std::size_t room_for_guesses(const Generation& generation) const;
+  [[nodiscard]] std::size_t usable_guesses(Generation& generation) const;
+  [[nodiscard]] std::size_t choose_run(Generation& generation, Replica& replica, const Work& work,
+                                       std::size_t most) const;
+  [[nodiscard]] std::vector<Row> next_guessed(Replica& replica, const Work& work);
+  [[nodiscard]] bool wants_draft(const Generation& generation, const Replica& replica,
+                                 const Work& work) const;
+  [[nodiscard]] bool waits_for_draft(const Replica& replica, const Work& work) const;
+  [[nodiscard]] std::vector<Row> next_draft(Replica& replica);
 
   Limits limits_;
   Rings rings_;

@@ -21,7 +21,9 @@ Generator::Generator(Dispatcher& dispatcher, Signature signature, Decoding decod
                   .max_tokens = decoding_.max_tokens,
                   .least_budget = decoding_.is_on_devices ? 256.0 : 24.0,
                   .position_cost = decoding_.position_cost,
-                  .rotary_switch = decoding_.rotary_switch}) {
+                  .rotary_switch = decoding_.rotary_switch,
+                  .speculation = decoding_.speculation,
+                  .vocabulary = decoding_.decoder.vocabulary}) {
   const auto restart = [this](const Rings& rings) {
     thread_.post([this, rings] { handle(GenerationScheduler::Restarted{rings}); });
   };
@@ -62,9 +64,10 @@ void Generator::generate(Generation generation, const Request& terms, Listener l
 
 std::optional<Error> Generator::warm_up() {
   const std::size_t length = decoding_.is_on_devices ? 80 : 16;  // Long ones have other shaders.
-  const Generation trial{.tokens = Tokens(std::clamp(max_context_ - 2, 1UZ, length)),
-                         .max_tokens = 2,
-                         .cache_salt = std::nullopt};
+  const Generation trial{
+      .tokens = Tokens(std::clamp(max_context_ - 2, 1UZ, length)),
+      .max_tokens = decoding_.speculation.drafter == Speculation::Drafter::model ? 4UZ : 2UZ,
+      .cache_salt = std::nullopt};
   std::vector<std::future<std::optional<Error>>> endings;
   for (std::size_t replica = 0, count = dispatcher_.depths().size(); replica < count; ++replica) {
     std::promise<std::optional<Error>> ending;
@@ -79,7 +82,7 @@ std::optional<Error> Generator::warm_up() {
     if (std::optional<Error> own = ending.get(); !error) error = std::move(own);
   }
   const std::scoped_lock lock(mutex_);
-  warm_up_tokens_ = counts_.prompt_tokens;
+  warm_up_counts_ = counts_;
   return error;
 }
 
@@ -87,7 +90,9 @@ GenerationCounts Generator::counts() const {
   const std::scoped_lock lock(mutex_);
   GenerationCounts counts = counts_;
   counts.waiting += posted_;
-  counts.prompt_tokens -= warm_up_tokens_;
+  counts.prompt_tokens -= warm_up_counts_.prompt_tokens;
+  counts.guesses -= warm_up_counts_.guesses;
+  counts.right_guesses -= warm_up_counts_.right_guesses;
   return counts;
 }
 
@@ -117,6 +122,8 @@ void Generator::handle(GenerationScheduler::Event event) {
         emit != nullptr && emit->token.finish == Finish::not_yet)
       steer(emit->id, [&](Steering& steering) { steering.accept(emit->token.token); });
     if (auto* step = std::get_if<GenerationScheduler::Microbatch>(&action)) send(std::move(*step));
+    if (const auto* skip = std::get_if<GenerationScheduler::Skip>(&action))
+      dispatcher_.cancel(requests_.at(skip->microbatch));
     if (const auto* release = std::get_if<GenerationScheduler::Release>(&action)) {
       release_state(dispatcher_, CorrelationId(std::to_underlying(release->id)), release->replica,
                     release->incarnation);
@@ -127,7 +134,10 @@ void Generator::handle(GenerationScheduler::Event event) {
       clients_.extract(failure->id).mapped().listener(std::unexpected(failure->error));
     if (auto* emit = std::get_if<GenerationScheduler::Emit>(&action)) {
       Client& client = clients_.at(emit->id);
-      emit->token.logprobs = std::move(client.logprobs);
+      if (!client.logprobs.empty()) {
+        emit->token.logprobs = std::move(client.logprobs.front());
+        client.logprobs.pop_front();
+      }
       client.listener(emit->token);
       if (emit->token.finish != Finish::not_yet) clients_.erase(emit->id);
     }
@@ -145,10 +155,12 @@ void Generator::steer(GenerationId id, const std::function<void(Steering&)>& cha
 
 void Generator::send(GenerationScheduler::Microbatch microbatch) {
   for (GenerationScheduler::Row& row : microbatch.rows) {
-    if (row.sampling) steer(row.id, [&](Steering& steering) { steering.add_to(*row.sampling); });
+    if (row.samplings.empty()) continue;
+    steer(row.id, [&](Steering& steering) { steering.add_to(row.samplings, row.guesses); });
   }
   Request request = make_decoder_request(signature_, decoding_, microbatch);
-  dispatcher_.submit(
+  RequestId& id = requests_[microbatch.number];
+  id = dispatcher_.submit(
       std::move(request), [this, sent = std::move(microbatch)](Result result) mutable {
         // The scheduler takes that kind to mean that a restart's event is coming.
         if (!result && result.error().kind() == ErrorKind::no_sequence &&
@@ -159,21 +171,42 @@ void Generator::send(GenerationScheduler::Microbatch microbatch) {
       });
 }
 
-void Generator::take(const GenerationScheduler::Microbatch& microbatch, const Result& result) {
+void Generator::keep_logprobs(const GenerationScheduler::Microbatch& microbatch,
+                              const Answer& answer) {
   int index = 0;
   for (const GenerationScheduler::Row& row : microbatch.rows) {
-    if (!result || !row.sampling || !row.sampling->has_top_logprobs()) continue;
-    const proto::Logprobs& found = result->logprobs.at(index++);
-    if (const auto client = clients_.find(row.id); client != clients_.end()) {
-      client->second.logprobs.clear();
+    std::deque<std::vector<Logprob>> all;
+    for (const proto::Sampling& sampling : row.samplings) {
+      if (!sampling.has_top_logprobs()) break;
+      const proto::Logprobs& found = answer.metadata.logprobs().at(index++);
+      std::vector<Logprob>& logprobs = all.emplace_back();
       for (const auto [token, value] : std::views::zip(found.tokens(), found.values()))
-        client->second.logprobs.push_back({token, value});
+        logprobs.push_back({token, value});
     }
+    if (const auto client = clients_.find(row.id); client != clients_.end())
+      client->second.logprobs = std::move(all);
   }
-  handle(GenerationScheduler::Stepped{microbatch.number, result.transform([](const Answer& answer) {
-                                        return answer.outputs.at(0).value.bytes.as<std::int64_t>() |
-                                               std::ranges::to<Tokens>();
-                                      })});
+}
+
+void Generator::take(const GenerationScheduler::Microbatch& microbatch, const Result& result) {
+  requests_.erase(microbatch.number);
+  const proto::FrameMetadata& metadata =
+      result ? result->metadata : proto::FrameMetadata::default_instance();
+  std::int64_t busy_ns = 0;
+  for (const proto::Visit& visit : metadata.visits())
+    busy_ns += visit.finished_ns() - visit.started_ns();
+  if (microbatch.is_draft) {
+    return handle(GenerationScheduler::Drafted{
+        microbatch.number, {metadata.drafts().begin(), metadata.drafts().end()}, busy_ns});
+  }
+  if (result) keep_logprobs(microbatch, *result);
+  const std::uint64_t right_before = scheduler_.counts().right_guesses;
+  const auto tokens_of = [](const Answer& answer) {
+    return answer.outputs.at(0).value.bytes.as<std::int64_t>() | std::ranges::to<Tokens>();
+  };
+  handle(GenerationScheduler::Stepped{microbatch.number, result.transform(tokens_of), busy_ns});
+  if (const std::uint64_t right = scheduler_.counts().right_guesses - right_before; right > 0)
+    dispatcher_.activity().note_right_guesses(result->microbatch, right);
 }
 
 }  // namespace stagepipe

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <expected>
 #include <functional>
 #include <mutex>
@@ -42,13 +43,14 @@ class Generator {
     std::stop_token left;
     Listener listener;
     Steering steering;
-    std::vector<Logprob> logprobs;  // Of the token that has just come.
+    std::deque<std::vector<Logprob>> logprobs;  // Of the tokens that have just come.
   };
 
   void handle(GenerationScheduler::Event event);
   void steer(GenerationId id, const std::function<void(Steering&)>& change);
   void send(GenerationScheduler::Microbatch microbatch);
   void take(const GenerationScheduler::Microbatch& microbatch, const Result& result);
+  void keep_logprobs(const GenerationScheduler::Microbatch& microbatch, const Answer& answer);
 
   Dispatcher& dispatcher_;
   Signature signature_;
@@ -58,12 +60,13 @@ class Generator {
   mutable std::mutex mutex_;  // For the next three.
   GenerationCounts counts_;
   std::size_t posted_ = 0;  // Generations that the scheduler has not seen yet.
-  std::uint64_t warm_up_tokens_ = 0;
+  GenerationCounts warm_up_counts_;
 
   // For `thread_` alone.
   GenerationScheduler scheduler_;
   std::unordered_map<GenerationId, Client> clients_;
-  std::vector<GenerationScheduler::Left> broken_;  // By their filters.
+  std::unordered_map<std::uint64_t, RequestId> requests_;  // Of the microbatches in flight.
+  std::vector<GenerationScheduler::Left> broken_;          // By their filters.
   std::uint64_t generation_count_ = 0;
   TaskThread thread_;
 };

@@ -20,7 +20,28 @@ void Steering::accept(std::int64_t token) {
   if (filter_) filter_->accept(token);
 }
 
-void Steering::add_to(proto::Sampling& sampling) const {
+void Steering::add_to(std::span<proto::Sampling> samplings,
+                      std::span<const std::int64_t> guesses) const {
+  if (samplings.size() > guesses.size()) {
+    describe(samplings.front());
+    samplings = samplings.subspan(1);
+  }
+  if (samplings.empty()) return;
+  Steering ahead = *this;
+  if (filter_) ahead.filter_ = filter_->copy();
+  try {
+    for (; !guesses.empty(); guesses = guesses.subspan(1)) {
+      ahead.accept(guesses.front());
+      if (samplings.size() < guesses.size()) continue;
+      ahead.describe(samplings.front());
+      samplings = samplings.subspan(1);
+    }
+  } catch (const std::exception&) {
+    for (proto::Sampling& sampling : samplings) sampling.set_allowed(std::string(1, '\0'));
+  }
+}
+
+void Steering::describe(proto::Sampling& sampling) const {
   for (const std::int64_t token : seen_)
     sampling.add_seen_tokens(static_cast<std::uint32_t>(token));
   for (const auto& [token, bias] : sampling_.logit_bias) {

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <set>
+#include <span>
 
 #include "proto/frame.pb.h"
 #include "stagepipe/generation.h"
@@ -13,11 +14,15 @@ class Steering {
  public:
   explicit Steering(const Generation& generation);
 
-  // Both pass on what the filter throws.
+  // Both pass on what the filter throws for real tokens.
   void accept(std::int64_t token);
-  void add_to(proto::Sampling& sampling) const;
+  // The last sampling is for the token after all of `guesses`, and each other for one token
+  // earlier. One that follows a guess which the filter refuses allows no token.
+  void add_to(std::span<proto::Sampling> samplings, std::span<const std::int64_t> guesses) const;
 
  private:
+  void describe(proto::Sampling& sampling) const;
+
   Sampling sampling_;
   std::shared_ptr<TokenFilter> filter_;
   std::set<std::int64_t> seen_;  // Only with a repetition penalty.

@@ -74,58 +74,34 @@ void do_without_lost_devices(PlanChoices& choices, const std::vector<proto::Host
 Deployer::Deployer(DeployOptions options, bool shares_process)
     : options_(std::move(options)),
       shares_process_(shares_process),
-      model_(open_model(options_.plan)) {
-  watch_files();
-  setup_.set_cache_folder(options_.cache_folder.empty()
-                              ? ""
-                              : std::filesystem::absolute(options_.cache_folder).string());
-  setup_.set_cache_bytes(options_.cache_bytes);
-}
-
-void Deployer::watch_files() {
-  const Model& model = model_->graph.model();
-  std::list<WatchedFile> files;
-  setup_.clear_files();
-  for (const auto& [location, fingerprint] : model.files) {
-    WatchedFile& file = files.emplace_back(model.folder / location);
-    if (file.fingerprint() != fingerprint)
-      fail(ErrorKind::model_changed, "{} was changed while it was being read", quote(location));
-    proto::Setup::File& entry = *setup_.add_files();
-    entry.mutable_file()->set_path((model.folder / location).string());
-    entry.mutable_file()->set_fingerprint(fingerprint);
-    entry.set_stamp(file.stamp());
-  }
-  files_ = std::move(files);
+      model_(open_model(options_.plan)),
+      files_(*model_) {
+  if (model_->draft) draft_files_.emplace(*model_->draft);
+  if (!options_.cache_folder.empty())
+    options_.cache_folder = std::filesystem::absolute(options_.cache_folder);
 }
 
 void Deployer::keep_files() {
-  for (WatchedFile& file : files_) file.check_unchanged();
-  if (std::ranges::all_of(files_, &WatchedFile::is_at_path)) return;
   const std::filesystem::path parent =
-      setup_.cache_folder().empty() ? cache_home() : std::filesystem::path(setup_.cache_folder());
-  spdlog::warn("the model's files have been replaced; the ranks get a copy of the old ones, in {}",
-               quote(parent.string()));
-  std::filesystem::create_directories(parent);
-  auto copies = std::make_unique<ScratchFolder>(std::filesystem::canonical(parent));
-  for (const auto& [file, location] :
-       std::views::zip(files_, model_->graph.model().files | std::views::keys)) {
-    std::filesystem::create_directories((copies->path() / location).parent_path());
-    file.copy_to(copies->path() / location);
-    file.check_unchanged();
-  }
-  copies_ = std::move(copies);
-  model_->graph.move_files_to(copies_->path());
-  watch_files();
+      options_.cache_folder.empty() ? cache_home() : options_.cache_folder;
+  files_.keep(*model_, parent);
+  if (draft_files_) draft_files_->keep(*model_->draft, parent);
 }
 
-void Deployer::check_files() {
-  for (auto [file, entry] : std::views::zip(files_, setup_.files())) {
-    file.check_unchanged();
-    if (!file.is_at_path())
-      fail(ErrorKind::model_changed,
-           "{} was replaced while the ranks were loading it; restart stagepipe",
-           quote(entry.file().path()));
-  }
+proto::Setup Deployer::setup() const {
+  proto::Setup setup;
+  setup.set_cache_folder(options_.cache_folder.string());
+  setup.set_cache_bytes(options_.cache_bytes);
+  files_.add_to(setup);
+  if (draft_files_) draft_files_->add_to(setup);
+  return setup;
+}
+
+// After a loss, groups are as large as still gives every rank a place.
+void Deployer::regroup(std::size_t rank_count) {
+  std::uint32_t size = options_.plan.tensor_parallel.value_or(1);
+  while (rank_count % size != 0) --size;
+  if (size != model_->group_size()) model_ = model_->regrouped(size, options_.plan);
 }
 
 void Deployer::apply_calibration(std::vector<Resources>& resources,
@@ -142,7 +118,8 @@ void Deployer::apply_calibration(std::vector<Resources>& resources,
 Deployment Deployer::deploy(Ranks& ranks, std::vector<proto::Host> hosts,
                             const std::vector<std::uint32_t>& remaining,
                             const std::stop_token& stop) {
-  ranks.set_up(setup_);
+  ranks.set_up(setup());
+  if (has_deployed_) regroup(hosts.size());
   PlanChoices choices = options_.plan;
   if (!remaining.empty()) {
     const auto as_at_first = std::bind_front(&ResourceChoices::of_rank, options_.plan.resources);
@@ -199,7 +176,8 @@ Deployment Deployer::deploy(Ranks& ranks, std::vector<proto::Host> hosts,
   }
   trim_heap();
   ranks.load(std::move(loads), std::chrono::duration<double>(options_.start_timeout_seconds), stop);
-  check_files();
+  files_.check();
+  if (draft_files_) draft_files_->check();
   has_deployed_ = true;
   return deployment;
 }

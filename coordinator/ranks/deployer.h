@@ -1,13 +1,11 @@
 #pragma once
 
-#include <list>
 #include <memory>
 
 #include "base/byte_size.h"
-#include "base/watched_file.h"
 #include "coordinator/launch/job.h"
-#include "coordinator/launch/scratch_folder.h"
 #include "coordinator/ranks/calibration.h"
+#include "coordinator/ranks/model_files.h"
 #include "coordinator/ranks/ranks.h"
 #include "partitioner/partition.h"
 
@@ -42,13 +40,12 @@ class Deployer {
                                   const std::vector<std::uint32_t>& remaining,
                                   const std::stop_token& stop);
 
-  // Call it before new ranks start. If the model's files have been replaced, it copies the ones
-  // that it has kept open. Throws `model_changed` if those have been written to.
+  // Call it before new ranks start: see ModelFiles::keep.
   void keep_files();
 
  private:
-  void watch_files();
-  void check_files();
+  [[nodiscard]] proto::Setup setup() const;
+  void regroup(std::size_t rank_count);
   void apply_calibration(std::vector<Resources>& resources,
                          const std::vector<std::uint32_t>& remaining) const;
 
@@ -56,9 +53,8 @@ class Deployer {
   bool shares_process_;
   bool has_deployed_ = false;
   std::unique_ptr<SizedModel> model_;
-  std::list<WatchedFile> files_;
-  std::unique_ptr<ScratchFolder> copies_;
-  proto::Setup setup_;
+  ModelFiles files_;
+  std::optional<ModelFiles> draft_files_;
   std::optional<proto::Calibration> calibration_;
 };
 

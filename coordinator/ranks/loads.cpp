@@ -27,39 +27,87 @@ proto::StateLayout state_layout(const SizedModel& model, Position begin, Positio
   return layout;
 }
 
+std::uint32_t cache_blocks(const Workload& workload) {
+  return static_cast<std::uint32_t>(
+      workload.decoding.is_packed ? blocks_for(workload.capacity.cache_tokens) : 0);
+}
+
+std::uint32_t logits_of(const SizedModel& model) {
+  return std::to_underlying(model.graph.id_of(model.workload.decoding.decoder.config.logits));
+}
+
+proto::Load::DraftModel describe_draft(const SizedModel& model) {
+  const SizedModel& draft = *model.draft;
+  proto::Load::DraftModel load;
+  *load.mutable_program() =
+      extract_programs(draft.graph, {{0, draft.graph.nodes().size()}}).front();
+  load.mutable_program()->set_cache_blocks(cache_blocks(model.workload));
+  for (const ValueId id : draft.graph.inputs()) {
+    proto::Binding& input = *load.add_inputs();
+    input.set_name(draft.graph[id].name);
+    input.set_id(std::to_underlying(id));
+  }
+  load.set_logits(logits_of(draft));
+  load.set_vocabulary(draft.workload.decoding.decoder.vocabulary);
+  return load;
+}
+
+// Each rank's, from its own member's graph.
+std::vector<proto::Program> programs_of(const SizedModel& model, const Partition& partition,
+                                        const std::vector<Resources>& ranks) {
+  std::vector<proto::Program> programs(ranks.size());
+  for (std::uint32_t member = 0; member < model.group_size(); ++member) {
+    const auto own = std::views::drop(member) | std::views::stride(model.group_size());
+    std::ranges::move(extract_programs(model.member(member).graph,
+                                       partition.stages | own | std::ranges::to<std::vector>(),
+                                       ranks | own | std::views::transform(&Resources::has_device) |
+                                           std::ranges::to<std::vector>()),
+                      (programs | own).begin());
+  }
+  return programs;
+}
+
+// Whether this rank makes the answer.
+bool is_last(const SizedModel& model, const Partition& partition, const proto::Plan::Stage& stage) {
+  return stage.node_count() > 0 && stage.member() == 0 &&
+         partition.stages[stage.rank()].back() == model.graph.nodes().size();
+}
+
 }  // namespace
 
 std::vector<proto::Load> make_loads(const SizedModel& model, const Partition& partition,
                                     const std::vector<Resources>& ranks) {
+  const Workload& workload = model.workload;
   proto::Load shared;
+  shared.set_group_size(model.group_size());
+  shared.set_is_urgent(workload.decoding.speculation.drafter != Speculation::Drafter::none);
   for (const proto::Plan::Stage& stage : partition.plan.stages()) {
+    if (stage.replica() < 0) continue;
     if (stage.replica() == shared.rings_size()) shared.add_rings()->set_first_rank(stage.rank());
-    if (stage.replica() >= 0) shared.mutable_rings(stage.replica())->set_last_rank(stage.rank());
+    proto::Load::Ring& ring = *shared.mutable_rings(stage.replica());
+    ring.set_last_rank(stage.rank());
+    if (model.draft && is_last(model, partition, stage)) ring.set_draft_rank(stage.rank());
   }
-  std::vector<proto::Program> programs = extract_programs(
-      model.graph, partition.stages,
-      ranks | std::views::transform(&Resources::has_device) | std::ranges::to<std::vector>());
+  std::vector<proto::Program> programs = programs_of(model, partition, ranks);
   std::vector<proto::Load> loads;
   for (const proto::Plan::Stage& stage : partition.plan.stages()) {
+    const bool follows_floating_cut = !loads.empty() && loads.back().stage().latest_cut() > 0;
     proto::Load& load = loads.emplace_back(shared);
     *load.mutable_stage() = stage;
     *load.mutable_program() = std::move(programs[stage.rank()]);
+    load.mutable_program()->set_cache_blocks(cache_blocks(workload));
+    load.set_reports_backlog(follows_floating_cut);
     if (stage.node_count() > 0) ranks[stage.rank()].device.give_to(*load.mutable_program());
     if (load.program().has_device())
       load.mutable_program()->mutable_device()->set_budget_bytes(stage.device_budget_bytes());
     const SegmentBounds& bounds = partition.stages[stage.rank()];
     *load.mutable_state() = state_layout(model, bounds.front(), bounds.back());
-    const Workload& workload = model.workload;
-    const bool is_last = stage.node_count() > 0 && bounds.back() == model.graph.nodes().size();
-    if (is_last && workload.kind == ModelKind::decoder) {
-      load.set_logits(
-          std::to_underlying(model.graph.id_of(workload.decoding.decoder.config.logits)));
-    } else if (is_last) {
+    if (!is_last(model, partition, stage)) continue;
+    if (model.draft) *load.mutable_draft() = describe_draft(model);
+    if (workload.kind == ModelKind::decoder) {
+      load.set_logits(logits_of(model));
+    } else {
       for (const auto& [name, id] : model.graph.outputs()) load.add_outputs(std::to_underlying(id));
-    }
-    if (workload.decoding.is_packed) {
-      load.mutable_program()->set_cache_blocks(
-          static_cast<std::uint32_t>(blocks_for(workload.capacity.cache_tokens)));
     }
   }
   return loads;

@@ -3,6 +3,7 @@
 #include "backend/ort/library.h"
 #include "engine/options/logging.h"
 #include "engine/options/option_values.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace stagepipe {
 namespace {
@@ -26,6 +27,32 @@ Shape usual_text_shape(const TextFiles& files) try {
   return {};  // Whatever needs those files will name the fault.
 }
 
+// False if either has no tokenizer that can be read.
+bool check_same_tokenizer(const PlanChoices& model, const PlanChoices& draft) {
+  std::vector<Tokenizer> both;
+  try {
+    for (const PlanChoices* each : {&model, &draft})
+      both.emplace_back(ConfigFiles(each->text_files).contents("tokenizer.json").value_or(""));
+  } catch (const Error&) {
+    return false;
+  }
+  // A family's members may differ in their special tokens, and in how many they have.
+  const auto is_plain = [](const Tokenizer& each, Token token) {
+    return each.has(token) && !each.is_special(token);
+  };
+  for (Token token = 0; std::cmp_less(token, std::min(both[0].size(), both[1].size())); ++token) {
+    if (!is_plain(both[0], token) || !is_plain(both[1], token) ||
+        both[0].bytes_of(token) == both[1].bytes_of(token))
+      continue;
+    fail(ErrorKind::invalid,
+         "--draft: {} has another vocabulary: its token {} is {}, and the model's is {}; take a "
+         "small "
+         "model of the same family, or --draft ngram",
+         quote(draft.name), token, quote(both[1].bytes_of(token)), quote(both[0].bytes_of(token)));
+  }
+  return true;
+}
+
 }  // namespace
 
 void EngineOptions::resolve(const std::stop_token& stop) {
@@ -33,6 +60,7 @@ void EngineOptions::resolve(const std::stop_token& stop) {
   called_for_ranks = stagepipe::resolve(source, plan(), stop);
   if (source.wants_text && (pooling || plan().text_files.contains("modules.json")))
     plan().text_shape = usual_text_shape(plan().text_files);
+  if (plan().draft) plan().draft_has_same_tokenizer = check_same_tokenizer(plan(), *plan().draft);
   if (name.empty()) name = printable(plan().name);
 }
 
@@ -125,6 +153,20 @@ Options pipeline_options(EngineOptions& options) {
                                             : parse_in_range(text, 1U, max_ranks);
         },
         "Run K pipelines over the ranks, or as many as is fastest. Default: 1"},
+       {"--draft", "MODEL|ngram",
+        [&](Text text) {
+          if (trim(text).empty()) fail(ErrorKind::invalid, "it needs a model, or ngram");
+          pipeline.plan.drafts_ngrams = lowercase(trim(text)) == "ngram";
+          options.source.draft = pipeline.plan.drafts_ngrams ? "" : text;
+        },
+        "Guess a decoder's next tokens with a small model, or from the text so far, and check "
+        "several at once"},
+       number_option(
+           "--tensor-parallel", pipeline.plan.tensor_parallel, 1U, 64U,
+           "So many of the ranks share each of a decoder's layers, as one stage. Default: 1"),
+       flag_option(
+           "--floating-cuts", [&] { pipeline.plan.cuts.floats = true; },
+           "Neighbours both load the layers at their cut, and the faster one runs them"),
        flag_option(
            "--calibrate",
            [&] { pipeline.calibrate = std::max(pipeline.calibrate, Calibrate::once); },

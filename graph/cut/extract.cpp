@@ -63,6 +63,7 @@ onnx::ModelProto write_segment(CutFacts& facts, Position begin, Position end, bo
   if (is_on_device && segment.has_kernel_nodes()) use_device_kernels(model, segment);
   if (is_on_device) add_index_checks(model);
   label_segment(nodes, segment);
+  segment.set_begin(static_cast<std::uint32_t>(begin));
   return model;
 }
 

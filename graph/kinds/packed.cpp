@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 
 #include "kernels/attention.h"
 
@@ -35,7 +36,7 @@ InputShapes packed_shapes(const PackedExtent& extent) {
           {PackedInput::past_lengths, {sequences}},
           {PackedInput::block_table,
            {sequences, static_cast<std::int64_t>(blocks_for(extent.context))}},
-          {PackedInput::sampled_rows, {sequences}}};
+          {PackedInput::sampled_rows, {sequences + static_cast<std::int64_t>(extent.guesses)}}};
 }
 
 NamedValues packed_inputs(const Signature& signature, std::span<const PackedRun> runs) {
@@ -60,7 +61,7 @@ NamedValues packed_inputs(const Signature& signature, std::span<const PackedRun>
     numbers[PackedInput::past_lengths].push_back(static_cast<std::int64_t>(run.past_length));
     table.append_range(run.blocks.first(blocks_for(end)));
     table.resize(table.size() + blocks_for(context) - blocks_for(end));
-    if (run.is_sampled) sampled.push_back(std::ssize(tokens) - 1);
+    sampled.append_range(std::views::iota(tokens.size() - run.sampled, tokens.size()));
   }
   if (sampled.empty()) sampled.push_back(0);
 
@@ -80,7 +81,7 @@ NamedValues sample_packed_inputs(const Signature& signature, const PackedExtent&
   for (std::size_t run = 0; run < extent.sequences; ++run) {
     const std::size_t count =
         std::min(extent.context, run == 0 ? extent.tokens + 1 - extent.sequences : 1);
-    runs.push_back({std::span(tokens).first(count), extent.context - count, 0, blocks, true});
+    runs.push_back({std::span(tokens).first(count), extent.context - count, 0, blocks, 1});
   }
   return packed_inputs(signature, runs);
 }

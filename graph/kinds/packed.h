@@ -29,7 +29,7 @@ struct PackedRun {
   std::size_t past_length = 0;
   std::size_t prompt_length = 0;
   std::span<const std::int32_t> blocks;  // Enough for the past and the tokens.
-  bool is_sampled = false;
+  std::size_t sampled = 0;               // So many of its last tokens get logits.
 };
 
 [[nodiscard]] std::vector<ValueInfo> packed_input_types();
@@ -37,11 +37,12 @@ struct PackedRun {
 [[nodiscard]] NamedValues packed_inputs(const Signature& signature,
                                         std::span<const PackedRun> runs);
 
-// A microbatch's extent. Each of its sequences is sampled.
+// A microbatch's extent. Each of its sequences is sampled, and so is each guess.
 struct PackedExtent {
   std::size_t tokens = 1;
   std::size_t sequences = 1;
   std::size_t context = 1;
+  std::size_t guesses = 0;
 };
 [[nodiscard]] InputShapes packed_shapes(const PackedExtent& extent);
 // Inputs of that extent, whose sequences all end at the context's end, in block 0.

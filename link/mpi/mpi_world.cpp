@@ -15,6 +15,7 @@
 #include "base/words.h"
 #include "link/mpi/bell.h"
 #include "link/mpi/mpi_channel.h"
+#include "link/mpi/mpi_group.h"
 
 namespace stagepipe {
 namespace {
@@ -56,6 +57,7 @@ enum class Awaiting : std::uint8_t {
   bell,         // Every peer is on this host, and wakes us when it has sent something.
   later_frame,  // The stage is computing.
   frame,
+  urgent_frame,
 };
 
 // MPI has no way to sleep until a message comes: its blocking calls burn a core. So the pause
@@ -71,6 +73,8 @@ Clock::duration pause_after(Clock::duration quiet, Awaiting awaiting) {
       return std::clamp<Clock::duration>(4 * quiet, 250us, 4ms);
     case Awaiting::frame:
       return std::clamp<Clock::duration>(quiet / 4, 20us, quiet > 1s ? 4ms : 1ms);
+    case Awaiting::urgent_frame:
+      return std::clamp<Clock::duration>(quiet / 4, 20us, quiet > 1s ? 4ms : 250us);
   }
   std::unreachable();
 }
@@ -109,7 +113,9 @@ class MpiWorld::Poller {
     bell_.wake();
     thread_.join();
     // MPI still points into the buffers of transfers that never ended.
-    if (!finalized_) std::ignore = channels_.release();
+    if (finalized_) return;
+    std::ignore = channels_.release();
+    std::ignore = group_.release();
   }
 
   Poller(const Poller&) = delete;
@@ -119,6 +125,12 @@ class MpiWorld::Poller {
   [[nodiscard]] int size() const { return size_; }
   void abandon() { abandoned_ = true; }
   void set_computing(bool computing) { computing_ = computing; }
+  void stay_alert() { is_alert_ = true; }
+  Group& join_group(int first_rank, int size, std::shared_ptr<Pool> pool) {
+    group_ = std::make_unique<MpiGroup>(MpiGroup::Place{groups_, first_rank, size, rank_}, mpi_,
+                                        std::move(pool));
+    return *group_;
+  }
   bool has_heard_from(std::uint32_t peer) { return heard_[peer].exchange(false); }
 
   std::unique_ptr<Link> connect(int peer, int number) {
@@ -137,12 +149,13 @@ class MpiWorld::Poller {
 
   void run(const std::stop_token& stop) {
     int thread_level = 0;
-    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &thread_level);
-    check_invariant(thread_level >= MPI_THREAD_FUNNELED);
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &thread_level);
+    check_invariant(thread_level >= MPI_THREAD_SERIALIZED);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
     MPI_Comm_size(MPI_COMM_WORLD, &size_);
     MPI_Comm_dup(MPI_COMM_WORLD, &notices_);
     MPI_Comm_dup(MPI_COMM_WORLD, &payloads_);
+    MPI_Comm_dup(MPI_COMM_WORLD, &groups_);
     heard_ = std::vector<std::atomic<bool>>(size_);
     const Bell::Name own = bell_.name();
     bells_.resize(size_);
@@ -166,6 +179,7 @@ class MpiWorld::Poller {
     if (abandoned_) return;
     MPI_Comm_free(&notices_);
     MPI_Comm_free(&payloads_);
+    MPI_Comm_free(&groups_);
     MPI_Finalize();
     finalized_ = true;
   }
@@ -188,6 +202,7 @@ class MpiWorld::Poller {
     if (!is_ending_ && remote_peers_.empty() &&
         std::ranges::all_of(polled_, &MpiChannel::waits_only_for_peer))
       return Awaiting::bell;
+    if (is_alert_) return Awaiting::urgent_frame;
     return computing_ ? Awaiting::later_frame : Awaiting::frame;
   }
 
@@ -205,6 +220,7 @@ class MpiWorld::Poller {
   }
 
   bool poll() {
+    const std::scoped_lock only_caller(mpi_);
     // A probe looks for a match before it makes progress, so the first may only fetch the notice.
     bool moved = take_notice();
     if (!moved) moved = take_notice();
@@ -246,6 +262,9 @@ class MpiWorld::Poller {
   int size_ = 1;
   MPI_Comm notices_{};
   MPI_Comm payloads_{};
+  MPI_Comm groups_{};
+  std::mutex mpi_;  // For every call of MPI's, while a group may be making its own.
+  std::unique_ptr<MpiGroup> group_;
   std::mutex mutex_;  // For the next two.
   std::unique_ptr<Channels> channels_ = std::make_unique<Channels>();
   std::vector<MpiChannel*> unpolled_;
@@ -260,6 +279,7 @@ class MpiWorld::Poller {
   bool is_ending_ = false;
   std::atomic<bool> abandoned_ = false;
   std::atomic<bool> computing_ = false;
+  std::atomic<bool> is_alert_ = false;
   bool finalized_ = false;
   std::latch started_{1};
   std::jthread thread_;
@@ -271,11 +291,17 @@ MpiWorld::~MpiWorld() = default;
 std::uint32_t MpiWorld::rank() const { return poller_->rank(); }
 std::uint32_t MpiWorld::size() const { return poller_->size(); }
 void MpiWorld::set_computing(bool computing) { poller_->set_computing(computing); }
+void MpiWorld::stay_alert() { poller_->stay_alert(); }
 bool MpiWorld::has_heard_from(std::uint32_t peer) { return poller_->has_heard_from(peer); }
 void MpiWorld::abandon() { poller_->abandon(); }
 
 std::unique_ptr<Link> MpiWorld::connect(std::uint32_t peer, Channel channel) {
   return poller_->connect(static_cast<int>(peer), std::to_underlying(channel));
+}
+
+Group& MpiWorld::join_group(std::uint32_t first_rank, std::uint32_t size,
+                            std::shared_ptr<Pool> pool) {
+  return poller_->join_group(static_cast<int>(first_rank), static_cast<int>(size), std::move(pool));
 }
 
 std::string mpi_version() {

@@ -6,7 +6,9 @@
 #include <string>
 
 #include "base/byte_size.h"
+#include "link/group.h"
 #include "link/link.h"
+#include "tensor/pool.h"
 
 namespace stagepipe {
 
@@ -24,7 +26,15 @@ class MpiWorld {
   static constexpr std::size_t chunk_bytes = 1_MiB;
 
   // Two ranks may have one link of each kind between them.
-  enum class Channel : std::uint8_t { control, frames, results, weights, probe, probe_home };
+  enum class Channel : std::uint8_t {
+    control,
+    frames,
+    results,
+    weights,
+    probe,
+    probe_home,
+    drafts
+  };
 
   MpiWorld();
 
@@ -40,11 +50,17 @@ class MpiWorld {
   // `peer` gets the other end by the same call.
   [[nodiscard]] std::unique_ptr<Link> connect(std::uint32_t peer, Channel channel);
 
+  // The ranks from `first_rank` on, this one among them. Call it once. It lives as long as this.
+  [[nodiscard]] Group& join_group(std::uint32_t first_rank, std::uint32_t size,
+                                  std::shared_ptr<Pool> pool);
+
   // Whether anything has come from `peer` since the last such call, be it one chunk of a payload.
   [[nodiscard]] bool has_heard_from(std::uint32_t peer);
 
   // While this rank computes, no frame is awaited urgently, so polls come less often.
   void set_computing(bool computing);
+  // Unless a stream waits for what it passes on.
+  void stay_alert();
 
   // For when a rank is lost: nothing more is sent or waited for, and when this process exits, the
   // launcher ends the others.

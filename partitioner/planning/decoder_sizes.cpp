@@ -15,6 +15,7 @@ namespace stagepipe {
 namespace {
 
 constexpr std::uint32_t usual_max_rows = 64;
+constexpr std::uint32_t usual_spare_rows = 16;
 
 std::size_t usual_position(const Capacity& capacity) {
   return std::min(capacity.max_context / 2, 256U);
@@ -54,10 +55,15 @@ void size_packed(SizedModel& model, const PlanChoices& choices) {
   decoding.max_rows =
       std::min({capacity.max_sequences, choices.max_batch > 0 ? choices.max_batch : usual_max_rows,
                 decoding.max_tokens});
-  model.sizes = size_values(
-      graph, packed_shapes({decoding.max_tokens, decoding.max_rows, capacity.max_context}));
+  Speculation& speculation = decoding.speculation;
+  if (choices.drafts_ngrams) speculation.drafter = Speculation::Drafter::ngram;
+  if (choices.drafts_ngrams || choices.draft)
+    speculation.spare_rows = std::min(usual_spare_rows, decoding.max_tokens - decoding.max_rows);
+  model.sizes = size_values(graph, packed_shapes({decoding.max_tokens, decoding.max_rows,
+                                                  capacity.max_context, speculation.spare_rows}));
   const Sizes one = size_values(graph, packed_shapes({}));
-  time_nodes(model, one, model.sizes, decoding.max_tokens, decoding.max_rows);
+  time_nodes(model, one, model.sizes, decoding.max_tokens,
+             decoding.max_rows + speculation.spare_rows);
 
   double token_nanoseconds = 1;
   double position_nanoseconds = 0;
@@ -73,6 +79,9 @@ void size_packed(SizedModel& model, const PlanChoices& choices) {
     layers.push_back(position);
   }
   decoding.position_cost = position_nanoseconds / token_nanoseconds;
+  speculation.token_cost = decoding_nanoseconds(model, 0, graph.nodes().size(), 2, 2) /
+                               decoding_nanoseconds(model, 0, graph.nodes().size(), 1, 1) -
+                           1;
 
   model.costs = measure_costs(graph, model.sizes);
   const PackedExtent usual = usual_extent(model.workload);
@@ -80,6 +89,11 @@ void size_packed(SizedModel& model, const PlanChoices& choices) {
   for (Position position = 0; position < graph.nodes().size(); ++position) {
     model.costs.nodes[position].nanoseconds = static_cast<std::uint64_t>(
         decoding_nanoseconds(model, position, position + 1, usual.tokens, usual.sequences));
+    // Each member's floats, and perhaps those of its next meeting already.
+    if (const onnx::NodeProto& node = *graph.nodes()[position].proto; is_meeting(node)) {
+      model.costs.nodes[position].live_bytes +=
+          2 * integer_attribute(node, "members") * model.sizes.bytes[graph.id_of(node.input(0))];
+    }
   }
   // Scores for four threads. Each further one has room for its own in the process's allowance.
   for (const Position layer : layers) {
@@ -180,6 +194,7 @@ void size_decoder(SizedModel& model, const PlanChoices& choices) {
 
 void set_capacity(SizedModel& model, const Capacity& capacity, const PlanChoices& choices) {
   if (std::exchange(model.workload.capacity, capacity) == capacity) return;
+  for (const auto& follower : model.followers) set_capacity(*follower, capacity, choices);
   model.workload.decoding.is_packed ? reserve_caches(model) : size_plain(model, choices);
 }
 

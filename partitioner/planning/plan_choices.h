@@ -45,6 +45,11 @@ struct PlanChoices {
   StateChoices state;
   ResourceChoices resources;
   CutChoices cuts;
+  // For a packed decoder.
+  std::optional<std::uint32_t> tensor_parallel;
+  bool drafts_ngrams = false;
+  std::shared_ptr<const PlanChoices> draft;  // Only its model, name and files count.
+  bool draft_has_same_tokenizer = false;     // If not known to, their logits must be as long.
   // Loads a `weightless_program` on a rank's device, and names the nodes that it leaves to the CPU.
   // Without this, a device is taken to run all that it could be given.
   std::function<std::vector<std::string>(proto::Program)> try_device;

@@ -14,6 +14,8 @@
 #include "partitioner/planning/capacity.h"
 #include "partitioner/planning/decoder_sizes.h"
 #include "partitioner/planning/device_costs.h"
+#include "partitioner/planning/draft.h"
+#include "partitioner/planning/groups.h"
 
 namespace stagepipe {
 namespace {
@@ -37,6 +39,7 @@ Attempt attempt_capacities(SizedModel& model, const std::vector<Resources>& rank
     model.cpu_nodes =
         choices.try_device(weightless_program(model.graph)) | std::ranges::to<std::set>();
   if (model.workload.kind != ModelKind::decoder) return attempt(model, ranks, choices);
+  time_meetings(model, ranks);
   const std::vector<Capacity> capacities =
       decoder_capacities(model.workload.decoding, choices.state);
   const auto with = [&](const Capacity& capacity) {
@@ -61,8 +64,8 @@ std::uint64_t smallest_worth_splitting(const SizedModel& model, std::size_t rank
 Attempt attempt_splitting(SizedModel& model, std::unique_ptr<SizedModel>& split,
                           const std::vector<Resources>& ranks, const PlanChoices& choices) {
   Attempt result = attempt_capacities(model, ranks, choices);
-  const bool is_free =
-      !choices.cuts.saved && choices.cuts.cut_after.empty() && model.split_weight_bytes == 0;
+  const bool is_free = !choices.cuts.saved && choices.cuts.cut_after.empty() &&
+                       model.split_weight_bytes == 0 && !model.whole;
   // Between the blocks of a decoder's output matrix, logits would travel.
   const bool may_gain =
       ranks.size() > 1 && !model.is_calibrated() &&
@@ -155,6 +158,11 @@ void describe_decoding(const SizedModel& model, const PlanChoices& choices, Part
   if (std::ranges::contains(model.graph.model().fixed_inputs, decoder_flag,
                             &onnx::TensorProto::name))
     plan.mutable_fixed_inputs()->try_emplace(decoder_flag, 1);
+  if (choices.drafts_ngrams) plan.set_draft("ngram");
+  if (model.draft) {
+    plan.set_draft(printable(choices.draft->name));
+    plan.set_draft_bytes(draft_memory(model).held_bytes);
+  }
   predict_decoding(model, partition);
 }
 
@@ -164,8 +172,8 @@ Partition plan_as_it_is(const SizedModel& model, const std::vector<Resources>& r
                         const PlanChoices& choices) {
   constexpr std::array kinds{"stateless", "stateful", "decoder"};
   check_cache_buffers(model, ranks);
-  Partition result =
-      partition(model.graph, model.sizes, model.costs_for(ranks), ranks, choices.cuts);
+  Partition result = partition(model.graph, model.sizes, model.costs_for(ranks),
+                               as_groups(ranks, model.group_size()), for_groups(choices.cuts));
   proto::Plan& plan = result.plan;
   plan.set_name(printable(choices.name));
   plan.set_kind(kinds.at(std::to_underlying(model.workload.kind)));
@@ -180,6 +188,8 @@ Partition plan_as_it_is(const SizedModel& model, const std::vector<Resources>& r
   for (const auto& [name, number] : choices.fixed_inputs)
     (*plan.mutable_fixed_inputs())[as_utf8(name)] = number;
   if (model.workload.kind == ModelKind::decoder) describe_decoding(model, choices, result);
+  add_followers(model, ranks, result);
+  if (model.workload.decoding.is_packed) compare_groups_with_stages(model, ranks, plan);
   return result;
 }
 
@@ -196,14 +206,22 @@ std::vector<std::string> describe_decoder_plan(const proto::Plan& plan) {
   const std::uint64_t replicas = plan.total_sequences() / plan.max_sequences();
   const bool is_shared =
       plan.cache_tokens() < std::uint64_t{plan.max_sequences()} * plan.max_context();
-  return {plan.decoding() == "packed" ? "decoding is packed"
-                                      : "decoding is plain: " + plan.decoding_reason(),
-          fmt::format("{} of up to {} tokens {} an {} cache of {} tokens{}",
-                      count_of(plan.max_sequences(), "sequence"), plan.max_context(),
-                      is_shared ? "share" : "in", plan.cache_type(), plan.cache_tokens(),
-                      replicas > 1 ? fmt::format(", on each of {} replicas: {} in all", replicas,
-                                                 plan.total_sequences())
-                                   : "")};
+  std::vector<std::string> lines{
+      plan.decoding() == "packed" ? "decoding is packed"
+                                  : "decoding is plain: " + plan.decoding_reason(),
+      fmt::format("{} of up to {} tokens {} an {} cache of {} tokens{}",
+                  count_of(plan.max_sequences(), "sequence"), plan.max_context(),
+                  is_shared ? "share" : "in", plan.cache_type(), plan.cache_tokens(),
+                  replicas > 1 ? fmt::format(", on each of {} replicas: {} in all", replicas,
+                                             plan.total_sequences())
+                               : "")};
+  if (plan.tensor_parallel() > 1)
+    lines.push_back(fmt::format("each stage is a group of {} ranks", plan.tensor_parallel()));
+  if (plan.draft_bytes() > 0) {
+    lines.push_back(fmt::format("the draft {} takes {} on the last stage", quote(plan.draft()),
+                                format_bytes(plan.draft_bytes())));
+  }
+  return lines;
 }
 
 std::vector<std::string> describe_devices(const proto::Plan& plan) {
@@ -227,7 +245,7 @@ std::uint32_t fewest_ranks(SizedModel& model,
   constexpr std::uint32_t most = 256;
   const auto with = [&](std::uint32_t count) {
     std::unique_ptr<SizedModel> split;
-    return attempt_splitting(model, split, ranks_for(count), choices);
+    return attempt_splitting(model, split, ranks_for(count * model.group_size()), choices);
   };
   std::uint32_t least = std::max(choices.cuts.replicas, 1U);
   std::uint32_t enough = least;
@@ -236,7 +254,8 @@ std::uint32_t fewest_ranks(SizedModel& model,
     least = enough + 1;
   }
   const auto counts = std::views::iota(least, enough + 1);
-  return *std::ranges::partition_point(counts.begin(), counts.end() - 1,
+  return model.group_size() *
+         *std::ranges::partition_point(counts.begin(), counts.end() - 1,
                                        [&](std::uint32_t count) { return !with(count); });
 }
 

@@ -4,10 +4,12 @@
 
 #include "base/error.h"
 #include "graph/kinds/decoder.h"
+#include "graph/passes/sharing/share_out.h"
 #include "graph/passes/split_weights.h"
 #include "graph/row_mixing.h"
 #include "partitioner/planning/decoder_sizes.h"
 #include "partitioner/planning/device_costs.h"
+#include "partitioner/planning/draft.h"
 #include "partitioner/state_costs.h"
 
 namespace stagepipe {
@@ -49,6 +51,40 @@ void size_sequences(SizedModel& model, const PlanChoices& choices) {
                                        capacity.max_sequences, choices.cuts.needs_axis_counts);
 }
 
+void check_speed_options(const PreparedModel& prepared, const PlanChoices& choices) {
+  if (choices.cuts.floats && prepared.kind != ModelKind::stateless) {
+    fail(ErrorKind::invalid,
+         "--floating-cuts is for models without state, and this one's stays on its ranks; leave it "
+         "out");
+  }
+  const bool has_groups = choices.tensor_parallel > 1U;
+  if (has_groups && choices.resources.has_devices())
+    fail(ErrorKind::invalid, "--tensor-parallel is for ranks on CPUs; leave it out, or --device");
+  if (prepared.decoding.is_packed || (!has_groups && !choices.draft && !choices.drafts_ngrams))
+    return;
+  fail(ErrorKind::invalid, "{} needs a decoder that generates packed, and {}; leave it out",
+       has_groups ? "--tensor-parallel" : "--draft",
+       prepared.kind == ModelKind::decoder ? "this one runs plain: " + prepared.decoding.why_plain
+                                           : "this model does not generate here");
+}
+
+std::unique_ptr<SizedModel> size_group(const std::shared_ptr<PreparedModel>& whole,
+                                       std::uint32_t size, const PlanChoices& choices) {
+  std::unique_ptr<SizedModel> first;
+  for (Model& own : size > 1 ? share_out(Graph(whole->model), size) : std::vector{whole->model}) {
+    auto member =
+        std::make_unique<SizedModel>(PreparedModel{std::move(own), whole->kind, whole->decoding,
+                                                   whole->passes, 0, whole->source},
+                                     choices);
+    if (first)
+      first->followers.push_back(std::move(member));
+    else
+      first = std::move(member);
+  }
+  first->whole = whole;
+  return first;
+}
+
 }  // namespace
 
 SizedModel::SizedModel(PreparedModel prepared, const PlanChoices& choices)
@@ -76,11 +112,34 @@ std::unique_ptr<SizedModel> SizedModel::with_split_weights(std::uint64_t min_byt
   PreparedModel copy{graph.model(), workload.kind, workload.decoding, passes, min_bytes, source};
   if (!split_weights(copy.model, min_bytes)) return nullptr;
   copy.passes.emplace_back(Pass::split_quantised);
-  return std::make_unique<SizedModel>(std::move(copy), choices);
+  auto split = std::make_unique<SizedModel>(std::move(copy), choices);
+  attach_draft(*split, draft);
+  return split;
+}
+
+std::unique_ptr<SizedModel> SizedModel::regrouped(std::uint32_t size,
+                                                  const PlanChoices& choices) const {
+  std::unique_ptr<SizedModel> model = size_group(whole, size, choices);
+  attach_draft(*model, draft);
+  return model;
+}
+
+void SizedModel::move_files_to(const std::filesystem::path& folder) {
+  graph.move_files_to(folder);
+  for (const std::unique_ptr<SizedModel>& follower : followers) follower->move_files_to(folder);
+  if (whole) whole->model.folder = folder;
 }
 
 std::unique_ptr<SizedModel> open_model(PlanChoices& choices) {
-  return std::make_unique<SizedModel>(prepare_for(choices), choices);
+  PreparedModel prepared = prepare_for(choices);
+  check_speed_options(prepared, choices);
+  const std::uint32_t members = choices.tensor_parallel.value_or(1);
+  std::unique_ptr<SizedModel> model =
+      members > 1
+          ? size_group(std::make_shared<PreparedModel>(std::move(prepared)), members, choices)
+          : std::make_unique<SizedModel>(std::move(prepared), choices);
+  if (choices.draft) attach_draft(*model, open_draft(model->workload, choices));
+  return model;
 }
 
 Costs SizedModel::costs_for(const std::vector<Resources>& ranks) const {
@@ -88,6 +147,7 @@ Costs SizedModel::costs_for(const std::vector<Resources>& ranks) const {
   for (auto [node, nanoseconds] : std::views::zip(result.nodes, measured.node_nanoseconds()))
     node.nanoseconds = nanoseconds;
   if (std::ranges::any_of(ranks, &Resources::has_device)) result.device_nodes = device_costs(*this);
+  if (draft) add_draft_costs(*this, result);
   return result;
 }
 

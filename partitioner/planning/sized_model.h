@@ -28,9 +28,21 @@ struct SizedModel {
   [[nodiscard]] std::unique_ptr<SizedModel> with_split_weights(std::uint64_t min_bytes,
                                                                const PlanChoices& choices) const;
 
+  // The same decoder for groups of that size, which may be 1. It must have been opened for groups.
+  [[nodiscard]] std::unique_ptr<SizedModel> regrouped(std::uint32_t size,
+                                                      const PlanChoices& choices) const;
+  [[nodiscard]] std::uint32_t group_size() const {
+    return static_cast<std::uint32_t>(followers.size()) + 1;
+  }
+  [[nodiscard]] const SizedModel& member(std::uint32_t number) const {
+    return number == 0 ? *this : *followers.at(number - 1);
+  }
+  // To a folder that has copies of them. The draft's stay.
+  void move_files_to(const std::filesystem::path& folder);
+
   [[nodiscard]] bool is_calibrated() const { return !measured.ranks().empty(); }
 
-  // `costs`, with the times that were measured, and for devices too if a rank has one.
+  // `costs`, with the times that were measured, the draft, and for devices too if a rank has one.
   [[nodiscard]] Costs costs_for(const std::vector<Resources>& ranks) const;
 
   Graph graph;
@@ -45,6 +57,11 @@ struct SizedModel {
   proto::Calibration measured;  // Its times by node, once it has been calibrated.
   std::optional<std::set<std::string>> cpu_nodes;  // Once a device has said which it declines.
   std::vector<TokenTime> token_times;              // A decoder's, for each node.
+
+  // In a tensor group, all the above is the first member's.
+  std::vector<std::unique_ptr<SizedModel>> followers;
+  std::shared_ptr<PreparedModel> whole;
+  std::shared_ptr<SizedModel> draft;  // It runs beside the last node, on the first member.
 };
 
 // Reads, prepares and sizes it: see `prepare_for`.

@@ -9,6 +9,20 @@
 
 namespace stagepipe {
 
+// What guesses a packed decoder's next tokens, so that it can check several at once.
+struct Speculation {
+  enum class Drafter : std::uint8_t { none, ngram, model };
+
+  Drafter drafter = Drafter::none;
+  std::uint32_t spare_rows = 0;  // Of logits in a microbatch, beyond `max_rows`.
+  // Where one token alone takes 1: each further token of a microbatch, and a step of the draft.
+  double token_cost = 0.2;
+  double draft_cost = 0.1;
+  // The draft model's limits.
+  std::uint32_t draft_context = 0;
+  std::uint32_t draft_tokens = 0;
+};
+
 // How a decoder generates.
 struct Decoding {
   Decoder decoder;
@@ -22,6 +36,7 @@ struct Decoding {
   bool takes_one_token = false;  // Its graph is not for whole prompts.
   bool is_on_devices = false;    // Then many tokens take hardly longer than one.
   double position_cost = 0;      // See GenerationScheduler::Limits.
+  Speculation speculation;
 };
 
 // What each replica holds state for.

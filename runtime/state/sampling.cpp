@@ -5,7 +5,6 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
-#include <random>
 #include <ranges>
 
 #include "base/error.h"
@@ -59,6 +58,31 @@ std::size_t index_past(const std::vector<Candidate>& candidates, double weight) 
   return index;
 }
 
+// SplitMix64's finaliser.
+std::uint64_t scrambled(std::uint64_t bits) {
+  bits = (bits ^ (bits >> 30U)) * 0xBF58'476D'1CE4'E5B9;
+  bits = (bits ^ (bits >> 27U)) * 0x94D0'49BB'1331'11EB;
+  return bits ^ (bits >> 31U);
+}
+
+// Each token waits for an exponential time of its own, over its weight, and the first wins. So two
+// models with like weights mostly pick alike from one seed, which a draft model needs.
+std::int64_t run_race(const std::vector<Candidate>& candidates, const proto::Sampling& sampling) {
+  constexpr std::uint64_t stride = 0x9E37'79B9'7F4A'7C15;
+  const std::uint64_t key = scrambled(scrambled(sampling.seed()) + stride * sampling.position());
+  double soonest = std::numeric_limits<double>::infinity();
+  std::int64_t winner = 0;
+  for (const auto [weight, token] : candidates) {
+    const double draw = static_cast<double>(scrambled(key + stride * (token + 1)) >> 11U) * 0x1p-53;
+    if (draw >= soonest * weight) continue;  // Its wait is at least its draw.
+    if (const double time = -std::log1p(-draw) / weight; time < soonest) {
+      soonest = time;
+      winner = token;
+    }
+  }
+  return winner;
+}
+
 // The token that follows one row's `scores`. It depends on nothing but these arguments, so a
 // generation that is rebuilt goes on as it would have.
 std::int64_t pick_token(std::span<const float> scores, const proto::Sampling& sampling) {
@@ -89,9 +113,7 @@ std::int64_t pick_token(std::span<const float> scores, const proto::Sampling& sa
   }
   std::erase_if(candidates,
                 [&](const Candidate& candidate) { return candidate.weight < sampling.min_p(); });
-  std::seed_seq seeds{sampling.seed(), sampling.seed() >> 32U, std::uint64_t{sampling.position()}};
-  const double draw = static_cast<double>(std::mt19937_64(seeds)() >> 11U) * 0x1p-53;
-  return candidates[index_past(candidates, draw * total_weight(candidates))].token;
+  return run_race(candidates, sampling);
 }
 
 std::vector<float> steered(std::span<const float> logits, const proto::Sampling& sampling) {
@@ -142,35 +164,68 @@ proto::Logprobs find_logprobs(std::span<const float> logits, std::int64_t picked
   return logprobs;
 }
 
-}  // namespace
+bool is_steered(const proto::Sampling& sampling) {
+  return !sampling.biases().empty() || !sampling.seen_tokens().empty() ||
+         !sampling.allowed().empty();
+}
 
-Value pick_tokens(const Value& logits, proto::FrameMetadata& metadata, Pool& pool) {
-  const std::size_t rows = metadata.samplings_size();
+// Calls `take` with the number and the scores of each of the last `rows` rows.
+template <class Take>
+void for_last_rows(const Value& logits, std::size_t rows, const Take& take) {
   const std::size_t row_bytes =
       logits.shape.size() < 2 ? 0 : tensor_bytes(logits.type, logits.shape.back());
   if (row_bytes == 0 || logits.bytes.size() < rows * row_bytes) {
     fail(ErrorKind::node_failed, "logits has shape {}, and not [batch, tokens, vocabulary]",
          format_shape(logits.shape));
   }
-  Value tokens{
-      DataType::int64, {metadata.samplings_size()}, pool.allocate(rows * sizeof(std::int64_t))};
   for (std::size_t row = 0; row < rows; ++row) {
     const Buffer bytes =
         logits.bytes.slice(logits.bytes.size() - (rows - row) * row_bytes, row_bytes);
     const std::vector<float> widened =
         logits.type == DataType::fp32 ? std::vector<float>() : to_floats(logits.type, bytes);
-    const std::span<const float> scores =
-        widened.empty() ? bytes.as<const float>() : std::span(widened);
+    take(row, widened.empty() ? bytes.as<const float>() : std::span(widened));
+  }
+}
+
+Guess guess_from(std::span<const float> scores, const proto::Sampling& sampling) {
+  constexpr float negligible = -10;
+  const std::int64_t token = pick_token(scores, sampling);
+  if (token < 0) return {};
+  const float best = find_largest(scores);
+  float total = 0;
+  for (const float score : scores) {
+    if (score - best > negligible) total += std::exp(score - best);
+  }
+  return {token, std::exp(scores[token] - best) / total};
+}
+
+}  // namespace
+
+Value pick_tokens(const Value& logits, proto::FrameMetadata& metadata, Pool& pool) {
+  const std::size_t rows = metadata.samplings_size();
+  Value tokens{
+      DataType::int64, {metadata.samplings_size()}, pool.allocate(rows * sizeof(std::int64_t))};
+  for_last_rows(logits, rows, [&](std::size_t row, std::span<const float> scores) {
     const proto::Sampling& sampling = metadata.samplings(static_cast<int>(row));
-    const bool is_steered = !sampling.biases().empty() || !sampling.seen_tokens().empty() ||
-                            !sampling.allowed().empty();
     const std::int64_t token = tokens.bytes.as<std::int64_t>()[row] =
-        is_steered ? pick_token(steered(scores, sampling), sampling) : pick_token(scores, sampling);
+        is_steered(sampling) ? pick_token(steered(scores, sampling), sampling)
+                             : pick_token(scores, sampling);
     if (sampling.has_top_logprobs())
       *metadata.add_logprobs() = find_logprobs(scores, token, sampling.top_logprobs());
-  }
+  });
   metadata.clear_samplings();
   return tokens;
+}
+
+std::vector<Guess> guess_tokens(const Value& logits,
+                                std::span<const proto::Sampling* const> samplings) {
+  std::vector<Guess> guesses;
+  for_last_rows(logits, samplings.size(), [&](std::size_t row, std::span<const float> scores) {
+    const proto::Sampling& sampling = *samplings[row];
+    guesses.push_back(is_steered(sampling) ? guess_from(steered(scores, sampling), sampling)
+                                           : guess_from(scores, sampling));
+  });
+  return guesses;
 }
 
 }  // namespace stagepipe

@@ -10,4 +10,12 @@ namespace stagepipe {
 // for.
 [[nodiscard]] Value pick_tokens(const Value& logits, proto::FrameMetadata& metadata, Pool& pool);
 
+// A draft model's pick, and the probability that it gives that token. With none, both are 0.
+struct Guess {
+  std::int64_t token = 0;
+  float confidence = 0;
+};
+[[nodiscard]] std::vector<Guess> guess_tokens(const Value& logits,
+                                              std::span<const proto::Sampling* const> samplings);
+
 }  // namespace stagepipe

@@ -71,6 +71,10 @@ void add_generations(MetricWriter& out, const GenerationCounts& counts,
           counts.prompt_tokens);
   out.add("stagepipe_prefix_hit_tokens_total", "counter", "Of those, what the prefix cache had",
           counts.prefix_hit_tokens);
+  out.add("stagepipe_guessed_tokens_total", "counter", "A draft's guesses that were run",
+          counts.guesses);
+  out.add("stagepipe_accepted_tokens_total", "counter", "Of those, the right ones",
+          counts.right_guesses);
 }
 
 void add_ranks(MetricWriter& out, const proto::Report& report) {
@@ -92,6 +96,8 @@ void add_ranks(MetricWriter& out, const proto::Report& report) {
   add("device_copied_bytes_total", "Copied to, from and within it", &Rank::device_copied_bytes);
   add("state_bytes", "State kept for sequences", &Rank::state_bytes);
   add("busy_seconds_total", "Time spent computing", &Rank::busy_seconds);
+  add("group_wait_seconds_total", "Of that, waiting for its group", &Rank::group_wait_seconds);
+  add("mean_cut", "Where its floating cut has lately been, in nodes", &Rank::mean_cut);
   add("sent_bytes_total", "Frames sent on", &Rank::sent_bytes);
 }
 

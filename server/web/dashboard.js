@@ -22,7 +22,7 @@ function draw() {
   const rings = known.plan ? findRings(known.plan, known.loads) : [];
   showTraffic(past.points);
   showRings(known.plan, rings);
-  showRanks(known.ranks, known.loads, rings);
+  showRanks(known.ranks, known.loads, rings, known.plan);
   showTimeline(known.trace);
   showModel(known.model, known.plan);
   showChat(known.model);

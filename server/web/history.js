@@ -33,6 +33,8 @@ function readCounters(text) {
       firstSeconds: total("stagepipe_first_token_seconds_sum"),
       running: total("stagepipe_generations_running"),
       cacheShare: total("stagepipe_cache_used_tokens") / total("stagepipe_cache_tokens"),
+      guessed: total("stagepipe_guessed_tokens_total"),
+      accepted: total("stagepipe_accepted_tokens_total"),
       hitShare: total("stagepipe_prefix_hit_tokens_total") / total("stagepipe_prompt_tokens_total"),
     },
     bounds: buckets.map(({ labels }) => Number(labels.le.replace("Inf", "Infinity"))),
@@ -94,8 +96,9 @@ export class History {
     });
   }
 
-  // By rank: the `share` of late that it computed for, and its `seconds` for each microbatch. When
-  // it has had none of late, those are over its whole life; NaN if it never had any.
+  // By rank: the `share` of late that it computed for, with the `waitShare` for its group; and its
+  // `seconds` for each microbatch. When it has had none of late, those are over its whole life; NaN
+  // if it never had any.
   addReport(time, ranks) {
     const pids = ranks.map((rank) => rank.pid).join();
     if (pids !== this.#reports.at(-1)?.pids) this.#reports = [];
@@ -105,6 +108,7 @@ export class History {
       const count = rank.microbatches - before.microbatches;
       return {
         share: Math.min(1, busy / (time - then.time)),
+        waitShare: (rank.group_wait_seconds - before.group_wait_seconds) / (time - then.time),
         seconds: count > 0 ? busy / count : rank.busy_seconds / rank.microbatches,
       };
     };

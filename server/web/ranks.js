@@ -45,12 +45,26 @@ function memoryCells(memory, scale) {
   ];
 }
 
-export function showRanks(ranks, loads, rings) {
+// Columns that only some plans have.
+function furtherColumns(plan, loads) {
+  const cut = ({ rank, mean_cut: now }) => {
+    const { earliest_cut: earliest, latest_cut: latest } = plan.stages[rank] ?? {};
+    return latest > earliest ? `${Math.round(now)} (${earliest} to ${latest})` : "";
+  };
+  const wait = ({ rank }) => percent(loads.get(rank)?.waitShare);
+  return [
+    plan?.tensor_parallel > 1 && ["Group wait", wait],
+    plan?.stages.some((stage) => stage.latest_cut > stage.earliest_cut) && ["Cut at node", cut],
+  ].filter(Boolean);
+}
+
+export function showRanks(ranks, loads, rings, plan) {
   if (!ranks) return show(byId("ranks"), empty("No report yet."));
   // All share one scale. A budget far above any use runs off its end, lest the rest be slivers.
   const all = [...ranks.map(onHost), ...ranks.map(onDevice)];
   const used = Math.max(1, ...all.flatMap((memory) => [memory.peak, memory.estimate]));
   const scale = Math.max(used, Math.min(3 * used, Math.max(...all.map((each) => each.budget))));
+  const further = furtherColumns(plan, loads);
   const rows = (rank) => {
     const isBottleneck = rings.some(
       (ring) => ring.isMeasured && ring.bottleneck?.rank === rank.rank,
@@ -61,9 +75,11 @@ export function showRanks(ranks, loads, rings) {
       percent(loads.get(rank.rank)?.share),
       ...memoryCells(onHost(rank), scale),
       bytes(rank.sent_bytes),
+      ...further.map(([, cell]) => cell(rank)),
     ];
     const device = ["", rank.device_name, "", ...memoryCells(onDevice(rank), scale), ""];
     return rank.device_budget_bytes > 0 ? [host, device] : [host];
   };
-  show(byId("ranks"), table(COLUMNS, ranks.flatMap(rows)));
+  const columns = [...COLUMNS, ...further.map(([title]) => [title, "number"])];
+  show(byId("ranks"), table(columns, ranks.flatMap(rows)));
 }

@@ -9,10 +9,11 @@ export function findRings(plan, loads) {
   return replicas
     .filter((replica) => replica >= 0)
     .map((replica) => {
-      const members = plan.stages.filter((stage) => stage.replica === replica);
+      const members = plan.stages.filter((stage) => stage.replica === replica && !stage.member);
       const isMeasured = members.every((stage) => loads.get(stage.rank)?.seconds >= 0);
       const stages = members.map((stage) => ({
         ...stage,
+        ranks: plan.tensor_parallel > 1 ? `${stage.rank}–${stage.rank + plan.tensor_parallel - 1}` : stage.rank,
         share: loads.get(stage.rank)?.share,
         seconds: isMeasured ? loads.get(stage.rank).seconds : stage.estimated_seconds,
       }));
@@ -31,6 +32,7 @@ const contents = (stage) => (stage.node_count ? countOf(stage.node_count, "node"
 
 function drawStage(stage, isBottleneck, [x, y], radius) {
   const circle = { r: radius, "stroke-width": radius / 5, transform: "rotate(-90)" };
+  const size = Math.min(1.05 * radius, 0.75 * radius + 4);
   const gauge = svg("circle", {
     ...circle,
     class: "gauge",
@@ -45,13 +47,13 @@ function drawStage(stage, isBottleneck, [x, y], radius) {
       transform: `translate(${x} ${y})`,
     },
     svg("title", {}, [
-      `rank ${stage.rank}: ${contents(stage)}, ${bytes(stage.weight_bytes)} of weights`,
+      `rank ${stage.ranks}: ${contents(stage)}, ${bytes(stage.weight_bytes)} of weights`,
       stage.node_count ? `\nfrom ${stage.first_node} to ${stage.last_node}` : "",
       `\nsends ${bytes(stage.send_bytes)}; busy ${percent(stage.share)}`,
     ]),
     svg("circle", { ...circle, class: "disc" }),
     gauge,
-    label(0, 0, Math.min(1.05 * radius, 0.75 * radius + 4), "strong", stage.rank),
+    label(0, 0, stage.ranks === stage.rank ? size : 0.7 * size, "strong", stage.ranks),
   );
 }
 

@@ -10,10 +10,20 @@ const KINDS = { queue: 0.36, transfer: 0.1, compute: 0.74 };
 
 const laneName = (rank) => (rank < 0 ? "coordinator" : `rank ${rank}`);
 
-function describe({ cat, dur, args }) {
+function describe({ name, dur, args }) {
   const request = args.request ? `\nrequest ${args.request}` : "";
-  const rows = countOf(args.rows, "row") + (args.failed ? ", failed" : "");
-  return `${cat} on ${laneName(args.rank)}: ${duration(dur / 1e6)}
+  const rows = [
+    countOf(args.rows, "row"),
+    args.failed && "failed",
+    args.skipped && "skipped",
+    args.guesses && `${args.guesses} guessed`,
+    args.right_guesses && `${args.right_guesses} accepted`,
+    args.group_wait_us && `waited ${duration(args.group_wait_us / 1e6)} for its group`,
+    args.cut && `cut at node ${args.cut}`,
+  ]
+    .filter(Boolean)
+    .join(", ");
+  return `${name} on ${laneName(args.rank)}: ${duration(dur / 1e6)}
 microbatch ${args.correlation_id}, ${rows}${request}`;
 }
 

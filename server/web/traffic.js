@@ -74,6 +74,8 @@ export function showTraffic(points) {
       figure("First token", duration(latest.firstToken)),
       figure("Cache in use", percent(counters.generation.cacheShare)),
       figure("Prefix hits", percent(counters.generation.hitShare)),
+      counters.generation.guessed > 0 &&
+        figure("Guesses accepted", percent(counters.generation.accepted / counters.generation.guessed)),
       figure("Generating", number(counters.generation.running)),
     ],
     figure("Mean latency", duration(latest.mean)),

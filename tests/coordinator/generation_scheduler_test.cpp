@@ -56,7 +56,15 @@ class GenerationSimulation {
                 .max_rows = seed % 4 != 0 ? 1 + seed % 5 : 1,
                 .max_tokens = seed % 4 != 0 ? 8 + seed % 40 : max_context,
                 .position_cost = 0.01,
-                .rotary_switch = ToyModel::rotary_switch},
+                .rotary_switch = ToyModel::rotary_switch,
+                .speculation = {.drafter =
+                                    static_cast<Speculation::Drafter>(seed % 4 != 0 ? seed % 3 : 0),
+                                .spare_rows = 3,
+                                .token_cost = 0.05,
+                                .draft_cost = 0.03,
+                                .draft_context = max_context,
+                                .draft_tokens = 32},
+                .vocabulary = 1000},
         scheduler_(limits_) {
     restart();
   }
@@ -71,7 +79,8 @@ class GenerationSimulation {
   }
 
   GenerationCounts finish() {
-    while (std::ranges::any_of(replicas_, [](const Replica& each) { return !each.ring.empty(); }))
+    while (std::ranges::any_of(
+        replicas_, [](const Replica& each) { return !each.ring.empty() || !each.drafts.empty(); }))
       run_one(random_() % replicas_.size());
     for (const Client& client : clients_) EXPECT_TRUE(client.has_ended);
     const GenerationCounts counts = scheduler_.counts();
@@ -95,6 +104,8 @@ class GenerationSimulation {
     std::vector<Slot> slots;
     std::map<std::uint64_t, std::vector<std::uint64_t>> caches;  // Plain, by incarnation.
     std::deque<std::variant<Generations::Microbatch, Generations::Release>> ring;
+    std::deque<Generations::Microbatch> drafts;  // They may overtake the others.
+    std::set<std::uint64_t> skipped;
   };
 
   void begin() {
@@ -163,20 +174,50 @@ class GenerationSimulation {
     return entries;
   }
 
+  // Mostly right; at times wrong, or a token that breaks the model.
+  void run_draft(const Generations::Microbatch& microbatch) {
+    Generations::Drafted drafted{microbatch.number};
+    for (const Generations::Row& row : microbatch.rows) {
+      const Tokens& prompt = clients_[std::to_underlying(row.id)].prompt.tokens;
+      const std::size_t end = row.past_length + row.tokens.size() + row.max_guesses;
+      EXPECT_LE(end - std::min(row.max_guesses, 1UZ), row.blocks.size() * block_tokens);
+      proto::Draft& draft = drafted.drafts.emplace_back();
+      if (row.max_guesses == 0) continue;
+      const Tokens right = ToyModel::generate(prompt, end - prompt.size());
+      for (const std::int64_t token : std::span(right).last(row.max_guesses)) {
+        const std::array wrong{token + 1, token + 1, ToyModel::poison, ToyModel::nan};
+        const auto draw = random_() % 20;
+        draft.add_guesses(draw < wrong.size() ? wrong.at(draw) : token);
+        draft.add_confidences(0.8F);
+      }
+    }
+    if (random_() % 100 == 0) drafted.drafts.clear();
+    handle(drafted);
+  }
+
   void run_one(std::size_t index) {
     Replica& replica = replicas_[index];
+    if (!replica.drafts.empty() && (replica.ring.empty() || random_() % 4 != 0)) {
+      const Generations::Microbatch draft = replica.drafts.front();
+      replica.drafts.pop_front();
+      return run_draft(draft);
+    }
     if (replica.ring.empty()) return;
     const auto frame = replica.ring.front();
     replica.ring.pop_front();
     if (const auto* release = std::get_if<Generations::Release>(&frame))
       return void(replica.caches.erase(release->incarnation));
     const auto& microbatch = std::get<Generations::Microbatch>(frame);
+    if (replica.skipped.erase(microbatch.number) > 0) return spoil(replica, microbatch);
     Generations::Stepped stepped{microbatch.number, Tokens()};
     for (const Generations::Row& row : microbatch.rows) {
       const std::vector<std::uint64_t> entries = run_row(replica, row);
-      if (row.sampling)
-        stepped.tokens->push_back(
-            row.tokens.back() == ToyModel::nan ? -1 : ToyModel::next_token(entries));
+      for (const proto::Sampling& sampling : row.samplings) {
+        const std::size_t length = sampling.position();
+        stepped.tokens->push_back(row.tokens.at(length - 1 - row.past_length) == ToyModel::nan
+                                      ? -1
+                                      : ToyModel::next_token(std::span(entries).first(length)));
+      }
     }
     for (const Generations::Row& row : microbatch.rows) {
       if (!std::ranges::contains(row.tokens, ToyModel::poison)) continue;
@@ -186,12 +227,13 @@ class GenerationSimulation {
     handle(stepped);
   }
 
-  // A failed microbatch has written only some layers.
+  // A failed or skipped microbatch has written only some layers.
   void spoil(Replica& replica, const Generations::Microbatch& microbatch) const {
     for (const Generations::Row& row : microbatch.rows) {
       for (std::size_t i = row.past_length;
            limits_.is_packed && i < row.past_length + row.tokens.size(); ++i)
-        replica.slots[row.blocks[i / block_tokens] * block_tokens + i % block_tokens].entry = 0;
+        replica.slots[row.blocks[i / block_tokens] * block_tokens + i % block_tokens] = {
+            0, clients_[std::to_underlying(row.id)].prompt.cache_salt};
     }
   }
 
@@ -200,14 +242,14 @@ class GenerationSimulation {
     std::size_t sampled = 0;
     for (const Generations::Row& row : microbatch.rows) {
       tokens += row.tokens.size();
-      sampled += row.sampling ? 1 : 0;
+      sampled += row.samplings.size();
       EXPECT_FALSE(row.tokens.empty());
       if (!limits_.is_packed) {
         EXPECT_EQ(row.tokens.size(), row.past_length == 0 ? row.prompt_length : 1);
       }
     }
     EXPECT_LE(tokens, limits_.max_tokens);
-    EXPECT_LE(sampled, limits_.max_rows);
+    EXPECT_LE(sampled, limits_.max_rows + limits_.speculation.spare_rows);
     EXPECT_LE(scheduler_.counts().running, rings_.max_sequences * replicas_.size());
   }
 
@@ -226,8 +268,14 @@ class GenerationSimulation {
     for (const Generations::Action& action : scheduler_.handle(std::move(event), ++now_ns_)) {
       if (const auto* microbatch = std::get_if<Generations::Microbatch>(&action)) {
         if (microbatch->epoch != rings_.epoch) continue;  // The dispatcher refuses it.
+        if (microbatch->is_draft) {
+          replicas_.at(microbatch->replica).drafts.push_back(*microbatch);
+          continue;
+        }
         check(*microbatch);
         replicas_.at(microbatch->replica).ring.emplace_back(*microbatch);
+      } else if (const auto* skip = std::get_if<Generations::Skip>(&action)) {
+        for (Replica& replica : replicas_) replica.skipped.insert(skip->microbatch);
       } else if (const auto* release = std::get_if<Generations::Release>(&action)) {
         replicas_[release->replica % replicas_.size()].ring.emplace_back(*release);
       } else if (const auto* emit = std::get_if<Generations::Emit>(&action)) {
@@ -258,9 +306,13 @@ TEST(GenerationScheduler, EveryGenerationGetsItsOwnTokensOrOneError) {
     for (int i = 0; i < 2000; ++i) simulation.step();
     const GenerationCounts counts = simulation.finish();
     total.pauses += counts.pauses;
+    total.guesses += counts.guesses;
+    total.right_guesses += counts.right_guesses;
     total.prefix_hit_tokens += counts.prefix_hit_tokens;
   }
   EXPECT_GT(total.pauses, 100);
+  EXPECT_GT(total.right_guesses, 1000);
+  EXPECT_GT(total.guesses - total.right_guesses, 1000);
   EXPECT_GT(total.prefix_hit_tokens, 1000);
 }
 

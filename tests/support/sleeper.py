@@ -36,8 +36,13 @@ def without_weights(path: Path, layers: int, seconds: float, shape: str) -> Path
     return save(path, shape, body, {})
 
 
-def decoder(path: Path, layers: int, step_seconds: float, token_seconds: float) -> Path:
-    """Each layer takes `step_seconds`, and `token_seconds` for each token. It can be packed."""
+def decoder(
+    path: Path, layers: int, step_seconds: float, token_seconds: float, script: Floats | None = None
+) -> Path:
+    """Each layer takes `step_seconds`, and `token_seconds` for each token. It can be packed.
+
+    `script` has the 16 logits for each position, whatever the tokens.
+    """
     caches = [f"{i}.{part}" for i in range(layers) for part in ("key", "value")]
     pasts = (f'float[1, 1, past, 16] "past_key_values.{name}"' for name in caches)
     presents = (f'float[1, 1, total, 16] "present.{name}"' for name in caches)
@@ -53,14 +58,17 @@ def decoder(path: Path, layers: int, step_seconds: float, token_seconds: float) 
     )
     model = onnx.parser.parse_model(
         f"""<ir_version: 9, opset_import: ["" : 17, "com.microsoft" : 1]>
-        g (int64[1, new] input_ids, {", ".join(pasts)})
+        g (int64[1, new] input_ids, int64[1, new] position_ids, {", ".join(pasts)})
             => (float[1, new, 16] logits, {", ".join(presents)}) {{
-            h0 = Gather(wide, input_ids) {" ".join(body)} logits = MatMul(h{layers}, narrow) }}"""
+            h0 = Gather(wide, input_ids) {" ".join(body)} level = MatMul(h{layers}, narrow)
+            cue = Gather(script, position_ids) logits = Add(level, cue) }}"""
     )
     for node in model.graph.node:
         node.name = node.output[0]
+    script = np.zeros((1024, 16), np.float32) if script is None else script
+    model.graph.initializer.append(onnx.numpy_helper.from_array(script, "script"))
     for name, shape in {"narrow": (2048, 16), "wide": (16, 2048)}.items():
-        weight = np.full(shape, 1e-3, np.float32)
+        weight = np.full(shape, 1e-4, np.float32)
         model.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
     onnx.save(model, path)
     return path

@@ -7,6 +7,16 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 
+def post(address: str, path: str, request: dict[str, Any]) -> Any:
+    """The reply's JSON. An error is raised."""
+    with contextlib.closing(http.client.HTTPConnection(address, timeout=170)) as connection:
+        connection.request("POST", path, json.dumps(request))
+        reply = connection.getresponse()
+        if reply.status != 200:
+            raise RuntimeError(f"status {reply.status}: {reply.read().decode()}")
+        return json.load(reply)
+
+
 def events(address: str, path: str, request: dict[str, Any]) -> Iterator[Any]:
     """Posts `request`, and yields the JSON of each server-sent event. Errors are raised."""
     with contextlib.closing(http.client.HTTPConnection(address, timeout=170)) as connection:

@@ -19,6 +19,9 @@ import pytest
 import faults
 import graphs
 import sleeper
+from decoding import Decoder
+from fused_decoders import FusedDecoder
+from generating import GENERATE, tokens_of
 from graphs import floats
 from harness import (
     assert_same,
@@ -36,6 +39,7 @@ from hosts import Cluster, why_unavailable
 from hosts.host import DISK
 from server import ROOT, Server
 from steady_load import SteadyLoad
+from streams import events
 from zoo import exported
 
 pytestmark = pytest.mark.full
@@ -252,6 +256,31 @@ def test_every_request_gets_one_right_answer_through_many_faults(cluster, path):
                     print(f", {time.monotonic() - start:.1f} s")
         finally:
             print(f"\nthe log since the last fault:\n{server.log()[logged:]}")
+    assert server.process.returncode == 0
+
+
+@pytest.mark.timeout(120 + 30 * FAULT_COUNT)
+def test_groups_and_a_draft_outlive_the_same_faults(cluster, path):
+    """On three hosts there are no groups, so tokens are held to the oracle and not to each other."""
+    oracle = Decoder(FusedDecoder(heads=8, size=64, inner=2048, bits=4).save(path), head_size=64)
+    model, random = cluster.put(path), Random(FAULT_SEED)
+    options = ["--tensor-parallel", 2, "--draft", model, "--cache-type", "fp32", *IMPATIENT]
+    with cluster.serve(model, *options) as server:
+        for name, fault in faults.schedule(max(FAULT_COUNT // 4, 8), random):
+            print(name, flush=True)
+            restarts, prompt = status(server)["restarts"], random.choices(range(97), k=20)
+            stream = events(server.address, GENERATE + "_stream", {"input_ids": prompt, "max_tokens": 300})
+            tokens = next(stream)["output_ids"]
+            undo = fault(cluster, random)
+            tokens += [token for event in stream for token in event["output_ids"]]
+            assert len(tokens) == 300
+            assert max(oracle.regrets_at_once(prompt, tokens)) < 1e-3
+            eventually(lambda known=restarts: status(server)["restarts"] > known, 60)
+            assert tokens_of(server, prompt, 1) == tokens[:1]
+            if undo:
+                undo()
+            wait_until_ready(server, 4)
+            assert server.get("/api/v1/plan")["tensor_parallel"] == 2
     assert server.process.returncode == 0
 
 

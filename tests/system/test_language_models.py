@@ -34,11 +34,13 @@ def chats(folder):
     return [tokenizer.encode(turn.format(topic.strip())).ids for topic in TOPICS.split(",")]
 
 
-@pytest.mark.parametrize("name", ["smollm2_135m-int4", "smollm2_360m-int4"])
-def test_regret_is_no_worse_than_a_few_times_onnx_runtimes_own(name):
+@pytest.mark.parametrize(
+    ("name", "group"), [("smollm2_135m-int4", 1), ("smollm2_135m-int4", 2), ("smollm2_360m-int4", 1)]
+)
+def test_regret_is_no_worse_than_a_few_times_onnx_runtimes_own(name, group):
     folder = folder_of(name)
     batch = chats(folder)
-    with Server(folder, "--max-context", 160, ranks=2) as server:
+    with Server(folder, "--max-context", 160, "--tensor-parallel", group, ranks=2) as server:
         assert server.get("/api/v1/plan")["decoding"] == "packed"
         ours = concurrently(lambda prompt: tokens_of(server, prompt, 125), batch, 16)
         assert_within_estimates(server)
@@ -85,6 +87,10 @@ def test_a_real_model_gives_the_same_tokens_whatever_the_company():
             assert answers(server, 16) == alone
             assert answers(server, 16) == alone
             assert metric(server, "stagepipe_prefix_hit_tokens_total") > 0
+    for drafter, ranks in [("ngram", 1), (folder, 3)]:
+        with Server(folder, "--draft", drafter, "--threads", 1, ranks=ranks) as server:
+            assert answers(server, 2, victim=server.ranks()[-1]["pid"]) == alone
+            assert metric(server, "stagepipe_accepted_tokens_total") > 0
     with Server(folder, "--cache-tokens", 400, ranks=2) as server:
         assert answers(server, 16, victim=server.ranks()[1]["pid"]) == alone
         assert metric(server, "stagepipe_generations_paused_total") > 0
@@ -103,9 +109,10 @@ def test_a_real_model_gives_the_same_tokens_whatever_the_company():
 )
 def test_small_random_models_of_each_family(name, rounding):
     folder = folder_of(name)
-    with Server(folder, ranks=3) as server:
-        assert server.get("/api/v1/plan")["decoding"] == "packed"
-        assert_all_greedy(server, Decoder(folder), prompts(12, 1, 200, 512), 30, rounding)
+    for group in (1, 3):
+        with Server(folder, "--tensor-parallel", group, ranks=3) as server:
+            assert server.get("/api/v1/plan")["decoding"] == "packed"
+            assert_all_greedy(server, Decoder(folder), prompts(12, 1, 200, 512), 30, rounding)
 
 
 @pytest.mark.parametrize(
@@ -113,6 +120,7 @@ def test_small_random_models_of_each_family(name, rounding):
     [
         ("gpt2-optimum", []),
         ("gpt2-optimum", ["--decoding", "plain"]),
+        ("gpt2-optimum", ["--tensor-parallel", 2]),
         ("gpt2-merged", []),
         ("gpt2-past-no-positions", []),
     ],
@@ -120,6 +128,6 @@ def test_small_random_models_of_each_family(name, rounding):
 def test_pretrained_gpt2(name, options):
     model = folder_of(name) if name.endswith("optimum") else exported(name)
     with Server(model, "--max-context", 128, *options, ranks=2) as server:
-        assert server.get("/api/v1/plan")["decoding"] == ("plain" if options else "packed")
+        assert server.get("/api/v1/plan")["decoding"] == ("plain" if "plain" in options else "packed")
         assert_all_greedy(server, Decoder(model), prompts(8, 1, 90, 20_000), 10, 1e-3)
         assert_within_estimates(server)

@@ -14,13 +14,14 @@ PLAN = f"""{MODEL} memory device device-memory balance
     cut-after plan cluster fix-input threads max-batch ranks"""
 LENGTHS = "max-sequences max-context cache-tokens cache-type decoding"
 STATE = f"state {LENGTHS}"
-PIPELINE = f"""{PLAN} replicas hostfile calibrate recalibrate step-timeout heartbeat-timeout
+SPEED = "replicas draft tensor-parallel floating-cuts"
+PIPELINE = f"""{PLAN} {SPEED} hostfile calibrate recalibrate step-timeout heartbeat-timeout
     start-timeout max-queued-bytes weight-cache-dir weight-cache-size log-format"""
 TEXT = "chat-template pooling"
 CLIENT = "url api-key-file tls-ca"
 FLAGS = {
     "inspect": f"{MODEL} json dot",
-    "plan": f"{PLAN} {STATE} replicas json dot output pooling",
+    "plan": f"{PLAN} {STATE} {SPEED} json dot output pooling",
     "split": f"{PLAN} {STATE} output chat-template",
     "chat": f"{PIPELINE} {LENGTHS} {CLIENT} chat-template system temperature max-tokens",
     "run": f"""{PIPELINE} {STATE} {TEXT} max-tokens
@@ -44,12 +45,13 @@ KEYS = {
         split_weight_bytes fixed_inputs calibrated state max_batch max_sequences max_context
         kind name passes decoding decoding_reason cache_tokens cache_type total_sequences
         prompt_tokens_per_second device device_name device_estimated_bytes device_budget_bytes
-        device_state_bytes cpu_nodes text_files""",
+        device_state_bytes cpu_nodes text_files member earliest_cut latest_cut tensor_parallel
+        token_seconds_in_stages token_seconds_in_groups draft draft_bytes""",
     "/api/v1/memory": """ranks rank host pid budget_bytes estimated_bytes weight_bytes state_bytes
         rss_bytes peak_rss_bytes value_map current_bytes peak_bytes pool in_use_bytes idle_bytes
         hits misses fragmentation busy_seconds microbatches sent_bytes fetched_bytes sequences
         device device_name device_budget_bytes device_estimated_bytes device_bytes
-        device_peak_bytes device_copied_bytes""",
+        device_peak_bytes device_copied_bytes group_wait_seconds mean_cut""",
     "/api/v1/status": """state reason restarts rank_count missing_hosts events unix_seconds kind
         message model""",
 }

@@ -119,6 +119,12 @@ class GrammarFilter : public TokenFilter {
  public:
   explicit GrammarFilter(const xgrammar::CompiledGrammar& grammar)
       : matcher_(grammar), size_(grammar.GetTokenizerInfo().GetVocabSize()) {}
+  GrammarFilter(xgrammar::GrammarMatcher matcher, int size)
+      : matcher_(std::move(matcher)), size_(size) {}
+
+  [[nodiscard]] std::shared_ptr<TokenFilter> copy() const override {
+    return std::make_shared<GrammarFilter>(matcher_.Fork(), size_);
+  }
 
   void accept(std::int64_t token) override {
     if (!matcher_.AcceptToken(static_cast<std::int32_t>(token)))

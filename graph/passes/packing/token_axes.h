@@ -13,6 +13,9 @@ struct TokenAxis {
   std::int64_t width = 1;
 };
 
+// Whether each element of its result comes from those of its inputs at the same place.
+[[nodiscard]] bool is_by_element(const onnx::NodeProto& node);
+
 // Declines a value that has no such axis, or whose shape depends on the past.
 [[nodiscard]] TokenAxis token_axis(const Trials& trials, const std::string& name);
 

@@ -37,6 +37,10 @@ class TokenFilter {
 
   // Bit `t % 8` of byte `t / 8` allows token `t` next. Empty: all are allowed.
   [[nodiscard]] virtual std::string allowed() = 0;
+
+  // One that goes on from here by itself, to try a draft's guesses on. It may be given a token that
+  // it does not allow, and then may throw.
+  [[nodiscard]] virtual std::shared_ptr<TokenFilter> copy() const = 0;
 };
 
 struct Generation {
