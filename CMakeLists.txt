@@ -50,6 +50,9 @@ function(import_library name header)
     IMPORTED_LOCATION ${${name}_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${${name}_INCLUDE_DIR})
 endfunction()
 import_library(edit histedit.h)
+import_library(gpr grpc/support/port_platform.h)
+import_library(grpc grpc/grpc.h)
+import_library(grpc++ grpcpp/grpcpp.h)
 import_library(hwloc hwloc.h)
 import_library(onig oniguruma.h)
 import_library(utf8proc utf8proc.h)
@@ -90,7 +93,7 @@ include_directories(runtime/include engine/include)
 function(add_folder_library kind)
   get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-  list(FILTER sources EXCLUDE REGEX "/(main|program_heap|mpi/.*|vulkan/layer)\\.cpp$")
+  list(FILTER sources EXCLUDE REGEX "/(main|program_heap|mpi/.*|vulkan/layer|grpc/transport)\\.cpp$")
   add_library(stagepipe_${folder} ${kind} ${sources})
   target_link_libraries(stagepipe_${folder} ${ARGN})
 endfunction()
@@ -109,7 +112,7 @@ foreach(folder base tensor model kernels backend graph runtime link partitioner 
   add_subdirectory(${folder})
 endforeach()
 
-# A library in lib/stagepipe/ that a loader brings in: the system's, or Vulkan's.
+# A library in lib/stagepipe/ that is brought in only when it is needed.
 function(add_carried_library name source)
   add_library(${name} MODULE ${source})
   set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${carried} INSTALL_RPATH ""
@@ -121,6 +124,10 @@ endfunction()
 add_carried_library(loopback deploy/loopback.cpp)
 add_carried_library(vulkan_meter backend/vulkan/layer.cpp)
 target_link_libraries(vulkan_meter PRIVATE Vulkan::Headers)
+add_carried_library(grpc_transport server/grpc/transport.cpp)
+target_link_libraries(grpc_transport PRIVATE imported::grpc++ imported::grpc imported::gpr absl::cord absl::check absl::synchronization)
+set_target_properties(grpc_transport PROPERTIES CXX_VISIBILITY_PRESET hidden INSTALL_RPATH $ORIGIN/..
+                      INSTALL_RPATH_USE_LINK_PATH ON)
 configure_file(backend/vulkan/layer.json ${carried}/vulkan_meter.json COPYONLY)
 
 include(CMakePackageConfigHelpers)

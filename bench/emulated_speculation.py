@@ -83,14 +83,22 @@ def main() -> None:
     for name, (step, token) in zip(("model", "draft"), times, strict=True):
         print(f"the {name} takes {1e3 * step:.1f} ms, and {1e3 * token:.1f} ms for each token")
 
-    with tempfile.TemporaryDirectory() as folder, Cluster() as cluster, contextlib.ExitStack() as stack:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Cluster() as cluster,
+        contextlib.ExitStack() as stack,
+    ):
         scripts = [script_of([(True, 1.0)] * len(guesses)), script_of(guesses)]
         model, draft = (
             cluster.put(sleeper.decoder(Path(folder) / f"{n}.onnx", n, step / n, token / n, script))
             for n, (step, token), script in zip((LAYERS, DRAFT_LAYERS), times, scripts, strict=True)
         )
         cluster.shape(1e9)
-        options = [*OPTIONS, *sleeper.OP_LIBRARY, *(f"--cut-after=h{LAYERS * i // 4}" for i in (1, 2, 3))]
+        options = [
+            *OPTIONS,
+            *sleeper.OP_LIBRARY,
+            *(f"--cut-after=h{LAYERS * i // 4}" for i in (1, 2, 3)),
+        ]
 
         def run(address: str, _: int) -> float:
             return pace(address, {"input_ids": [0], "max_tokens": len(guesses)})
@@ -101,7 +109,9 @@ def main() -> None:
             for name, more in servers.items()
         }
         figures = take_turns(runs, arguments.rounds)
-    targets.show("emulated: without a draft", [round(each, 1) for each in figures["none"]], "tokens/s")
+    targets.show(
+        "emulated: without a draft", [round(each, 1) for each in figures["none"]], "tokens/s"
+    )
     targets.at_least("emulated: with a draft, over none", over(figures, "draft", "none"), 2)
     targets.finish()
 

@@ -43,9 +43,12 @@ def compare(name: str, rounds: int, seconds: float, targets: Targets) -> None:
     with (
         Peer("copies", name) as copies,
         Peer("mpi4py", name) as by_hand,
-        Server(workload.model(), *options, "--floating-cuts", ranks=2) as server,
+        # Linux shares a core out by session first, so ours stays in that of the peers and the loop.
+        Server(workload.model(), *options, "--floating-cuts", ranks=2, own_session=False) as server,
     ):
-        seconds = max(seconds, MIN_ANSWERS / rate_in_bursts(server.address, inputs, CLIENTS, seconds))
+        seconds = max(
+            seconds, MIN_ANSWERS / rate_in_bursts(server.address, inputs, CLIENTS, seconds)
+        )
         sides: dict[str, Callable[[], float]] = {
             "copies": partial(copies.items_per_second, seconds),
             "ours": partial(requests_per_second, server.address, inputs, CLIENTS, seconds),
@@ -57,7 +60,9 @@ def compare(name: str, rounds: int, seconds: float, targets: Targets) -> None:
         del sides["mpi4py"]
         with half_a_core_taken([copies.pids(), [rank["pid"] for rank in server.ranks()]]):
             loaded = take_turns(sides, rounds // 2)
-        slower = [one / other for one, other in zip(loaded["copies"], figures["copies"], strict=False)]
+        slower = [
+            one / other for one, other in zip(loaded["copies"], figures["copies"], strict=False)
+        ]
         targets.show(f"{name}: the copies under load, to before", slower)
         targets.at_least(f"{name}: under load, to the copies", over(loaded, "ours", "copies"), 0.9)
         peak = max(rank["peak_rss_bytes"] for rank in server.ranks())

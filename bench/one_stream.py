@@ -95,7 +95,9 @@ class Comparison:
         jobs: dict[str, Callable[[int], float]] = {n: partial(job, self.address(n)) for n in names}
         figures = take_turns(jobs, (self.rounds + 1) // 2)
         for name in names[1:]:
-            self.targets.at_least(f"16 streams with {name}, over none", over(figures, name, "stages"), 0.95)
+            self.targets.at_least(
+                f"16 streams with {name}, over none", over(figures, name, "stages"), 0.95
+            )
 
     def group(self) -> None:
         figures = self.turns(["one rank", "two threads", "group"], self.chat)
@@ -103,7 +105,9 @@ class Comparison:
         self.targets.show("the same over two threads", over(figures, "group", "two threads"))
 
     def peer(self) -> None:
-        large, small = (sides.LlamaCpp(f"HuggingFaceTB/SmolLM2-{n}-Instruct") for n in ("1.7B", "135M"))
+        large, small = (
+            sides.LlamaCpp(f"HuggingFaceTB/SmolLM2-{n}-Instruct") for n in ("1.7B", "135M")
+        )
 
         def plain(_: int) -> float:
             times = large.side()([[0] * 24], NEW)
@@ -119,7 +123,9 @@ class Comparison:
             "up to 3 likely guesses": [*drafted, 3, "--spec-draft-p-min", 0.4],
         }
         peers: dict[str, Callable[[int], float]] = {"llama.cpp": plain}
-        peers |= {f"llama.cpp, {name}": partial(speculating, each) for name, each in settings.items()}
+        peers |= {
+            f"llama.cpp, {name}": partial(speculating, each) for name, each in settings.items()
+        }
         ours = ["group with draft", "group with ngram"]
         figures = self.turns(ours, self.chat, peers)
         best = [max(side, key=lambda n: statistics.median(figures[n])) for side in (ours, peers)]

@@ -13,6 +13,7 @@
 #include "engine/local_plan.h"
 #include "engine/options/option_values.h"
 #include "link/mpi/mpi_world.h"
+#include "server/api/service_options.h"
 #include "server/openai/text_job.h"
 
 namespace stagepipe {
@@ -56,12 +57,6 @@ Option trace_option(std::filesystem::path& trace, EngineOptions& engine) {
           "At the end, save the latest microbatches' timeline for Perfetto"};
 }
 
-Option key_file_option(std::filesystem::path& file) {
-  return path_option(
-      "--api-key-file", "FILE", file,
-      "A file that holds the server's keys, one a line. Default: $STAGEPIPE_API_KEY");
-}
-
 Options client_options(ServerClient& server) {
   return {{"--url", "URL", [&](Text text) { server.address = Address::parse(text, 443); },
            "The server. Default: " + server.address.url()},
@@ -70,28 +65,16 @@ Options client_options(ServerClient& server) {
                       "A certificate to trust for an https:// server")};
 }
 
-Options service_options(Service::Options& service) {
-  HttpOptions& http = service.http;
+Options repository_options(RepositoryOptions& repository) {
   return {
-      {"--listen", "HOST:PORT", [&](Text text) { http.address = Address::parse(text, 8000); },
-       "Port 0 picks a free one. Default: 127.0.0.1:8000"},
-      key_file_option(service.keys.file),
-      flag_option(
-          "--allow-unauthenticated", [&] { service.keys.allow_unauthenticated = true; },
-          "Listen beyond loopback without a key"),
-      flag_option(
-          "--allow-unencrypted", [&] { service.keys.allow_unencrypted = true; },
-          "Take a key beyond loopback without TLS, where something else encrypts"),
-      {"--allow-host", "NAME", [&](Text text) { service.allowed_hosts.push_back(text); },
-       "A further DNS name that a server without a key goes by, or *"},
-      path_option("--tls-cert", "FILE", http.tls_certificate,
-                  "Speak TLS, with this PEM certificate chain"),
-      path_option("--tls-key", "FILE", http.tls_key, "And this PEM key"),
-      bytes_option("--max-body-bytes", http.max_body_bytes, "The largest request, uncompressed"),
-      number_option("--max-connections", http.max_connections, 1UZ, 1'000'000UZ,
-                    fmt::format("More get 503. Default: {}", http.max_connections)),
-      seconds_option("--client-timeout", http.client_timeout_seconds, 0.1,
-                     "For a request's header, and for each 64 KiB of its body")};
+      choice_option(
+          "--model-control-mode", {"none", "explicit", "poll"},
+          [&](std::size_t word) { repository.mode = static_cast<RepositoryOptions::Mode>(word); },
+          "Load all once (default), or on request, or whenever their files change"),
+      {"--load-model", "NAME|*", [&](Text text) { repository.first_models.push_back(text); },
+       "With explicit, load this one at the start"},
+      seconds_option("--repository-poll-secs", repository.poll_seconds, 0.05,
+                     "With poll, the time between two looks")};
 }
 
 Options bench_options(BenchOptions& bench) {
@@ -221,13 +204,25 @@ void define(CLI::App& app, RunCommand& command) {
 }
 
 void define(CLI::App& app, ServeCommand& command) {
-  app.description("Serve a model over HTTP, with OpenAI's and KServe's protocols.");
+  app.description("Serve a model, or a repository of them, with OpenAI's and KServe's protocols.");
   command.engine.source.wants_text = true;
   app.footer("Example: stagepipe serve bert.onnx --ranks 2 --listen 127.0.0.1:8000");
-  add_model(app, command.engine);
+  add_model(app, command.engine)->required(false);
   add_all(app, all_options(command.engine));
   add_all(app, service_options(command.service));
   add(app, trace_option(command.trace, command.engine));
+  RepositoryOptions& repository = command.repository;
+  CLI::Option* folder =
+      add(app, path_option("--model-repository", "DIR", repository.folder,
+                           "In place of MODEL, all in DIR/NAME/VERSION/, as Triton has them"));
+  for (const char* one_models :
+       {"MODEL", "--name", "--trace", "--plan", "--cut-after", "--cluster"})
+    folder->excludes(one_models);
+  for (const Option& option : repository_options(repository)) add(app, option)->needs(folder);
+  app.parse_complete_callback([&] {
+    if (command.engine.source.model.empty() && repository.folder.empty())
+      throw CLI::RequiredError("MODEL or --model-repository");
+  });
 }
 
 void define(CLI::App& app, ChatCommand& command) {

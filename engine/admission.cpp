@@ -42,6 +42,11 @@ void Admission::wait_until_none_is_open() {
   idle_.wait(lock, [&] { return open_count_ == 0; });
 }
 
+bool Admission::is_any_open() const {
+  const std::scoped_lock lock(mutex_);
+  return open_count_ > 0;
+}
+
 std::optional<Error> Admission::refusal() const {
   return pipeline_.why_refused().or_else(
       [&] { return pipeline_.workload().kind == ModelKind::stateful ? std::nullopt : why_full(); });

@@ -28,6 +28,7 @@ class Admission {
 
   [[nodiscard]] Ticket open();
   void wait_until_none_is_open();
+  [[nodiscard]] bool is_any_open() const;
 
   // Why a new call is refused. A full queue does not count for a model with state: the next step
   // of a live sequence is always taken, and only the call says which it is.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -19,20 +20,25 @@ struct Exposure {
   bool is_encrypted = false;
 };
 
-// Who may use an engine through one listener.
+// Who may use a server. Thread-safe.
 class Keys {
  public:
-  // Throws `invalid` if, without the options' leave, other machines could use it with no key or
-  // would send their keys in the clear.
-  Keys(const KeyOptions& options, const Exposure& exposure);
+  // Throws `invalid` if, without the options' leave, other machines could use one of its listeners
+  // with no key, or would send their keys in the clear.
+  Keys(const KeyOptions& options, const std::vector<Exposure>& listeners);
 
-  [[nodiscard]] bool are_required() const { return !keys_.empty(); }
+  [[nodiscard]] bool are_required() const { return are_required_; }
 
-  // In a time that tells nothing of the keys.
+  // In a time that tells nothing of the keys. A file that has changed is read again first; while it
+  // is missing or unfit, no key is accepted.
   [[nodiscard]] bool accept(std::string_view offered) const;
 
  private:
-  std::vector<std::string> keys_;
+  std::filesystem::path file_;  // Empty unless it can be read again.
+  mutable std::mutex mutex_;    // For the next two.
+  mutable std::string stamp_;
+  mutable std::vector<std::string> keys_;
+  bool are_required_;
 };
 
 // One a line, from `file`; or else from STAGEPIPE_API_KEY; or else none. Throws `invalid`.

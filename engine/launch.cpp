@@ -112,7 +112,7 @@ std::unique_ptr<Job> make_job(EngineOptions& options, const std::stop_token& sto
   const std::optional<std::uint32_t> to_start =
       options.rank_count ? options.rank_count : options.called_for_ranks;
   if (!to_start && !options.hostfile.empty()) fail(ErrorKind::invalid, "--hostfile needs --ranks");
-  if (!to_start && options.is_the_program) {
+  if (!to_start && options.is_the_program && options.pipeline.account == nullptr) {
     prepare_vulkan();
     return std::make_unique<HostedJob>(nullptr);
   }

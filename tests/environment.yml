@@ -5,6 +5,7 @@ channels:
   - nodefaults
 dependencies:
   - curl
+  - grpcurl
   - prometheus
   - python=3.12
   - pip

@@ -50,7 +50,9 @@ def add_vocabulary(writer: Any, config: Any, tokenizer: Any) -> None:
     writer.add_token_list(sorted(ids, key=ids.get))
     special = {token["id"] for token in tokenizer["added_tokens"]}
     kinds = gguf.TokenType
-    writer.add_token_types([kinds.CONTROL if i in special else kinds.NORMAL for i in range(len(ids))])
+    writer.add_token_types(
+        [kinds.CONTROL if i in special else kinds.NORMAL for i in range(len(ids))]
+    )
     writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in merges])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])

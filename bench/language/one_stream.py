@@ -25,11 +25,39 @@ PROGRAM = "\n".join(
     return result
 """
     for name, argument, comment, start, test, step in [
-        ("total_price", "limit", "Adds up the cheap ones.", "0", "order.price < limit", "result += order.price"),
-        ("by_city", "city", "Finds those for a town.", "[]", "order.city == city", "result.append(order)"),
+        (
+            "total_price",
+            "limit",
+            "Adds up the cheap ones.",
+            "0",
+            "order.price < limit",
+            "result += order.price",
+        ),
+        (
+            "by_city",
+            "city",
+            "Finds those for a town.",
+            "[]",
+            "order.city == city",
+            "result.append(order)",
+        ),
         ("count_late", "today", "Counts overdue parcels.", "0", "order.due < today", "result += 1"),
-        ("buyers_of", "item", "Lists who bought it.", "set()", "item in order.items", "result.add(order.name)"),
-        ("heaviest", "floor", "The largest weight.", "floor", "order.weight > result", "result = order.weight"),
+        (
+            "buyers_of",
+            "item",
+            "Lists who bought it.",
+            "set()",
+            "item in order.items",
+            "result.add(order.name)",
+        ),
+        (
+            "heaviest",
+            "floor",
+            "The largest weight.",
+            "floor",
+            "order.weight > result",
+            "result = order.weight",
+        ),
     ]
 )
 EDIT = f"Repeat this whole program, but rename `result` to `answer`.\n\n```python\n{PROGRAM}```"

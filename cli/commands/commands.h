@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/bench/bench_options.h"
+#include "engine/catalog/repository.h"
 #include "engine/options/engine_options.h"
 #include "server/api/service.h"
 #include "server/client/server_client.h"
@@ -46,6 +47,7 @@ struct RunCommand : ModelCommand {
 };
 
 struct ServeCommand : ModelCommand {
+  RepositoryOptions repository;  // If there is no model.
   Service::Options service;
   std::filesystem::path trace;
 };

@@ -52,6 +52,31 @@ std::string compare_for_one_stream(const proto::Plan& plan) {
       plan.token_seconds_in_groups() < plan.token_seconds_in_stages() ? "groups" : "stages");
 }
 
+std::string format_ranks(const std::vector<proto::RankReport>& ranks) {
+  std::vector<Row> rows{{"rank", "weights", "estimate", "peak", "now", "budget", "values peak",
+                         "pool peak", "pool idle", "pool hits", "process"}};
+  for (const proto::RankReport& rank : ranks) {
+    const std::uint64_t hits = rank.pool().hits();
+    rows.push_back(
+        {std::to_string(rank.rank()), format_bytes(rank.weight_bytes()),
+         format_bytes(rank.estimated_bytes()), format_bytes(rank.peak_rss_bytes()),
+         format_bytes(rank.rss_bytes()), format_budget(rank.budget_bytes()),
+         format_bytes(rank.value_map().peak_bytes()), format_bytes(rank.pool().peak_bytes()),
+         format_bytes(rank.pool().idle_bytes()),
+         fmt::format("{}%", 100 * hits / std::max<std::uint64_t>(hits + rank.pool().misses(), 1)),
+         fmt::format("{} on {}", rank.pid(), printable(rank.host()))});
+  }
+  std::vector<Row> devices{{"rank", "estimate", "peak", "now", "budget", "copied", "device"}};
+  for (const proto::RankReport& rank : ranks) {
+    if (rank.device_budget_bytes() == 0) continue;
+    devices.push_back({std::to_string(rank.rank()), format_bytes(rank.device_estimated_bytes()),
+                       format_bytes(rank.device_peak_bytes()), format_bytes(rank.device_bytes()),
+                       format_bytes(rank.device_budget_bytes()),
+                       format_bytes(rank.device_copied_bytes()), rank.device_name()});
+  }
+  return align(rows) + on_devices(devices);
+}
+
 }  // namespace
 
 std::string format_plan(const proto::Plan& plan) {
@@ -109,28 +134,23 @@ std::string format_plan(const proto::Plan& plan) {
 }
 
 std::string format_report(const proto::Report& report) {
-  std::vector<Row> rows{{"rank", "weights", "estimate", "peak", "now", "budget", "values peak",
-                         "pool peak", "pool idle", "pool hits", "process"}};
-  for (const proto::RankReport& rank : report.ranks()) {
-    const std::uint64_t hits = rank.pool().hits();
-    rows.push_back(
-        {std::to_string(rank.rank()), format_bytes(rank.weight_bytes()),
-         format_bytes(rank.estimated_bytes()), format_bytes(rank.peak_rss_bytes()),
-         format_bytes(rank.rss_bytes()), format_budget(rank.budget_bytes()),
-         format_bytes(rank.value_map().peak_bytes()), format_bytes(rank.pool().peak_bytes()),
-         format_bytes(rank.pool().idle_bytes()),
-         fmt::format("{}%", 100 * hits / std::max<std::uint64_t>(hits + rank.pool().misses(), 1)),
-         fmt::format("{} on {}", rank.pid(), printable(rank.host()))});
+  if (report.hosts().empty()) return format_ranks({report.ranks().begin(), report.ranks().end()});
+  std::vector<Row> hosts{{"for all models", "claimed", "cores", "reserved", "host"}};
+  for (const proto::Report::Host& host : report.hosts()) {
+    hosts.push_back({format_bytes(host.memory_bytes()), format_bytes(host.claimed_bytes()),
+                     std::to_string(host.cores()), std::to_string(host.reserved_cores()),
+                     printable(host.name())});
   }
-  std::vector<Row> devices{{"rank", "estimate", "peak", "now", "budget", "copied", "device"}};
-  for (const proto::RankReport& rank : report.ranks()) {
-    if (rank.device_budget_bytes() == 0) continue;
-    devices.push_back({std::to_string(rank.rank()), format_bytes(rank.device_estimated_bytes()),
-                       format_bytes(rank.device_peak_bytes()), format_bytes(rank.device_bytes()),
-                       format_bytes(rank.device_budget_bytes()),
-                       format_bytes(rank.device_copied_bytes()), rank.device_name()});
+  std::string text = align(hosts);
+  const auto are_one_job = [](const auto& one, const auto& next) {
+    return one.rank() < next.rank();
+  };
+  for (const auto ranks : report.ranks() | std::views::chunk_by(are_one_job)) {
+    text +=
+        fmt::format("\n{}, version {}:\n{}", printable(ranks.front().model()),
+                    printable(ranks.front().version()), format_ranks({ranks.begin(), ranks.end()}));
   }
-  return align(rows) + on_devices(devices);
+  return text;
 }
 
 std::string format_profile(const proto::Profile& profile) {

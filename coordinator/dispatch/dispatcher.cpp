@@ -158,6 +158,11 @@ std::optional<Error> Dispatcher::refusal() const {
   return scheduler_.refusal();
 }
 
+bool Dispatcher::is_idle() const {
+  const std::scoped_lock lock(mutex_);
+  return entries_.empty();
+}
+
 std::size_t Dispatcher::waiting() const {
   const std::scoped_lock lock(mutex_);
   return scheduler_.waiting();

@@ -56,6 +56,7 @@ class Dispatcher {
   // Why a request would be refused now.
   [[nodiscard]] std::optional<Error> refusal() const;
 
+  [[nodiscard]] bool is_idle() const;
   [[nodiscard]] std::size_t waiting() const;
   [[nodiscard]] std::size_t window() const;
 

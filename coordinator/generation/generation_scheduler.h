@@ -134,6 +134,7 @@ class GenerationScheduler {
     int fruitless_starts = 0;  // Since its last token.
     Guesses guesses;
     std::optional<std::size_t> drafting_from;  // While it has a draft in flight.
+    bool awaits_guesses = false;               // From that draft, which may also only read.
     std::uint64_t drafted_turn = 0;
     bool has_failed_draft = false;
 

@@ -19,7 +19,8 @@ constexpr std::size_t most_read_by_draft = 64;  // At a time: a stage waits mean
 
 // Before the token joins the others.
 void GenerationScheduler::check_guess(Generation& generation, std::int64_t token) {
-  const bool had_guess = generation.guesses.size() > 0;
+  // A draft that is to guess this very token has waited behind it, and does better to start anew.
+  const bool had_guess = generation.guesses.size() > 0 || generation.awaits_guesses;
   const std::size_t sent = generation.sent_guesses();
   if (generation.guesses.confirm(token)) {
     totals_.guesses += std::min(sent, 1UZ);
@@ -33,6 +34,7 @@ void GenerationScheduler::check_guess(Generation& generation, std::int64_t token
 void GenerationScheduler::drop_guesses(Generation& generation, std::size_t valid_length) {
   totals_.guesses += generation.sent_guesses();
   generation.guesses.clear();
+  generation.awaits_guesses = false;
   generation.sent = valid_length;
   generation.incarnation = ++counter_;
   generation.table.drafted =
@@ -188,6 +190,7 @@ std::vector<GenerationScheduler::Row> GenerationScheduler::next_draft(Replica& r
                                : (times.token() + times.draft()) / guesses.usual_chance();
     room -= count;
     generation->drafting_from = first;
+    generation->awaits_guesses = wanted > 0;
     generation->drafted_turn = generation->turn;
     generation->table.drafted = first + count;
   }
@@ -204,6 +207,7 @@ void GenerationScheduler::on(const Drafted& event) {
     Generation* generation = owner_of(row);
     if (generation == nullptr) continue;
     generation->drafting_from.reset();
+    generation->awaits_guesses = false;
     std::size_t& drafted = generation->table.drafted;
     if (event.drafts.empty()) {
       generation->has_failed_draft = true;
@@ -213,20 +217,13 @@ void GenerationScheduler::on(const Drafted& event) {
     const proto::Draft& draft = event.drafts.at(index);
     if (index == 0 && row.tokens.size() <= 2 && draft.guesses_size() > 0)
       replica.times.note_draft(draft.guesses_size(), event.busy_ns);
-    // Real tokens may have overtaken it.
-    const Tokens& known = generation->prompt.tokens;
-    const std::size_t start = row.past_length + row.tokens.size();
-    std::size_t position = start;
     for (const auto [token, confidence] : std::views::zip(draft.guesses(), draft.confidences())) {
-      if (position < known.size() && token != known[position]) break;
-      if (position >= known.size()) {
-        const bool is_known = token < limits_.vocabulary;
-        generation->guesses.add_drafted(is_known ? token : 0, is_known ? confidence : 0);
-      }
-      ++position;
+      const bool is_known = token < limits_.vocabulary;
+      generation->guesses.add_drafted(is_known ? token : 0, is_known ? confidence : 0);
     }
-    if (drafted == start && draft.guesses_size() > 0)
-      drafted = std::min(position, start + draft.guesses_size() - 1);
+    // It has read all its guesses but the last.
+    if (drafted == row.past_length + row.tokens.size())
+      drafted += std::max(draft.guesses_size() - 1, 0);
   }
 }
 

@@ -42,6 +42,9 @@ class Job {
   // The hostfile's hosts that have ranks, but for this one.
   [[nodiscard]] virtual Hosts other_hosts() const { return {}; }
 
+  // Each rank's host, as the hostfile names it.
+  [[nodiscard]] virtual std::vector<std::string> places() const { return {}; }
+
   // From the next `connect` on. Returns the ranks that remain, by their first numbers.
   virtual std::vector<std::uint32_t> leave_out(const Hosts& /*hosts*/) { return {}; }
 };

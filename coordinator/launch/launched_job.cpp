@@ -98,6 +98,12 @@ Job::Hosts LaunchedJob::other_hosts() const {
          std::ranges::to<Hosts>();
 }
 
+std::vector<std::string> LaunchedJob::places() const {
+  std::vector<std::string> names;
+  for (const auto& [name, slots] : in_use_) names.insert(names.end(), slots, name);
+  return names;
+}
+
 std::vector<std::uint32_t> LaunchedJob::leave_out(const Hosts& hosts) {
   std::vector<std::uint32_t> remaining;
   in_use_.clear();

@@ -33,6 +33,7 @@ class LaunchedJob final : public Job {
   [[nodiscard]] std::optional<std::string> explain_loss() override;
   void end(Ending ending) override;
   [[nodiscard]] Hosts other_hosts() const override;
+  [[nodiscard]] std::vector<std::string> places() const override;
   std::vector<std::uint32_t> leave_out(const Hosts& hosts) override;
 
  private:

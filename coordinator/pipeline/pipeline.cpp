@@ -22,9 +22,7 @@ Pipeline::Pipeline(Job& job, Options options, std::function<void()> on_lost)
           job, options_, dispatcher_, activity_,
           {.on_fatal = [this](const Error& error) { lose(error); },
            .may_restart =
-               [this] { return started_ && (!sequences_ || sequences_->live_count() == 0); }}) {
-  request_pool_->configure({.limit_bytes = options_.max_queued_bytes});
-}
+               [this] { return started_ && (!sequences_ || sequences_->live_count() == 0); }}) {}
 
 void Pipeline::start(const std::stop_token& stop) {
   Deployment first = supervisor_.start(stop);
@@ -46,14 +44,36 @@ void Pipeline::start(const std::stop_token& stop) {
                                            to_nanoseconds(options_.sequence_timeout_seconds)});
   }
   activity_.clear();
-  ticker_ = std::jthread([this](const std::stop_token& over) {
-    for (; !over.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(25))) {
-      dispatcher_.tick();
-      if (sequences_) sequences_->tick();
-      if (generator_) generator_->tick();
-    }
-  });
+  ticker_ = std::jthread([this](const std::stop_token& over) { tick_while_busy(over); });
   started_ = true;
+}
+
+void Pipeline::tick_while_busy(const std::stop_token& stop) {
+  const std::stop_callback wake(stop, [this] { note_work(); });
+  while (!stop.stop_requested()) {
+    may_be_busy_.wait(false);
+    std::this_thread::sleep_for(std::chrono::milliseconds(25));
+    may_be_busy_ = false;
+    dispatcher_.tick();
+    if (sequences_) sequences_->tick();
+    if (generator_) generator_->tick();
+    const GenerationCounts counts = generator_ ? generator_->counts() : GenerationCounts();
+    if (!dispatcher_.is_idle() || has_sequences() || counts.running + counts.waiting > 0)
+      may_be_busy_ = true;
+  }
+}
+
+// Call it once the work can be seen.
+void Pipeline::note_work() {
+  if (!may_be_busy_.exchange(true)) may_be_busy_.notify_one();
+}
+
+bool Pipeline::has_sequences() const {
+  return sequences_ && sequences_->waiting() + sequences_->live_count() > 0;
+}
+
+bool Pipeline::has_sequence(const CorrelationId& id) const {
+  return sequences_ && sequences_->knows(id);
 }
 
 void Pipeline::start_generator() {
@@ -152,6 +172,7 @@ OnResult Pipeline::watching(OnResult on_result) {
 
 void Pipeline::submit(Request request, OnResult on_result) {
   dispatcher_.submit(std::move(request), watching(std::move(on_result)));
+  note_work();
 }
 
 void Pipeline::submit_step(Request request, const SequenceMark& mark, std::optional<Error> refusal,
@@ -165,6 +186,7 @@ void Pipeline::submit_step(Request request, const SequenceMark& mark, std::optio
               "all places for sequences are taken (--max-sequences); try again later")));
   }
   sequences_->submit(std::move(request), mark, std::move(refusal), watching(std::move(on_result)));
+  note_work();
 }
 
 std::size_t Pipeline::waiting() const {
@@ -198,6 +220,7 @@ void Pipeline::generate(Generation generation, const Request& terms, Generator::
           refuse_from_now(event.error());
         listener(std::move(event));
       });
+  note_work();
 }
 
 void Pipeline::begin_to_drain() {

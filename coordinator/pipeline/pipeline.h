@@ -14,6 +14,7 @@ class Pipeline {
   struct Options : DeployOptions {
     double sequence_timeout_seconds = 60;
     std::size_t max_traced_visits = 10'000;
+    std::shared_ptr<Pool> shared_request_pool;  // With other models. It has its limit already.
   };
 
   // `on_lost` runs on any thread if ranks that cannot be started again are lost, after every
@@ -64,6 +65,13 @@ class Pipeline {
   void check(const Generation& generation) const;
   void generate(Generation generation, const Request& terms, Generator::Listener listener);
 
+  [[nodiscard]] bool has_sequences() const;
+  [[nodiscard]] bool has_sequence(const CorrelationId& id) const;
+
+  // Ends the ranks of one that has started, and keeps all else. Requests wait until it is resumed.
+  void suspend() { supervisor_.stop(); }
+  void resume() { supervisor_.resume(); }
+
   // From now on `why_refused` says so, and no sequence gets a place.
   void begin_to_drain();
   void fail_all();
@@ -74,6 +82,8 @@ class Pipeline {
  private:
   [[nodiscard]] OnResult watching(OnResult on_result);
   void start_generator();
+  void tick_while_busy(const std::stop_token& stop);
+  void note_work();
   void lose(const Error& error);
   void refuse_from_now(const Error& error);
   void require_started() const;
@@ -81,7 +91,10 @@ class Pipeline {
   Job& job_;
   Options options_;
   std::function<void()> on_lost_;
-  std::shared_ptr<Pool> request_pool_ = std::make_shared<Pool>();
+  std::shared_ptr<Pool> request_pool_ =
+      options_.shared_request_pool
+          ? options_.shared_request_pool
+          : std::make_shared<Pool>(Pool::Options{.limit_bytes = options_.max_queued_bytes});
   Activity activity_;
   Dispatcher dispatcher_{request_pool_, activity_};
 
@@ -97,6 +110,7 @@ class Pipeline {
   std::atomic<bool> started_ = false;
 
   Supervisor supervisor_;
+  std::atomic<bool> may_be_busy_ = false;
   std::jthread ticker_;
 };
 

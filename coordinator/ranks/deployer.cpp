@@ -116,6 +116,7 @@ void Deployer::apply_calibration(std::vector<Resources>& resources,
 }
 
 Deployment Deployer::deploy(Ranks& ranks, std::vector<proto::Host> hosts,
+                            const std::vector<std::string>& places,
                             const std::vector<std::uint32_t>& remaining,
                             const std::stop_token& stop) {
   ranks.set_up(setup());
@@ -144,12 +145,23 @@ Deployment Deployer::deploy(Ranks& ranks, std::vector<proto::Host> hosts,
     resources.front().reserved_bytes =
         std::max(resources.front().reserved_bytes, shared.reserved_bytes());
   apply_calibration(resources, remaining);
-  Partition result = plan_model(model_, resources, choices);
+  const auto plan = [&] {
+    if (options_.account == nullptr) return plan_model(model_, resources, choices);
+    const Workload& workload = model_->workload;
+    const bool is_decoder = workload.kind == ModelKind::decoder;
+    return options_.account->claim(
+        {places, hosts, resources, choices.resources,
+         is_decoder ? wanted_context(workload.decoding.decoder, choices.state) : 0,
+         [&](const std::vector<Resources>& offered) {
+           return plan_model(model_, offered, choices);
+         }});
+  };
+  Partition result = plan();
   if (options_.calibrate != Calibrate::no && !calibration_ && remaining.empty()) {
     model_->measured =
         calibration_.emplace(calibrate(*model_, ranks, hosts, resources, options_.calibrate, stop));
     apply_calibration(resources, remaining);
-    result = plan_model(model_, resources, choices);
+    result = plan();
   }
   // Later plans may hold fewer sequences, but none that is running may become too long.
   if (model_->workload.kind == ModelKind::decoder)
@@ -158,7 +170,7 @@ Deployment Deployer::deploy(Ranks& ranks, std::vector<proto::Host> hosts,
   std::optional<std::uint64_t> queue_bytes;
   const ResourceChoices& given = choices.resources;
   if (!shares_process_ && given.budget_bytes.empty() && given.cluster.empty() &&
-      given.saved.empty())
+      given.saved.empty() && options_.account == nullptr)
     queue_bytes = take_queue_from_budgets(result.plan, hosts, options_.max_queued_bytes);
   log_plan(result, model_->workload);
 

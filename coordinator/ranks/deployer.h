@@ -5,6 +5,7 @@
 #include "base/byte_size.h"
 #include "coordinator/launch/job.h"
 #include "coordinator/ranks/calibration.h"
+#include "coordinator/ranks/ledger.h"
 #include "coordinator/ranks/model_files.h"
 #include "coordinator/ranks/ranks.h"
 #include "partitioner/partition.h"
@@ -20,6 +21,9 @@ struct DeployOptions {
   std::uint64_t max_queued_bytes = 4_GiB;
   std::filesystem::path cache_folder;
   std::uint64_t cache_bytes = 64_GiB;
+  // For a model that shares its hosts with others.
+  Ledger::Account* account = nullptr;
+  std::string log_prefix;
 };
 
 struct Deployment {
@@ -35,8 +39,9 @@ class Deployer {
   // Reads the model. With `shares_process`, it deploys only once, and then lets go of the graph.
   Deployer(DeployOptions options, bool shares_process);
 
-  // `remaining` has each rank's first number, or is empty if all are there.
+  // `remaining` has each rank's first number, or is empty if all are there. See Job::places.
   [[nodiscard]] Deployment deploy(Ranks& ranks, std::vector<proto::Host> hosts,
+                                  const std::vector<std::string>& places,
                                   const std::vector<std::uint32_t>& remaining,
                                   const std::stop_token& stop);
 

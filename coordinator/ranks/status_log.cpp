@@ -29,7 +29,7 @@ void StatusLog::add(const Recovery::Event& happened) {
   if (kind != started)
     spdlog::log(
         kind == restarted || kind == host_returned ? spdlog::level::info : spdlog::level::warn,
-        "{}", message);
+        "{}{}", log_prefix_, message);
 }
 
 void StatusLog::note_hosts(const std::vector<proto::Host>& hosts) {

@@ -16,6 +16,8 @@ class StatusLog {
  public:
   static constexpr int max_events = 100;  // Past it, the oldest go.
 
+  explicit StatusLog(std::string log_prefix) : log_prefix_(std::move(log_prefix)) {}
+
   // Takes its state and its events.
   void follow(Recovery& recovery);
 
@@ -28,6 +30,7 @@ class StatusLog {
  private:
   void add(const Recovery::Event& happened);
 
+  std::string log_prefix_;
   mutable std::mutex mutex_;
   EngineState state_ = EngineState::loading;
   proto::Status status_;

@@ -14,14 +14,19 @@ Supervisor::Supervisor(Job& job, const DeployOptions& options, Dispatcher& dispa
       dispatcher_(dispatcher),
       activity_(activity),
       listener_(std::move(listener)),
+      log_(options.log_prefix),
       recovery_(job.other_hosts(), !job.shares_process()) {}
 
 Deployment Supervisor::start(const std::stop_token& stop) {
   deployer_ = std::make_unique<Deployer>(options_, job_.shares_process());
   std::future<Deployment> first = first_.get_future();
-  thread_ = std::jthread([this](const std::stop_token& own) { supervise(own); });
+  resume();
   const std::stop_callback interrupt(stop, [&] { thread_.request_stop(); });
   return first.get();
+}
+
+void Supervisor::resume() {
+  thread_ = std::jthread([this](const std::stop_token& own) { supervise(own); });
 }
 
 proto::Plan Supervisor::plan() const {
@@ -96,7 +101,7 @@ void Supervisor::launch(Attempt& attempt) {
                              const Error& error) { dispatcher_.give_up_on(microbatch, error); }});
   const std::vector<proto::Host> hosts = attempt.ranks->wait_for_hosts(over);
   log_.note_hosts(hosts);
-  Deployment deployment = deployer_->deploy(*attempt.ranks, hosts, remaining, over);
+  Deployment deployment = deployer_->deploy(*attempt.ranks, hosts, job_.places(), remaining, over);
 
   const bool is_first = !first_signature_;
   const Signature& first =

@@ -12,7 +12,7 @@ namespace stagepipe {
 
 // Keeps a model on a job's ranks, and attaches the dispatcher to them. The job is crash-only: after
 // any loss it is ended whole, and a new one gets a new plan on the hosts that still answer.
-// Recovery decides, and this carries it out. Thread-safe, but for `start` and `stop`.
+// Recovery decides, and this carries it out. Thread-safe, but for `start`, `stop` and `resume`.
 class Supervisor {
  public:
   struct Listener {
@@ -29,8 +29,9 @@ class Supervisor {
   // Returns when the first ranks have loaded the model.
   [[nodiscard]] Deployment start(const std::stop_token& stop);
 
-  // Ends the job.
+  // Ends the job. After `resume`, which does not block, there is a new one for the same model.
   void stop() { thread_ = {}; }
+  void resume();
 
   [[nodiscard]] const StatusLog& log() const { return log_; }
   [[nodiscard]] proto::Plan plan() const;

@@ -67,6 +67,7 @@ class SequenceTable {
 
   [[nodiscard]] std::vector<Action> handle(const Event& event, std::int64_t now_ns);
   [[nodiscard]] std::size_t live_count() const;
+  [[nodiscard]] bool knows(const CorrelationId& id) const { return sequences_.contains(id); }
 
  private:
   enum class Fate : std::uint8_t { ended, expired, failed, lost };

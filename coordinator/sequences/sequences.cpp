@@ -18,6 +18,10 @@ void release_state(Dispatcher& dispatcher, const CorrelationId& sequence, std::u
 void Sequences::submit(Request request, const SequenceMark& mark, std::optional<Error> refusal,
                        OnResult on_result) {
   ++waiting_count_;
+  {
+    const std::scoped_lock lock(mutex_);
+    posted_.insert(mark.id);
+  }
   serial_.post([this, refusal = std::move(refusal),
                 waiting = Waiting{std::move(request), mark, std::move(on_result)}]() mutable {
     const RequestId id{++submitted_count_};
@@ -54,7 +58,13 @@ void Sequences::close(const Error& error) {
 }
 
 void Sequences::handle(const SequenceTable::Event& event) {
-  for (const SequenceTable::Action& action : table_.handle(event, steady_nanoseconds())) {
+  std::unique_lock lock(mutex_);
+  const std::vector<SequenceTable::Action> actions = table_.handle(event, steady_nanoseconds());
+  if (const auto* step = std::get_if<SequenceTable::Submitted>(&event))
+    posted_.erase(posted_.find(step->mark.id));
+  live_count_ = table_.live_count();
+  lock.unlock();
+  for (const SequenceTable::Action& action : actions) {
     if (const auto* step = std::get_if<SequenceTable::Run>(&action)) run(*step);
     if (const auto* release = std::get_if<SequenceTable::Release>(&action))
       release_state(dispatcher_, release->sequence, release->place.replica,
@@ -62,7 +72,11 @@ void Sequences::handle(const SequenceTable::Event& event) {
     if (const auto* refuse = std::get_if<SequenceTable::Refuse>(&action))
       take(refuse->request).on_result(std::unexpected(refuse->error));
   }
-  live_count_ = table_.live_count();
+}
+
+bool Sequences::knows(const CorrelationId& sequence) const {
+  const std::scoped_lock lock(mutex_);
+  return posted_.contains(sequence) || table_.knows(sequence);
 }
 
 void Sequences::run(const SequenceTable::Run& run) {

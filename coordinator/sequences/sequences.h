@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <unordered_set>
 
 #include "base/serial.h"
 #include "coordinator/dispatch/dispatcher.h"
@@ -25,6 +26,8 @@ class Sequences {
   // Fails the sequences that wait for a place.
   void close(const Error& error);
 
+  // Whether it is live, or has steps that wait.
+  [[nodiscard]] bool knows(const CorrelationId& sequence) const;
   [[nodiscard]] std::size_t live_count() const { return live_count_; }
   [[nodiscard]] std::size_t waiting() const { return waiting_count_; }
 
@@ -40,8 +43,10 @@ class Sequences {
   void run(const SequenceTable::Run& run);
 
   Dispatcher& dispatcher_;
-  Serial serial_;  // For all below.
+  mutable std::mutex mutex_;  // For the next two.
   SequenceTable table_;
+  std::unordered_multiset<CorrelationId> posted_;  // Of the steps that the table has yet to see.
+  Serial serial_;                                  // For all below.
   std::unordered_map<RequestId, Waiting> waiting_;
   std::uint64_t submitted_count_ = 0;
   std::atomic<std::size_t> live_count_ = 0;

@@ -27,6 +27,7 @@ requirements:
     - onnxruntime-cpp 1.24.2.* *cpu*
     - libonnx 1.22.*
     - libprotobuf
+    - libgrpc 1.83.*
     - libboost-devel 1.91.*
     - fmt 12.1.*
     - spdlog 1.17.*

@@ -21,6 +21,10 @@ struct EngineOptions {
   std::optional<std::uint32_t> rank_count;
   std::filesystem::path hostfile;
   std::string name;
+  // These three come from a repository.
+  std::string version = "1";
+  std::uint32_t declared_batch = 0;  // Its requests have a batch axis, even if they are not merged.
+  std::map<std::string, std::shared_ptr<const std::vector<std::string>>> labels;  // By output.
   std::size_t max_queued_requests = 4096;  // Past it, or `max_queued_bytes`, new ones are refused.
   bool shares_prefixes = true;
   std::optional<Pooling> pooling;

@@ -1,26 +1,16 @@
 #include "server/api/kserve_routes.h"
 
-#include "base/printable.h"
 #include "base/words.h"
 #include "engine/parts.h"
 #include "server/http/compression.h"
 #include "server/http/server.h"
 #include "server/kserve/generate_request.h"
 #include "server/kserve/infer_reply.h"
-#include "text/model/answer_text.h"
 
 namespace stagepipe {
 namespace {
 
 constexpr std::size_t max_inline_binary_bytes = 2_MiB;  // They are only copied.
-
-std::optional<std::size_t> json_bytes_of(const HttpRequest& request) {
-  const auto header = request.headers.find("inference-header-content-length");
-  if (header == request.headers.end()) return std::nullopt;
-  if (const auto bytes = parse_number<std::size_t>(header->second)) return bytes;
-  fail(ErrorKind::invalid, "Inference-Header-Content-Length must be a count of bytes, not {}",
-       quote(header->second));
-}
 
 bool is_quick_to_decode(const HttpRequest& request) {
   const std::size_t json_bytes =
@@ -46,10 +36,8 @@ InferRequest take_infer_request(HttpRequest& request, const Pipeline& pipeline) 
   check_takes_tensors(pipeline.workload());
   Buffer body = std::exchange(request.body, {});
   try {
-    InferRequest asked = decode_infer_request(body, json_bytes_of(request), pipeline.signature(),
-                                              pipeline.request_pool());
-    asked.form.has_batch_axis = pipeline.workload().max_batch > 0;
-    return asked;
+    return decode_infer_request(body, json_bytes_of(request), pipeline.signature(),
+                                pipeline.request_pool());
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::does_not_fit) throw;
     const std::size_t bytes = std::exchange(body, {}).size();
@@ -70,7 +58,7 @@ struct OutputsReply {
 
   [[nodiscard]] HttpReply encode(const NamedValues& outputs) const {
     try {
-      return compress(encode_infer_reply(calls->engine().name(), form, outputs), coding);
+      return compress(encode_infer_reply(form, outputs), coding);
     } catch (const std::exception& exception) {
       return error_reply(exception);
     }
@@ -87,13 +75,9 @@ struct TokensReply {
   bool operator()(const std::expected<NewToken, Error>& event) try {
     if (!event) throw Error(event.error());
     const bool is_last = event->finish != Finish::not_yet;
-    tokens.push_back(event->token);
-    if (text && event->finish != Finish::stop) unsent_text += text->add(event->token).content;
-    if (text && is_last) unsent_text += text->finish().content;
+    answer.add(*event);
     if (!streams && !is_last) return true;
-    const std::string json =
-        encode_tokens(std::exchange(tokens, {}), event->finish,
-                      text ? std::optional(std::exchange(unsent_text, {})) : std::nullopt);
+    const std::string json = encode_tokens(answer.take(), event->finish);
     // The stream begins with the first token, so that an earlier error has its own status.
     if (streams && !stream) respond(event_stream_reply(stream = std::make_shared<BodyStream>()));
     streams ? stream->push(server_sent_event(json), is_last) : respond(json_reply(json));
@@ -106,50 +90,37 @@ struct TokensReply {
 
   Respond respond;
   bool streams = false;
-  std::optional<AnswerText> text;
-  Tokens tokens;
-  std::string unsent_text;
+  TokenAnswer answer;
   std::shared_ptr<BodyStream> stream;
 };
 
 }  // namespace
 
-void handle_infer(ModelCalls& calls, HttpRequest request, Respond respond) {
-  const Pipeline& pipeline = calls.engine().parts().pipeline;
-  const auto submit = [&](HttpRequest& whole, Call& call, Respond& answer) {
-    InferRequest asked = take_infer_request(whole, pipeline);
+void handle_infer(ModelCalls& calls, HttpRequest& request, Respond& respond) {
+  const auto submit = [&calls](Engine& engine, HttpRequest& whole, Call& call, Respond& answer) {
+    InferRequest asked = take_infer_request(whole, engine.parts().pipeline);
     const Coding coding = preferred_coding(whole.header("accept-encoding"));
-    call.label = asked.form.id;
-    call.priority = asked.priority;
-    call.timeout_microseconds = asked.timeout_microseconds;
-    call.sequence = std::move(asked.sequence);
-    calls.engine().infer(std::move(asked.inputs), std::move(call),
-                         OutputsReply{&calls, std::move(asked.form), coding, std::move(answer)});
+    complete_form(engine, asked.form);
+    asked.set_terms(call);
+    engine.infer(std::move(asked.inputs), std::move(call),
+                 OutputsReply{&calls, std::move(asked.form), coding, std::move(answer)});
   };
   // A sequence's requests keep the order in which they came.
   const bool is_quick =
-      is_quick_to_decode(request) && pipeline.workload().kind != ModelKind::stateful;
-  calls.take(std::move(request), std::move(respond), is_quick, error_reply, submit);
+      is_quick_to_decode(request) &&
+      calls.catalog().find(model_named_by(request))->parts().options.plan().state.pairs.empty();
+  calls.take(std::move(request), std::move(respond), {.is_quick = is_quick, .submit = submit});
 }
 
-void handle_generate(ModelCalls& calls, HttpRequest request, Respond respond, bool streams) {
-  const auto submit = [&calls, streams](HttpRequest& whole, Call& call, Respond& answer) {
+void handle_generate(ModelCalls& calls, HttpRequest& request, Respond& respond, bool streams) {
+  const auto submit = [streams](Engine& engine, HttpRequest& whole, Call& call, Respond& answer) {
     GenerateRequest asked = decode_generate_request(std::exchange(whole.body, {}));
-    call.priority = asked.priority;
-    call.timeout_microseconds = asked.timeout_microseconds;
-    Generation& generation = asked.generation;
-    std::optional<AnswerText> text;
-    if (asked.text) {
-      const TextModel& model = calls.engine().parts().text();
-      generation.tokens = model.tokenizer.encode(*asked.text).tokens;
-      generation.stop_tokens.append_range(model.end_tokens);
-      text.emplace(model.tokenizer, generation.tokens);
-    }
-    calls.engine().generate(std::move(generation), std::move(call),
-                            TokensReply{std::move(answer), streams, std::move(text)});
+    TokenAnswer tokens(engine, asked, call);
+    engine.generate(std::move(asked.generation), std::move(call),
+                    TokensReply{std::move(answer), streams, std::move(tokens)});
   };
   const bool is_quick = is_quick_to_decode(request) && !request.body.text().contains("text_input");
-  calls.take(std::move(request), std::move(respond), is_quick, error_reply, submit);
+  calls.take(std::move(request), std::move(respond), {.is_quick = is_quick, .submit = submit});
 }
 
 }  // namespace stagepipe

@@ -17,17 +17,19 @@ std::string label(std::string_view name, std::string_view value) {
 
 class MetricWriter {
  public:
-  explicit MetricWriter(const std::string& model)
-      : labels_(label("model", model) + R"(,version="1")") {}
+  void turn_to(const Engine& engine) {
+    labels_ =
+        label("model", engine.name()) + "," + label("version", engine.parts().options.version);
+  }
 
   void begin(std::string_view name, std::string_view type, std::string_view help) {
     name_ = name;
-    text += fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", name, help, type);
+    families_.try_emplace(name_, fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", name, help, type));
   }
 
   void sample(auto value, const std::string& more_labels = "", std::string_view suffix = "") {
-    text += fmt::format("{}{}{{{}{}{}}} {}\n", name_, suffix, labels_,
-                        more_labels.empty() ? "" : ",", more_labels, value);
+    families_[name_] += fmt::format("{}{}{{{}{}{}}} {}\n", name_, suffix, labels_,
+                                    more_labels.empty() ? "" : ",", more_labels, value);
   }
 
   void add(std::string_view name, std::string_view type, std::string_view help,
@@ -46,9 +48,12 @@ class MetricWriter {
     sample(histogram.total.count, "", "_count");
   }
 
-  std::string text;
+  [[nodiscard]] std::string text() const {
+    return families_ | std::views::values | std::views::join | std::ranges::to<std::string>();
+  }
 
  private:
+  std::map<std::string, std::string> families_;  // A metric's samples must stand together.
   std::string labels_;
   std::string name_;
 };
@@ -101,13 +106,11 @@ void add_ranks(MetricWriter& out, const proto::Report& report) {
   add("sent_bytes_total", "Frames sent on", &Rank::sent_bytes);
 }
 
-}  // namespace
-
-std::string metrics_text(const Engine& engine) {
+void add_engine(MetricWriter& out, const Engine& engine) {
   const Pipeline& pipeline = engine.parts().pipeline;
   const Statistics counts = engine.statistics();
   const Status status = engine.status();
-  MetricWriter out(engine.name());
+  out.turn_to(engine);
   out.add("nv_inference_request_success", "counter", "Requests that succeeded",
           counts.success.total.count);
   out.begin("nv_inference_request_failure", "counter", "Requests that failed");
@@ -138,7 +141,14 @@ std::string metrics_text(const Engine& engine) {
   out.add("stagepipe_restarts_total", "counter", "Times that the ranks were started again",
           status.restarts);
   add_ranks(out, pipeline.last_report());
-  return std::move(out.text);
+}
+
+}  // namespace
+
+std::string metrics_text(const Catalog& catalog) {
+  MetricWriter out;
+  for (const Catalog::Lease& engine : catalog.engines()) add_engine(out, *engine);
+  return out.text();
 }
 
 }  // namespace stagepipe

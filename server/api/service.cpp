@@ -11,9 +11,9 @@
 #include "server/api/kserve_routes.h"
 #include "server/api/metrics.h"
 #include "server/api/web_files.h"
-#include "server/kserve/infer_reply.h"
 #include "server/kserve/json_body.h"
 #include "server/kserve/metadata.h"
+#include "server/openai/front.h"
 
 namespace stagepipe {
 namespace {
@@ -55,34 +55,95 @@ std::size_t trace_length(const HttpRequest& request) {
   }
 }
 
-Service::Options checked(Service::Options options, const std::string& name) {
-  if (name != printable(name) || name.contains('/') || name == "stats") {
-    fail(ErrorKind::invalid,
-         "{} cannot name a model in a URL; give another --name, without slashes or control "
-         "characters",
-         quote(name));
-  }
-  if (options.http.address.is_secure && options.http.tls_certificate.empty())
+Service::Options checked(Service::Options options) {
+  const bool is_secure =
+      options.http.address.is_secure || options.grpc_address.value_or(Address()).is_secure;
+  if (is_secure && options.http.tls_certificate.empty())
     fail(ErrorKind::invalid, "an https:// address needs --tls-cert and --tls-key");
   options.allowed_hosts.insert(options.allowed_hosts.end(),
                                {options.http.address.host, describe_host().name()});
   return options;
 }
 
+std::vector<Exposure> exposures_of(const Service::Options& options) {
+  std::vector<Exposure> all;
+  for (const Address& address :
+       {options.http.address, options.grpc_address.value_or(options.http.address)})
+    all.push_back({address.host, is_loopback(address), !options.http.tls_certificate.empty()});
+  return all;
+}
+
+std::string route_name(const HttpRequest& request) {
+  std::span<const std::string> path = request.path;
+  if (path.size() > 2 && path[0] == "v1" && path[1] == "models") return "/v1/models";
+  if (path.size() == 5 && path[0] == "v2" && path[1] == "repository" && path[2] == "models")
+    return "{repository}/" + path[4];
+  std::string name;
+  if (path.size() >= 3 && path[0] == "v2" && path[1] == "models" &&
+      (path.size() > 3 || path[2] != "stats")) {
+    name = "{model}";
+    path = path.subspan(path.size() >= 5 && path[3] == "versions" ? 5 : 3);
+  }
+  for (const std::string& segment : path) name += "/" + (segment.contains('/') ? "?" : segment);
+  return name;
+}
+
+// KServe answers a readiness probe with 400, where other routes would give 503.
+HttpReply readiness_reply(const std::optional<std::string>& name,
+                          const std::optional<Error>& why_not) {
+  return json_reply(readiness(name, why_not), why_not ? 400 : 200);
+}
+
+// Health routes need no key, so this gives no model's name away.
+HttpReply model_readiness(const Catalog& catalog, const ModelName& model) try {
+  return readiness_reply(model.name, catalog.find(model)->parts().pipeline.why_not_ready());
+} catch (const Error& error) {
+  if (error.kind() != ErrorKind::not_found) return readiness_reply(model.name, error);
+  fail(ErrorKind::not_found, "there is no model {}{}; POST /v2/repository/index names those here",
+       quote(model.name), model.version.empty() ? "" : " of version " + quote(model.version));
+}
+
+// Of the model that is named, or else of the first; and every model's entry.
+std::string status_json(const Catalog& catalog, const ModelName& model) {
+  const std::vector<Catalog::Lease> all = catalog.engines();
+  const std::string name = model.name.empty() && !all.empty() ? all.front()->name() : model.name;
+  proto::Status status;
+  try {
+    status = catalog.find({name, model.version})->parts().pipeline.status_with_history();
+  } catch (const Error& error) {
+    status.set_state(catalog.why_not_ready() || error.kind() == ErrorKind::unavailable
+                         ? "loading"
+                         : "unavailable");
+    status.set_reason(as_utf8(error.what()));
+  }
+  status.set_model(as_utf8(name));
+  for (const Catalog::Entry& entry : catalog.index()) {
+    proto::Status::Model& each = *status.add_models();
+    each.set_name(entry.name);
+    each.set_version(entry.version);
+    each.set_state(entry.state);
+    each.set_reason(entry.reason);
+  }
+  return to_json(status);
+}
+
+HttpReply text_error_reply(const std::exception& exception) {
+  const Error error = to_error(exception);
+  if (error.kind() != ErrorKind::not_found) return openai_error_reply(exception);
+  return openai_error_reply(FieldError(error.kind(), error.what(), "model", "model_not_found"));
+}
+
 }  // namespace
 
-Service::Service(Engine& engine, Options options, std::function<void()> on_stop)
-    : engine_(engine),
-      pipeline_(engine.parts().pipeline),
-      options_(checked(std::move(options), engine.name())),
-      keys_(options_.keys, {.host = options_.http.address.host,
-                            .is_loopback = is_loopback(options_.http.address),
-                            .is_encrypted = !options_.http.tls_certificate.empty()}),
+Service::Service(Catalog& catalog, Options options, std::function<void()> on_stop)
+    : catalog_(catalog),
+      options_(checked(std::move(options))),
+      keys_(options_.keys, exposures_of(options_)),
       on_stop_(std::move(on_stop)),
       calls_(
-          engine, [this](TaskThread::Task task) { server_.post(std::move(task)); },
+          catalog, [this](TaskThread::Task task) { server_.post(std::move(task)); },
           options_.http.max_body_bytes),
-      server_(options_.http, pipeline_.request_pool(),
+      server_(options_.http, catalog.request_pool(),
               {.screen = [this](const HttpRequest& request) { return screen(request); },
                .handle =
                    [this](HttpRequest request, Respond respond) {
@@ -92,10 +153,16 @@ Service::Service(Engine& engine, Options options, std::function<void()> on_stop)
                .is_vital =
                    [](const HttpRequest& request) {
                      return is_health(request) || request.target == "/api/v1/stop";
-                   }}) {}
+                   }}) {
+  if (!options_.grpc_address) return;
+  HttpOptions same = options_.http;
+  same.address = *options_.grpc_address;
+  grpc_ = std::make_unique<GrpcFront>(catalog, keys_, same);
+}
 
 Service::~Service() {
-  engine_.stop();
+  catalog_.stop();
+  grpc_.reset();
   server_.stop_listening();
   {
     const std::scoped_lock lock(mutex_);
@@ -104,96 +171,133 @@ Service::~Service() {
   }
   server_.flush(flush_timeout);
   calls_.finish();
-  openai_.finish();
-  engine_.parts().admission.wait_until_none_is_open();  // For the refusals of what came last.
+  compiler_->finish();
+  catalog_.wait_for_calls();  // For the refusals of what came last.
   reporter_.finish();
 }
 
+std::optional<Address> Service::grpc_address() const {
+  return grpc_ ? std::optional(grpc_->address()) : std::nullopt;
+}
+
 Service::Routes Service::make_routes() {
-  const auto at_once = [](std::string_view method, Replier reply) {
-    return Route{method, [reply = std::move(reply)](HttpRequest& request, Respond& respond) {
-                   respond(reply(request));
+  const auto get = [](auto reply) {
+    return Route{"GET", [reply](HttpRequest& request, Respond& respond) {
+                   respond(reply(model_named_by(request)));
                  }};
   };
-  const auto get = [&](const auto& reply) {
-    return at_once("GET", [reply](const HttpRequest&) { return reply(); });
+  const auto get_json = [&](auto json) {
+    return get([json](const ModelName& model) { return json_reply(json(model)); });
   };
-  const auto get_json = [&](auto json) { return get([json] { return json_reply(json()); }); };
   const auto runs_model = [this](auto handle, auto... settings) {
     return Route{"POST",
                  [this, handle, settings...](HttpRequest& request, Respond& respond) {
-                   handle(calls_, std::move(request), std::move(respond), settings...);
+                   handle(calls_, request, respond, settings...);
                  },
                  true};
   };
-  // KServe answers a readiness probe with 400, where other routes would give 503.
-  const auto ready = [&, this](const std::optional<std::string>& name) {
-    return get([name, this] {
-      const std::optional<Error> why_not = pipeline_.why_not_ready();
-      return json_reply(readiness(name, why_not), why_not ? 400 : 200);
-    });
+  const auto of_catalog = [this](auto function) {
+    return std::bind_front(function, std::cref(catalog_));
   };
-  const Route statistics = get_json([this] { return model_statistics(engine_); });
+  const Route change{"POST", std::bind_front(&Service::change_repository, this)};
 
   Routes routes{
-      {"/v2", get_json(server_metadata)},
-      {"/v2/health/live", get_json([] { return R"({"live":true})"; })},
-      {"/v2/health/ready", ready(std::nullopt)},
-      {"/v2/models/stats", statistics},
-      {"/v2/repository/index", at_once("POST",
-                                       [this](const HttpRequest& request) {
-                                         return json_reply(repository_index(
-                                             engine_, wants_only_ready(request.body)));
-                                       })},
-      {"{model}", get_json([this] { return model_metadata(engine_); })},
-      {"{model}/ready", ready(engine_.name())},
-      {"{model}/stats", statistics},
-      {"{model}/config", get_json([this] { return model_config(engine_); })},
+      {"/v2", get_json([](const ModelName&) { return server_metadata(); })},
+      {"/v2/health/live", get_json([](const ModelName&) { return R"({"live":true})"; })},
+      {"/v2/health/ready", get([this](const ModelName&) {
+         return readiness_reply(std::nullopt, catalog_.why_not_ready());
+       })},
+      {"/v2/models/stats", get_json(of_catalog(model_statistics))},
+      {"/v2/repository/index",
+       {"POST",
+        [this](HttpRequest& request, Respond& respond) {
+          respond(json_reply(repository_index(catalog_, wants_only_ready(request.body))));
+        }}},
+      {"{repository}/load", change},
+      {"{repository}/unload", change},
+      {"{model}", get_json(of_catalog(model_metadata))},
+      {"{model}/ready", get(of_catalog(model_readiness))},
+      {"{model}/stats", get_json(of_catalog(model_statistics))},
+      {"{model}/config",
+       get_json([this](const ModelName& model) { return model_config(*catalog_.find(model)); })},
       {"{model}/infer", runs_model(handle_infer)},
       {"{model}/generate", runs_model(handle_generate, false)},
       {"{model}/generate_stream", runs_model(handle_generate, true)},
-      {"/metrics", get([this] {
-         return text_reply(metrics_text(engine_), "text/plain; version=0.0.4; charset=utf-8");
+      {"/metrics", get([this](const ModelName&) {
+         return text_reply(metrics_text(catalog_), "text/plain; version=0.0.4; charset=utf-8");
        })},
-      {"/api/v1/plan", get_json([this] { return to_json(pipeline_.plan()); })},
-      {"/api/v1/status", get_json([this] {
-         proto::Status status = pipeline_.status_with_history();
-         status.set_model(engine_.name());
-         return to_json(status);
+      {"/api/v1/plan", get_json([this](const ModelName& model) {
+         return to_json(catalog_.find(model)->parts().pipeline.plan());
        })},
-      {"/api/v1/memory", on_other_thread([this](const HttpRequest&) {
-         return json_reply(to_json(pipeline_.ranks()->report()));
+      {"/api/v1/status", get_json(of_catalog(status_json))},
+      {"/api/v1/memory", on_other_thread([this](const HttpRequest& request) {
+         return json_reply(to_json(catalog_.report(model_named_by(request))));
        })},
       {"/api/v1/trace", on_other_thread([this](const HttpRequest& request) {
-         return json_reply(trace_json(pipeline_.activity().latest(trace_length(request))));
+         const Catalog::Lease engine = catalog_.find(model_named_by(request));
+         return json_reply(
+             trace_json(engine->parts().pipeline.activity().latest(trace_length(request))));
        })},
       {"/api/v1/stop", {"POST", [this](HttpRequest&, Respond& respond) { ask_to_stop(respond); }}},
   };
   for (const WebFile& file : web_files()) {
     routes[file.name == "index.html" ? "" : "/" + std::string(file.name)] =
-        get([&file] { return web_reply(file); });
+        get([&file](const ModelName&) { return web_reply(file); });
   }
   add_text_routes(routes);
   return routes;
 }
 
+void Service::change_repository(const HttpRequest& request, Respond& respond) {
+  std::ranges::for_each(parameter_names(request.body), check_load_parameter);
+  const auto later = std::make_shared<Respond>(std::move(respond));
+  Catalog::OnDone on_done = [later](const std::optional<Error>& error) {
+    (*later)(error ? error_reply(*error) : json_reply(""));
+  };
+  try {
+    request.path[4] == "load" ? catalog_.load(request.path[3], on_done)
+                              : catalog_.unload(request.path[3], on_done);
+  } catch (const Error& error) {
+    on_done(error);
+  }
+}
+
 void Service::add_text_routes(Routes& routes) {
   for (const std::string_view route : OpenAiFront::routes) {
-    const auto submit = [this, route](HttpRequest& request, Call& call, Respond& respond) {
-      const boost::json::value body = parse_request_json(std::exchange(request.body, {}).text());
-      openai_.post(route, body, call, respond);
-    };
-    const auto handle = [this, submit](HttpRequest& request, Respond& respond) {
-      calls_.take(std::move(request), std::move(respond), false, openai_error_reply, submit);
+    const auto handle = [this, route](HttpRequest& request, Respond& respond) {
+      const auto body = std::make_shared<boost::json::value>();
+      // Its bytes stay in the queue's count for as long as it may wait.
+      const auto read_name = [body](const HttpRequest& whole) {
+        *body = parse_request_json(whole.body.text());
+        return Fields(*body).text("model").value_or("");
+      };
+      const auto submit = [this, route, body](Engine& engine, HttpRequest& whole, Call& call,
+                                              Respond& answer) {
+        whole.body = {};
+        OpenAiFront(engine, compiler_).post(route, *body, call, answer);
+      };
+      calls_.take(std::move(request), std::move(respond),
+                  {false, text_error_reply, read_name, submit});
     };
     routes[std::string(route)] = {"POST", handle, true};
   }
   routes["/v1/models"] = {
       "GET", [this](HttpRequest& request, Respond& respond) {
         const auto id = request.path | std::views::drop(2);
-        respond(json_reply(openai_.models_json(
-            id.empty() ? std::nullopt : std::optional(fmt::to_string(fmt::join(id, "/"))))));
+        or_error(text_error_reply, respond, [&] {
+          respond(json_reply(models_json(
+              id.empty() ? std::nullopt : std::optional(fmt::to_string(fmt::join(id, "/"))))));
+        });
       }};
+}
+
+std::string Service::models_json(const std::optional<std::string>& id) const {
+  if (id) return OpenAiFront(*catalog_.find({*id}), compiler_).model_json(started_);
+  std::map<std::string, std::string> entries;  // Of each one's highest version.
+  for (const Catalog::Lease& engine : catalog_.engines())
+    entries[engine->name()] = OpenAiFront(*engine, compiler_).model_json(started_);
+  return fmt::format(R"({{"object":"list","data":[{}]}})",
+                     fmt::join(entries | std::views::values, ","));
 }
 
 Service::Route Service::on_other_thread(Replier reply) {
@@ -205,42 +309,26 @@ Service::Route Service::on_other_thread(Replier reply) {
           }};
 }
 
-std::string Service::route_name(const HttpRequest& request) const {
-  std::span<const std::string> path = request.path;
-  if (path.size() > 2 && path[0] == "v1" && path[1] == "models") return "/v1/models";
-  std::string name;
-  if (path.size() >= 3 && path[0] == "v2" && path[1] == "models" &&
-      (path.size() > 3 || path[2] != "stats")) {
-    if (path[2] != engine_.name()) {
-      // Health routes need no key, so they do not give the name away.
-      fail(ErrorKind::not_found, "there is no model {}; {}", quote(path[2]),
-           is_health(request) ? "POST /v2/repository/index names the one here"
-                              : "the one here is " + quote(engine_.name()));
-    }
-    const bool has_version = path.size() >= 5 && path[3] == "versions";
-    if (has_version && path[4] != model_version)
-      fail(ErrorKind::not_found, "there is no version {}; the only one is {}", quote(path[4]),
-           model_version);
-    name = "{model}";
-    path = path.subspan(has_version ? 5 : 3);
-  }
-  for (const std::string& segment : path) name += "/" + (segment.contains('/') ? "?" : segment);
-  return name;
-}
-
 const Service::Route& Service::route_for(const HttpRequest& request) const {
   const std::string name = route_name(request);
   if (const auto found = routes_.find(name); found != routes_.end()) return found->second;
-  if (name.starts_with("/v2/repository/models/") &&
-      (name.ends_with("/load") || name.ends_with("/unload"))) {
-    fail(ErrorKind::unsupported,
-         "a server has one model for as long as it runs; start another for another model");
-  }
   if (routes_.contains("/v1" + name))
     fail(ErrorKind::not_found, "there is no route {}; a client's base URL must end in /v1",
          quote(name));
   fail(ErrorKind::not_found, "there is no route {}; /openapi.json lists them",
        quote(request.target));
+}
+
+// Before its body is read. Where that has the model's name, it is known only if there is just one.
+std::optional<Error> Service::early_refusal(const HttpRequest& request) const {
+  const bool is_named = request.path.front() == "v2";
+  const std::vector<Catalog::Lease> engines =
+      is_named ? std::vector{catalog_.find(model_named_by(request))} : catalog_.engines();
+  if (engines.size() != 1) return std::nullopt;
+  Admission& admission = engines.front()->parts().admission;
+  std::optional<Error> refusal = admission.refusal();
+  if (refusal) admission.count_failure({}, *refusal);
+  return refusal;
 }
 
 std::optional<HttpReply> Service::screen(const HttpRequest& request) {
@@ -259,11 +347,8 @@ std::optional<HttpReply> Service::screen(const HttpRequest& request) {
     const bool has_body = !request.header("transfer-encoding").empty() ||
                           parse_number<std::uint64_t>(request.header("content-length")) > 1_KiB;
     if (route.method == "GET" && has_body) fail(ErrorKind::invalid, "this route takes no body");
-    Admission& admission = engine_.parts().admission;
-    const std::optional<Error> refusal = route.runs_model ? admission.refusal() : std::nullopt;
-    if (!refusal) return std::nullopt;
-    admission.count_failure({}, *refusal);
-    return error_form_for(request)(*refusal);
+    return route.runs_model ? early_refusal(request).transform(error_form_for(request))
+                            : std::nullopt;
   } catch (const Error& error) {
     return error_form_for(request)(error);
   }
@@ -271,7 +356,7 @@ std::optional<HttpReply> Service::screen(const HttpRequest& request) {
 
 void Service::drain(const std::stop_token& give_up) {
   calls_.catch_up();  // Requests that have arrived whole count as taken.
-  engine_.drain(give_up);
+  catalog_.drain(give_up);
 }
 
 // The answer comes when the ranks have ended and the port is free.

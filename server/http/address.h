@@ -13,8 +13,10 @@ struct Address {
 
   // Reads "HOST:PORT", "[::1]:PORT", "HOST", ":PORT" or "PORT", perhaps as an http:// or https://
   // URL. What is left out keeps its default, but https:// has `secure_port`. Throws `invalid`.
-  [[nodiscard]] static Address parse(std::string_view text, std::uint16_t secure_port = 8000);
+  [[nodiscard]] static Address parse(std::string_view text, std::uint16_t secure_port = 8000,
+                                     std::uint16_t plain_port = 8000);
 
+  [[nodiscard]] std::string authority() const;  // "HOST:PORT".
   [[nodiscard]] std::string url() const;
 };
 

@@ -8,7 +8,8 @@
 
 namespace stagepipe {
 
-Value classify(const Value& scores, std::uint64_t count, bool by_row) {
+Value classify(const Value& scores, std::uint64_t count, bool by_row,
+               std::span<const std::string> labels) {
   if (!is_number(scores.type) || scores.type == DataType::boolean)
     fail(ErrorKind::invalid, "classification needs numbers, and this is {}", name_of(scores.type));
   by_row = by_row && !scores.shape.empty();
@@ -33,6 +34,7 @@ Value classify(const Value& scores, std::uint64_t count, bool by_row) {
         } else {
           classes.push_back(fmt::format("{:f}:{}", static_cast<double>(elements[index]), index));
         }
+        if (index < labels.size() && !labels[index].empty()) classes.back() += ":" + labels[index];
       }
     }
   });

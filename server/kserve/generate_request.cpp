@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/printable.h"
+#include "engine/parts.h"
 #include "server/kserve/json_body.h"
 
 namespace stagepipe {
@@ -106,8 +107,30 @@ GenerateRequest decode_generate_request(const Buffer& body) {
   return request;
 }
 
-std::string encode_tokens(const Tokens& tokens, Finish finish,
-                          const std::optional<std::string>& text) {
+TokenAnswer::TokenAnswer(const Engine& engine, GenerateRequest& request, Call& call) {
+  call.priority = request.priority;
+  call.timeout_microseconds = request.timeout_microseconds;
+  if (!request.text) return;
+  const TextModel& model = engine.parts().text();
+  Generation& generation = request.generation;
+  generation.tokens = model.tokenizer.encode(*request.text).tokens;
+  generation.stop_tokens.append_range(model.end_tokens);
+  text_.emplace(model.tokenizer, generation.tokens);
+}
+
+void TokenAnswer::add(const NewToken& token) {
+  tokens_.push_back(token.token);
+  if (text_ && token.finish != Finish::stop) unsent_text_ += text_->add(token.token).content;
+  if (text_ && token.finish != Finish::not_yet) unsent_text_ += text_->finish().content;
+}
+
+TokenAnswer::Part TokenAnswer::take() {
+  return {std::exchange(tokens_, {}),
+          text_ ? std::optional(std::exchange(unsent_text_, {})) : std::nullopt};
+}
+
+std::string encode_tokens(const TokenAnswer::Part& part, Finish finish) {
+  const auto& [tokens, text] = part;
   constexpr std::array reasons{"", R"(,"finish_reason":"length")", R"(,"finish_reason":"stop")"};
   return fmt::format(R"({{"output_ids":[{}]{}{}}})", fmt::join(tokens, ","),
                      text ? R"(,"text_output":)" + json_string(*text) : "",

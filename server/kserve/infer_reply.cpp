@@ -8,19 +8,15 @@
 #include "base/json.h"
 #include "base/printable.h"
 #include "base/utf8.h"
+#include "engine/parts.h"
 #include "server/kserve/classification.h"
+#include "server/kserve/metadata.h"
 #include "tensor/parts.h"
 
 namespace stagepipe {
 namespace {
 
 constexpr std::size_t elements_per_piece = 4096;
-
-struct Output {
-  std::string name;
-  Value value;
-  bool binary = false;
-};
 
 template <class Element>
 void append_element(std::string& text, Element element) {
@@ -61,7 +57,7 @@ std::generator<Buffer> print_elements(Value value) {
   }
 }
 
-std::generator<Buffer> print_json(std::string text, std::vector<Output> outputs) {
+std::generator<Buffer> print_json(std::string text, std::vector<ReplyOutput> outputs) {
   for (const auto& [name, value, binary] : outputs) {
     text +=
         fmt::format(R"({}{{"name":{},"datatype":"{}","shape":{},)", text.ends_with('[') ? "" : ",",
@@ -77,14 +73,14 @@ std::generator<Buffer> print_json(std::string text, std::vector<Output> outputs)
   co_yield Buffer(text + "]}");
 }
 
-std::generator<Buffer> print_body(std::string opening, std::vector<Output> outputs) {
+std::generator<Buffer> print_body(std::string opening, std::vector<ReplyOutput> outputs) {
   for (Buffer piece : print_json(opening, outputs)) co_yield std::move(piece);
-  for (const Output& output : outputs) {
+  for (const ReplyOutput& output : outputs) {
     if (output.binary) co_yield Buffer(output.value.bytes);
   }
 }
 
-void check_fits_json(const Output& output) {
+void check_fits_json(const ReplyOutput& output) {
   const Value& value = output.value;
   if (value.type == DataType::string ? std::ranges::all_of(unpack_strings(value.bytes), is_utf8)
                                      : is_number(value.type)) {
@@ -96,26 +92,45 @@ void check_fits_json(const Output& output) {
 
 }  // namespace
 
-HttpReply encode_infer_reply(const std::string& model_name, const ReplyForm& form,
-                             const NamedValues& outputs) {
-  std::vector<Output> wanted;
-  std::optional<std::uint64_t> binary_bytes;
-  for (const auto& [name, binary, classes] : form.outputs) {
+void complete_form(const Engine& engine, ReplyForm& form) {
+  const EngineOptions& options = engine.parts().options;
+  form.model_name = options.name;
+  form.model_version = options.version;
+  form.has_batch_axis = max_batch_size(engine) > 0;
+  for (ReplyForm::Output& output : form.outputs) {
+    if (const auto found = options.labels.find(output.name); found != options.labels.end())
+      output.labels = found->second;
+  }
+}
+
+std::vector<ReplyOutput> pick_outputs(const ReplyForm& form, const NamedValues& outputs) {
+  std::vector<ReplyOutput> wanted;
+  for (const auto& [name, binary, classes, labels] : form.outputs) {
     const bool is_tensor = std::ranges::contains(outputs, name, &NamedValue::name);
     for (const auto& [part, value] : outputs) {
       if (is_tensor ? part != name : !is_part_of(part, name)) continue;
-      wanted.push_back(
-          {part, classes > 0 ? classify(value, classes, form.has_batch_axis) : value, binary});
-      if (binary)
-        binary_bytes = binary_bytes.value_or(0) + wanted.back().value.bytes.size();
-      else
-        check_fits_json(wanted.back());
+      const auto names = labels ? std::span(*labels) : std::span<const std::string>();
+      wanted.push_back({part,
+                        classes > 0 ? classify(value, classes, form.has_batch_axis, names) : value,
+                        binary});
     }
+  }
+  return wanted;
+}
+
+HttpReply encode_infer_reply(const ReplyForm& form, const NamedValues& outputs) {
+  const std::vector<ReplyOutput> wanted = pick_outputs(form, outputs);
+  std::optional<std::uint64_t> binary_bytes;
+  for (const ReplyOutput& output : wanted) {
+    if (output.binary)
+      binary_bytes = binary_bytes.value_or(0) + output.value.bytes.size();
+    else
+      check_fits_json(output);
   }
   const std::string opening =
       fmt::format(R"({{{}"model_name":{},"model_version":"{}","outputs":[)",
                   form.id.empty() ? "" : R"("id":)" + json_string(form.id) + ",",
-                  json_string(model_name), model_version);
+                  json_string(form.model_name), form.model_version);
   HttpReply reply{.body = print_body(opening, wanted)};
   reply.headers.emplace_back("Content-Type",
                              binary_bytes ? "application/octet-stream" : "application/json");

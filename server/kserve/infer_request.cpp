@@ -16,9 +16,6 @@ namespace json = simdjson::ondemand;
 
 static_assert(Pool::padding >= simdjson::SIMDJSON_PADDING);
 
-constexpr std::size_t max_axes = 64;
-constexpr std::size_t max_id_bytes = 4096;
-
 template <class Type>
 Type expect(json::value value, std::string_view field, std::string_view what) {
   Type result{};
@@ -38,11 +35,6 @@ void for_each_field(json::object object, const Visitor& visit) {
   }
 }
 
-void refuse_extension(std::string_view parameter) {
-  if (parameter == "shared_memory_region")
-    fail(ErrorKind::unsupported, "shared memory is not supported; send tensors in the body");
-}
-
 std::variant<std::uint64_t, std::string> read_sequence_id(json::value value) {
   constexpr std::string_view wanted = "a string, or a whole number that is not negative";
   if (!value.raw_json_token().starts_with('"'))
@@ -59,21 +51,10 @@ Shape read_shape(json::value value) {
   Shape shape;
   for (auto size : expect<json::array>(value, "shape", wanted)) {
     shape.push_back(expect<std::int64_t>(size.value(), "shape", wanted));
-    if (shape.back() < 0) fail(ErrorKind::invalid, "shape must be {}", wanted);
-    if (shape.size() > max_axes)
-      fail(ErrorKind::invalid, "shape has more than {} dimensions", max_axes);
+    if (shape.size() > max_axes) break;
   }
-  if (!element_count(shape))
-    fail(ErrorKind::invalid, "shape {} is impossibly large", format_shape(shape));
+  check_shape(shape);
   return shape;
-}
-
-DataType read_datatype(json::value value) {
-  const auto name = expect<std::string_view>(value, "datatype", "a string");
-  if (const std::optional<DataType> type = data_type_named(name)) return *type;
-  fail(ErrorKind::invalid,
-       "datatype {} is unknown; use BOOL, BYTES, BF16, FP16/32/64, or INT or UINT8/16/32/64",
-       quote(name));
 }
 
 class RequestReader {
@@ -167,7 +148,8 @@ class RequestReader {
     for_each_field(object, [&](std::string_view key, json::value value) {
       if (key == "name")
         place += " " + quote(name.emplace(expect<std::string_view>(value, key, "a string")));
-      if (key == "datatype") type = read_datatype(value);
+      if (key == "datatype")
+        type = parse_datatype(expect<std::string_view>(value, key, "a string"));
       if (key == "shape") shape = read_shape(value);
       if (key == "parameters") binary_bytes = read_binary_size(value);
       if (key == "data" && !std::exchange(has_data, true)) read_data(value);
@@ -277,6 +259,44 @@ InferRequest decode_raw_tensor(const Buffer& body, const Signature& signature) {
 }
 
 }  // namespace
+
+DataType parse_datatype(std::string_view name) {
+  if (const std::optional<DataType> type = data_type_named(name)) return *type;
+  fail(ErrorKind::invalid,
+       "datatype {} is unknown; use BOOL, BYTES, BF16, FP16/32/64, or INT or UINT8/16/32/64",
+       quote(name));
+}
+
+void check_shape(const Shape& shape) {
+  if (shape.size() > max_axes)
+    fail(ErrorKind::invalid, "shape has more than {} dimensions", max_axes);
+  if (std::ranges::any_of(shape, [](std::int64_t size) { return size < 0; }))
+    fail(ErrorKind::invalid, "shape must be an array of whole numbers, none negative");
+  if (!element_count(shape))
+    fail(ErrorKind::invalid, "shape {} is impossibly large", format_shape(shape));
+}
+
+void refuse_extension(std::string_view parameter) {
+  if (parameter == "shared_memory_region")
+    fail(ErrorKind::unsupported, "shared memory is not supported; send tensors in the body");
+}
+
+void peek_at_terms(const Buffer& body, std::optional<std::size_t> json_bytes, Call& call) {
+  try {
+    const std::string_view text =
+        without_bom(body.text().substr(0, json_bytes.value_or(body.size())), "");
+    json::parser parser;
+    json::document document = parser.iterate(text.data(), text.size(), text.size() + Pool::padding);
+    const auto take = [&](std::string_view key, json::value value) {
+      if (key == "timeout") call.timeout_microseconds = value.get_uint64();
+      if (key == "sequence_id") call.sequence.id = read_sequence_id(value);
+    };
+    for_each_field(document.get_object(), [&](std::string_view key, json::value value) {
+      key == "parameters" ? for_each_field(value.get_object(), take) : take(key, value);
+    });
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): decoding will name the fault.
+  }
+}
 
 InferRequest decode_infer_request(const Buffer& body, std::optional<std::size_t> json_bytes,
                                   const Signature& signature, Pool& pool) {

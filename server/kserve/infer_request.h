@@ -9,20 +9,40 @@
 
 namespace stagepipe {
 
+inline constexpr std::size_t max_axes = 64;
+inline constexpr std::size_t max_id_bytes = 4096;
+
+// These throw `invalid`.
+[[nodiscard]] DataType parse_datatype(std::string_view name);
+void check_shape(const Shape& shape);
+// Throws `unsupported` for a tensor's parameter that asks for an extension which we lack.
+void refuse_extension(std::string_view parameter);
+
 // What the reply to a request should hold.
 struct ReplyForm {
   struct Output {
     std::string name;
     bool binary = false;
     std::uint64_t classes = 0;  // If not 0, only this many of its largest elements, as text.
+    std::shared_ptr<const std::vector<std::string>> labels;  // Of those, if they have any.
   };
 
   std::string id;
   std::vector<Output> outputs;
-  bool has_batch_axis = false;  // As the model's config says.
+  // These three, and the labels, come from `complete_form`.
+  std::string model_name;
+  std::string model_version;
+  bool has_batch_axis = false;
 };
 
 struct InferRequest {
+  void set_terms(Call& call) const {
+    call.label = form.id;
+    call.priority = priority;
+    call.timeout_microseconds = timeout_microseconds;
+    call.sequence = sequence;
+  }
+
   NamedValues inputs;  // Not checked against the signature yet.
   ReplyForm form;
   std::uint64_t priority = 0;
@@ -37,7 +57,10 @@ struct InferRequest {
                                                 std::optional<std::size_t> json_bytes,
                                                 const Signature& signature, Pool& pool);
 
-// The same for a file, of which only the tensors count.
+// Sets the timeout and the sequence, which need no model to be read, as far as the body has them.
+void peek_at_terms(const Buffer& body, std::optional<std::size_t> json_bytes, Call& call);
+
+// `decode_infer_request` for a file, of which only the tensors count.
 [[nodiscard]] inline NamedValues decode_inputs(const Buffer& json, const Signature& signature,
                                                Pool& pool) {
   return decode_infer_request(json, std::nullopt, signature, pool).inputs;

@@ -30,4 +30,15 @@ bool wants_only_ready(const Buffer& body) {
          ready;
 }
 
+std::vector<std::string> parameter_names(const Buffer& body) {
+  dom::parser parser;
+  dom::object parameters;
+  std::vector<std::string> names;
+  if (body.size() == 0 ||
+      parse_object(parser, body)["parameters"].get(parameters) != simdjson::SUCCESS)
+    return names;
+  for (const auto [name, value] : parameters) names.emplace_back(name);
+  return names;
+}
+
 }  // namespace stagepipe

@@ -12,4 +12,7 @@ namespace stagepipe {
 // Whether a request for the repository's index wants only the models that are ready.
 [[nodiscard]] bool wants_only_ready(const Buffer& body);
 
+// The names of the parameters in a request to load a model.
+[[nodiscard]] std::vector<std::string> parameter_names(const Buffer& body);
+
 }  // namespace stagepipe

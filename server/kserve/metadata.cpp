@@ -3,7 +3,6 @@
 #include <boost/json/serialize.hpp>
 
 #include "engine/parts.h"
-#include "server/kserve/infer_reply.h"
 
 namespace stagepipe {
 namespace {
@@ -45,60 +44,7 @@ object duration_json(const TimedCount& timed) {
   return {{"count", timed.count}, {"ns", timed.nanoseconds}};
 }
 
-}  // namespace
-
-std::string server_metadata() {
-  return serialize(object{
-      {"name", "stagepipe"},
-      {"version", STAGEPIPE_VERSION},
-      {"extensions", array{"binary_tensor_data", "classification", "model_configuration",
-                           "schedule_policy", "sequence", "sequence(string_id)", "statistics"}}});
-}
-
-std::string model_metadata(const Engine& engine) {
-  return serialize(object{{"name", engine.name()},
-                          {"versions", array(1, boost::json::value(model_version))},
-                          {"platform", "onnxruntime_onnx"},
-                          {"inputs", port_metadata(engine.input_info())},
-                          {"outputs", port_metadata(engine.output_info())}});
-}
-
-std::string model_config(const Engine& engine) {
-  const Workload& workload = engine.parts().pipeline.workload();
-  object config{{"name", engine.name()},
-                {"platform", "onnxruntime_onnx"},
-                {"backend", "stagepipe"},
-                {"max_batch_size", workload.max_batch},
-                {"input", port_configs(engine.input_info(), workload.max_batch > 0)},
-                {"output", port_configs(engine.output_info(), workload.max_batch > 0)}};
-  if (workload.kind == ModelKind::stateful) {
-    config["sequence_batching"].emplace_object()["max_sequence_idle_microseconds"] =
-        std::llround(engine.parts().options.pipeline.sequence_timeout_seconds * 1e6);
-  } else if (workload.max_batch > 0) {
-    config["dynamic_batching"].emplace_object();
-  }
-  return serialize(config);
-}
-
-std::string readiness(const std::optional<std::string>& name, const std::optional<Error>& why_not) {
-  object answer;
-  if (name) answer["name"] = *name;
-  answer["ready"] = !why_not;
-  if (why_not) answer["error"] = as_utf8(why_not->what());
-  return serialize(answer);
-}
-
-std::string repository_index(const Engine& engine, bool only_ready) {
-  object model{{"name", engine.name()}, {"version", model_version}, {"state", "READY"}};
-  if (const std::optional<Error> why_not = engine.parts().pipeline.why_not_ready()) {
-    if (only_ready) return "[]";
-    model["state"] = engine.status().state == EngineState::loading ? "LOADING" : "UNAVAILABLE";
-    model["reason"] = as_utf8(why_not->what());
-  }
-  return serialize(array(1, model));
-}
-
-std::string model_statistics(const Engine& engine) {
+object statistics_of(const Engine& engine) {
   const Statistics counts = engine.statistics();
   const Activity& activity = engine.parts().pipeline.activity();
   array batches;
@@ -116,14 +62,102 @@ std::string model_statistics(const Engine& engine) {
                      {"compute_output", duration_json(counts.output)},
                      {"cache_hit", duration_json({})},
                      {"cache_miss", duration_json({})}};
-  const object model{{"name", engine.name()},
-                     {"version", model_version},
-                     {"last_inference", counts.last_inference_ms},
-                     {"inference_count", counts.rows},
-                     {"execution_count", activity.executions().count},
-                     {"inference_stats", times},
-                     {"batch_stats", batches}};
-  return serialize(object{{"model_stats", array(1, model)}});
+  return {{"name", engine.name()},
+          {"version", engine.parts().options.version},
+          {"last_inference", counts.last_inference_ms},
+          {"inference_count", counts.rows},
+          {"execution_count", activity.executions().count},
+          {"inference_stats", times},
+          {"batch_stats", batches}};
+}
+
+}  // namespace
+
+std::string server_metadata() {
+  return serialize(object{
+      {"name", "stagepipe"},
+      {"version", STAGEPIPE_VERSION},
+      {"extensions",
+       array{"binary_tensor_data", "classification", "model_configuration", "model_repository",
+             "schedule_policy", "sequence", "sequence(string_id)", "statistics"}}});
+}
+
+std::string model_metadata(const Catalog& catalog, const ModelName& model) {
+  const Catalog::Lease found = catalog.find(model);
+  const Engine& engine = *found;
+  array versions;
+  for (const Catalog::Lease& each : catalog.engines()) {
+    if (each->name() == engine.name() && (model.version.empty() || each == found))
+      versions.emplace_back(each->parts().options.version);
+  }
+  return serialize(object{{"name", engine.name()},
+                          {"versions", versions},
+                          {"platform", "onnxruntime_onnx"},
+                          {"inputs", port_metadata(engine.input_info())},
+                          {"outputs", port_metadata(engine.output_info())}});
+}
+
+std::uint32_t max_batch_size(const Engine& engine) {
+  const Workload& workload = engine.parts().pipeline.workload();
+  return workload.kind == ModelKind::decoder
+             ? 0
+             : std::max(workload.max_batch, engine.parts().options.declared_batch);
+}
+
+std::string model_config(const Engine& engine) {
+  const std::uint32_t rows = max_batch_size(engine);
+  const Workload& workload = engine.parts().pipeline.workload();
+  object config{{"name", engine.name()},
+                {"platform", "onnxruntime_onnx"},
+                {"backend", "stagepipe"},
+                {"max_batch_size", rows},
+                {"input", port_configs(engine.input_info(), rows > 0)},
+                {"output", port_configs(engine.output_info(), rows > 0)}};
+  if (workload.kind == ModelKind::stateful) {
+    config["sequence_batching"].emplace_object()["max_sequence_idle_microseconds"] =
+        std::llround(engine.parts().options.pipeline.sequence_timeout_seconds * 1e6);
+  } else if (workload.max_batch > 0) {
+    config["dynamic_batching"].emplace_object();
+  }
+  return serialize(config);
+}
+
+std::string readiness(const std::optional<std::string>& name, const std::optional<Error>& why_not) {
+  object answer;
+  if (name) answer["name"] = *name;
+  answer["ready"] = !why_not;
+  if (why_not) answer["error"] = as_utf8(why_not->what());
+  return serialize(answer);
+}
+
+std::string repository_index(const Catalog& catalog, bool only_ready) {
+  array models;
+  for (const auto& [name, version, state, reason] : catalog.index()) {
+    if (only_ready && state != "READY") continue;
+    object model{{"name", name}, {"version", version}, {"state", state}, {"reason", reason}};
+    for (const char* key : {"version", "state", "reason"}) {
+      if (model.at(key).get_string().empty()) model.stable_erase(key);
+    }
+    models.push_back(std::move(model));
+  }
+  return serialize(models);
+}
+
+std::string model_statistics(const Catalog& catalog, const ModelName& model) {
+  if (!model.name.empty()) std::ignore = catalog.find(model);
+  array all;
+  for (const Catalog::Lease& engine : catalog.engines()) {
+    if ((model.name.empty() || model.name == engine->name()) &&
+        (model.version.empty() || model.version == engine->parts().options.version))
+      all.push_back(statistics_of(*engine));
+  }
+  return serialize(object{{"model_stats", all}});
+}
+
+void check_load_parameter(std::string_view name) {
+  if (name != "config" && !name.starts_with("file:")) return;
+  fail(ErrorKind::unsupported, "a model is loaded only from the repository; put {} there",
+       quote(name));
 }
 
 }  // namespace stagepipe

@@ -3,23 +3,27 @@
 #include <optional>
 #include <string>
 
-#include "stagepipe/engine.h"
+#include "engine/catalog/catalog.h"
 
-// The JSON documents that describe the server and its model.
+// The JSON documents that describe the server and its models. gRPC's replies are read from them.
 namespace stagepipe {
 
 [[nodiscard]] std::string server_metadata();
-[[nodiscard]] std::string model_metadata(const Engine& engine);
+[[nodiscard]] std::string model_metadata(const Catalog& catalog, const ModelName& model);
 
-// Without --max-batch, `dims` has the batch dimension too.
+// With 0, a request has no batch axis, and the config's `dims` have all of its dimensions.
+[[nodiscard]] std::uint32_t max_batch_size(const Engine& engine);
 [[nodiscard]] std::string model_config(const Engine& engine);
 
 // With no `why_not`, it is ready. A server's answer has no name.
 [[nodiscard]] std::string readiness(const std::optional<std::string>& name,
                                     const std::optional<Error>& why_not);
-[[nodiscard]] std::string repository_index(const Engine& engine, bool only_ready);
+[[nodiscard]] std::string repository_index(const Catalog& catalog, bool only_ready);
 
-// Triton's statistics extension.
-[[nodiscard]] std::string model_statistics(const Engine& engine);
+// Triton's statistics extension. Here, a name or a version that is left out means all.
+[[nodiscard]] std::string model_statistics(const Catalog& catalog, const ModelName& model);
+
+// Throws `unsupported` for a load's parameter that would bring a configuration or a file with it.
+void check_load_parameter(std::string_view name);
 
 }  // namespace stagepipe

@@ -57,15 +57,16 @@ void OpenAiFront::complete(CompletionRequest request, Call call, Respond& respon
   Admission::Ticket ticket = admission.open();
   if (const std::optional<Error> refusal = admission.refusal()) throw Error(*refusal);
   ++admission.waiting_outside;
-  compiler_.post([this, &admission, ticket = std::move(ticket), request = std::move(request),
-                  call = std::move(call), respond = std::move(respond)]() mutable {
+  compiler_->post([&engine = engine_, &admission, ticket = std::move(ticket),
+                   request = std::move(request), call = std::move(call),
+                   respond = std::move(respond)]() mutable {
     --admission.waiting_outside;
     try {
       if (call.cancel.stop_requested()) fail(ErrorKind::cancelled, "the client has left");
-      if (const auto refusal = engine_.parts().pipeline.why_refused()) throw Error(*refusal);
+      if (const auto refusal = engine.parts().pipeline.why_refused()) throw Error(*refusal);
       const Grammars::MakeFilter make_filter =
-          engine_.parts().text().grammars->compile(request.form);
-      start_completions(engine_, std::move(request), make_filter, call, respond);
+          engine.parts().text().grammars->compile(request.form);
+      start_completions(engine, std::move(request), make_filter, call, respond);
     } catch (const std::exception& exception) {
       admission.count_failure(call, to_error(exception));
       respond(openai_error_reply(exception));
@@ -109,12 +110,10 @@ std::string_view OpenAiFront::usual_route() const {
   return served.at(0);
 }
 
-std::string OpenAiFront::models_json(const std::optional<std::string>& id) const {
-  if (id) check_name(*id);
-  std::string entry =
-      fmt::format(R"({{"id":{},"object":"model","created":{},"owned_by":"stagepipe","routes":{}}})",
-                  json_string(engine_.name()), started_, served_routes());
-  return id ? entry : fmt::format(R"({{"object":"list","data":[{}]}})", entry);
+std::string OpenAiFront::model_json(std::time_t created) const {
+  return fmt::format(
+      R"({{"id":{},"object":"model","created":{},"owned_by":"stagepipe","routes":{}}})",
+      json_string(engine_.name()), created, served_routes());
 }
 
 }  // namespace stagepipe

@@ -23,19 +23,22 @@ class OpenAiFront {
                                      std::string_view("/tokenize"),
                                      std::string_view("/detokenize")};
 
-  explicit OpenAiFront(Engine& engine) : engine_(engine) {}
+  // Grammars are compiled on `compiler`, so that a slow one holds up only other grammars.
+  explicit OpenAiFront(Engine& engine,
+                       std::shared_ptr<TaskThread> compiler = std::make_shared<TaskThread>())
+      : engine_(engine), compiler_(std::move(compiler)) {}
 
   // Tokenises on this thread. Either throws, or calls `respond` or moves it on.
   void post(std::string_view route, const boost::json::value& body, Call call, Respond& respond);
 
-  // The list, or the entry of one. Throws `not_found`.
-  [[nodiscard]] std::string models_json(const std::optional<std::string>& id) const;
+  // Its entry in /v1/models.
+  [[nodiscard]] std::string model_json(std::time_t created) const;
 
   // The first route that the model serves. Throws why there is none.
   [[nodiscard]] std::string_view usual_route() const;
 
   // Blocks until the requests that have come are in the engine. Later ones may get no answer.
-  void finish() { compiler_.finish(); }
+  void finish() { compiler_->finish(); }
 
  private:
   void check_name(const std::string& name) const;
@@ -44,8 +47,7 @@ class OpenAiFront {
   void complete(CompletionRequest request, Call call, Respond& respond);
 
   Engine& engine_;
-  std::time_t started_ = std::time(nullptr);
-  TaskThread compiler_;  // Of grammars, so that a slow one holds up only other grammars.
+  std::shared_ptr<TaskThread> compiler_;
 };
 
 }  // namespace stagepipe

@@ -7,6 +7,8 @@ export const address = (path) => new URL(path, location.origin + location.pathna
 
 export const modelPath = (name) => `v2/models/${encodeURIComponent(name)}`;
 
+export const about = (name) => `model=${encodeURIComponent(name)}`;
+
 const ask = (path, options) =>
   fetch(address(path), { cache: "no-store", signal: AbortSignal.timeout(PATIENCE_MS), ...options });
 

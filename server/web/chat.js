@@ -4,6 +4,7 @@ import { address } from "./api.js";
 import { byId, html, show } from "./dom.js";
 
 let messages = [];
+let name = null;
 let running = null; // The AbortController of the answer that is coming.
 
 async function* chunksOf(reply) {
@@ -24,7 +25,7 @@ function addLine(kind, text = "") {
 }
 
 async function stream(asked, answer, signal) {
-  const body = { messages: asked, stream: true, stream_options: { include_usage: true } };
+  const body = { model: name, messages: asked, stream: true, stream_options: { include_usage: true } };
   const options = { method: "POST", body: JSON.stringify(body), signal };
   const reply = await fetch(address("v1/chat/completions"), options);
   if (!reply.ok) {
@@ -82,5 +83,6 @@ export function startChat() {
 }
 
 export function showChat(model) {
+  name = model?.metadata.name;
   byId("chat").hidden = !model?.routes.includes("/v1/chat/completions");
 }

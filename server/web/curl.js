@@ -89,5 +89,5 @@ const TEXT_BODIES = {
   "/v1/rerank": { query: "A pet", documents: ["A stone", "A cat"] },
 };
 
-export const textCommand = (route, url, { hasKey }) =>
-  curl(url, hasKey, [`-d '${json(TEXT_BODIES[route])}'`]);
+export const textCommand = (route, url, { metadata, hasKey }) =>
+  curl(url, hasKey, [`-d '${json({ model: metadata.name, ...TEXT_BODIES[route] })}'`]);

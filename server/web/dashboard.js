@@ -1,6 +1,6 @@
 // Asks the server for everything once a second, and shows it. What does not come stays as it was.
 
-import { getJson, getText } from "./api.js";
+import { about, getJson, getText } from "./api.js";
 import { showChat, startChat } from "./chat.js";
 import { byId } from "./dom.js";
 import { History } from "./history.js";
@@ -13,6 +13,7 @@ import { showTraffic } from "./traffic.js";
 
 const PERIOD_MS = 1000;
 const MIN_MICROBATCHES = 20;
+const CHOSEN = new URLSearchParams(location.search).get("model") ?? "";
 
 const past = new History();
 const known = { loads: new Map() };
@@ -31,19 +32,20 @@ function draw() {
 function readDetails({ model, rank_count: ranks, events }) {
   // A new plan, or another server at this address, comes with a new event.
   const epoch = events.at(-1)?.unix_seconds;
+  const which = about(model);
   const readers = [
     async () => {
       if (known.plan && known.epoch === epoch) return;
-      [known.plan, known.model] = await Promise.all([getJson("api/v1/plan"), getModel(model)]);
+      [known.plan, known.model] = await Promise.all([getJson(`api/v1/plan?${which}`), getModel(model)]);
       known.epoch = epoch;
     },
-    async () => (known.trace = await getJson(`api/v1/trace?last=${MIN_MICROBATCHES + ranks}`)),
+    async () => (known.trace = await getJson(`api/v1/trace?${which}&last=${MIN_MICROBATCHES + ranks}`)),
     async () => {
       const text = await getText("metrics");
-      past.addMetrics(now(), text);
+      past.addMetrics(now(), text, model);
     },
     async () => {
-      known.ranks = (await getJson("api/v1/memory")).ranks;
+      known.ranks = (await getJson(`api/v1/memory?${which}`)).ranks;
       known.loads = past.addReport(now(), known.ranks);
     },
   ];
@@ -51,7 +53,7 @@ function readDetails({ model, rank_count: ranks, events }) {
 }
 
 async function refresh() {
-  known.status = await getJson("api/v1/status").catch((error) => ({
+  known.status = await getJson(`api/v1/status?${about(CHOSEN)}`).catch((error) => ({
     ...known.status,
     ...statusAfter(error),
   }));

@@ -3,22 +3,23 @@
 export const KEPT_SECONDS = 300;
 const WINDOW_SECONDS = 5;
 
-// The samples of Prometheus text, by name.
-function parseMetrics(text) {
+const unescaped = (text) => text.replace(/\\(.)/g, (_, letter) => (letter === "n" ? "\n" : letter));
+
+// One model's samples in Prometheus text, by name: those of its highest version, which come last.
+function parseMetrics(text, model) {
   const samples = new Map();
   for (const [, name, labels, value] of text.matchAll(/^(\w+)(?:\{([^\n]*)\})? (\S+)$/gm)) {
     const pairs = [...(labels ?? "").matchAll(/(\w+)="((?:[^"\\]|\\.)*)"/g)];
-    if (!samples.has(name)) samples.set(name, []);
-    samples.get(name).push({
-      labels: Object.fromEntries(pairs.map((pair) => pair.slice(1))),
-      value: Number(value),
-    });
+    const named = Object.fromEntries(pairs.map(([, key, each]) => [key, unescaped(each)]));
+    if (named.model !== model) continue;
+    if (samples.get(name)?.[0].labels.version !== named.version) samples.set(name, []);
+    samples.get(name).push({ labels: named, value: Number(value) });
   }
   return samples;
 }
 
-function readCounters(text) {
-  const samples = parseMetrics(text);
+function readCounters(text, model) {
+  const samples = parseMetrics(text, model);
   const total = (name) => (samples.get(name) ?? []).reduce((sum, { value }) => sum + value, 0);
   const buckets = samples.get("stagepipe_request_duration_seconds_bucket") ?? [];
   const firsts = samples.get("stagepipe_first_token_seconds_count");
@@ -78,8 +79,8 @@ export class History {
     if (this.points.at(-1)?.counters) this.points.push({ time });
   }
 
-  addMetrics(time, text) {
-    const now = { time, ...readCounters(text) };
+  addMetrics(time, text, model) {
+    const now = { time, ...readCounters(text, model) };
     if (now.answered < this.#counters.at(-1)?.answered) this.interrupt(time);
     const then = slide(this.#counters, now);
     const counts = now.counts.map((count, index) => count - then.counts[index]);

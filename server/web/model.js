@@ -5,13 +5,13 @@ import { generateCommand, inferCommand, textCommand } from "./curl.js";
 import { byId, empty, show, table } from "./dom.js";
 
 export async function getModel(name) {
-  const [metadata, config, list, hasKey] = await Promise.all([
+  const [metadata, config, entry, hasKey] = await Promise.all([
     getJson(modelPath(name)),
     getJson(`${modelPath(name)}/config`),
-    getJson("v1/models"),
+    getJson(`v1/models/${encodeURIComponent(name)}`),
     needsKey(),
   ]);
-  return { metadata, config, routes: list.data[0].routes, hasKey };
+  return { metadata, config, routes: entry.routes, hasKey };
 }
 
 export function showModel(model, plan) {

@@ -1,6 +1,7 @@
 // The server's state, and what has happened to its ranks.
 
-import { byId, empty, show, table } from "./dom.js";
+import { about } from "./api.js";
+import { byId, empty, html, show, table } from "./dom.js";
 
 // All but the last three are the server's own states.
 const NOTICES = {
@@ -20,13 +21,27 @@ export function statusAfter(error) {
   return { state, reason: error.status ? error.message : "", missing_hosts: [] };
 }
 
+function showModels(models, chosen) {
+  byId("repository").hidden = models.length < 2;
+  const row = ({ name, version, state, reason }) => [
+    name === chosen ? html("strong", {}, name) : html("a", { href: `?${about(name)}` }, name),
+    version,
+    state.toLowerCase() || "not loaded",
+    reason,
+  ];
+  show(byId("models"), table([["Name"], ["Version"], ["State"], ["Reason", "prose"]], models.map(row)));
+  for (const what of ["plan", "trace"]) byId(`${what}-link`).href = `api/v1/${what}?${about(chosen)}`;
+}
+
 export function showStatus({
   state,
   reason,
   model = "",
   missing_hosts: missing = [],
   events = [],
+  models = [],
 }) {
+  showModels(models, model);
   document.body.dataset.state = state;
   document.title = [state !== "ready" && state, model, "stagepipe"].filter(Boolean).join(" · ");
   show(byId("model"), model);

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import tempfile
 import urllib.request
@@ -57,11 +58,14 @@ def bench(model: Path, ranks: str, *options: Any, environment: dict[str, str] | 
 
 
 class Server:
-    """Serves `model` as `name` on a free port of this host. It is ready when the call returns."""
+    """Serves `model` as `name` on a free port of this host. It is ready when the call returns.
+
+    Without a model, the options must name a repository.
+    """
 
     def __init__(
         self,
-        model: Path,
+        model: Path | None,
         *options: Any,
         ranks: int | None = None,
         plain: bool = False,
@@ -69,11 +73,13 @@ class Server:
         wrapper: Sequence[str] = (),
         name: str = "m",
         program: str | Path = STAGEPIPE,
+        own_session: bool = True,
     ) -> None:
         self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115
+        served = [model, "--name", name] if model else []
         self.process = subprocess.Popen(
             command(
-                ["serve", model, "--name", name, "--listen", "127.0.0.1:0", *options],
+                ["serve", *served, "--listen", "127.0.0.1:0", *options],
                 ranks,
                 plain,
                 wrapper,
@@ -83,7 +89,7 @@ class Server:
             stderr=self._log,
             text=True,
             env=os.environ | (environment or {}),
-            start_new_session=True,
+            start_new_session=own_session,
         )
         assert self.process.stdout is not None
         line = self.process.stdout.readline()
@@ -99,6 +105,10 @@ class Server:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with direct.open(self.url + path) as reply:
             return json.load(reply)
+
+    @property
+    def grpc_address(self) -> str:
+        return re.findall(r"gRPC is at (\S+)", self.log())[0]
 
     def ranks(self) -> Any:
         return self.get("/api/v1/memory")["ranks"]

@@ -37,9 +37,11 @@ from harness import (
 )
 from hosts import Cluster, why_unavailable
 from hosts.host import DISK
+from repositories import place
 from server import ROOT, Server
 from steady_load import SteadyLoad
-from streams import events
+from streams import events, post
+from text_models import chat_folder, encoder_folder, user
 from zoo import exported
 
 pytestmark = pytest.mark.full
@@ -269,7 +271,9 @@ def test_groups_and_a_draft_outlive_the_same_faults(cluster, path):
         for name, fault in faults.schedule(max(FAULT_COUNT // 4, 8), random):
             print(name, flush=True)
             restarts, prompt = status(server)["restarts"], random.choices(range(97), k=20)
-            stream = events(server.address, GENERATE + "_stream", {"input_ids": prompt, "max_tokens": 300})
+            stream = events(
+                server.address, GENERATE + "_stream", {"input_ids": prompt, "max_tokens": 300}
+            )
             tokens = next(stream)["output_ids"]
             undo = fault(cluster, random)
             tokens += [token for event in stream for token in event["output_ids"]]
@@ -281,6 +285,39 @@ def test_groups_and_a_draft_outlive_the_same_faults(cluster, path):
                 undo()
             wait_until_ready(server, 4)
             assert server.get("/api/v1/plan")["tensor_parallel"] == 2
+    assert server.process.returncode == 0
+
+
+@pytest.mark.timeout(600)
+def test_three_models_share_three_hosts_and_outlive_one(cluster):
+    root = cluster.first.disk / "models"
+    chat_folder(place(root, "chat", 1).parent)
+    encoder_folder(place(root, "embed", 1).parent)
+    encoder_folder(place(root, "rank", 1).parent, ranks=True)
+    cluster.write_hostfile([1, 1, 1])
+    options = ["--model-repository", DISK / "models", "--memory", "400MiB", *IMPATIENT]
+    requests = {
+        "/v1/chat/completions": {"model": "chat", "messages": user("@greet")},
+        "/v1/embeddings": {"model": "embed", "input": "a b"},
+        "/v1/rerank": {"model": "rank", "query": "a", "documents": ["b", "c"]},
+    }
+
+    def answers_on(host_count):
+        chat, embedding, ranking = (post(server.address, *each) for each in requests.items())
+        assert chat["choices"][0]["message"]["content"] == "Good morning, world"
+        report = server.get("/api/v1/memory")
+        assert len(report["ranks"]) == 3 * host_count
+        for host in report["hosts"]:
+            ranks = [rank for rank in report["ranks"] if rank["host"] == host["name"]]
+            assert all(rank["peak_rss_bytes"] <= rank["budget_bytes"] for rank in ranks)
+            assert sum(rank["budget_bytes"] for rank in ranks) == host["claimed_bytes"] <= 400 * MIB
+        scores = [each["relevance_score"] for each in ranking["results"]]
+        return embedding["data"][0]["embedding"] + scores
+
+    with cluster.serve(None, *options) as server:
+        before = answers_on(3)
+        cluster.hosts[1].power_off()
+        np.testing.assert_allclose(answers_on(2), before, atol=1e-5)
     assert server.process.returncode == 0
 
 

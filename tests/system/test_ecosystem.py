@@ -1,5 +1,6 @@
 """Other people's tools, unchanged, against the server."""
 
+import base64
 import contextlib
 import csv
 import gzip
@@ -7,6 +8,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 import urllib.parse
 from types import SimpleNamespace
 
@@ -18,6 +20,7 @@ import graphs
 import text_models
 from harness import assert_same, call, eventually, json_request, send, unsplit
 from ports import listening_address
+from repositories import GRPC
 from server import ROOT, Server
 
 KEY = "correct-horse-battery-staple"
@@ -167,7 +170,7 @@ def fuzz(tools, server, folder, examples, *options):
     checks += " response_headers_conformance response_schema_conformance"
     run(
         *[tools / "bin" / "schemathesis", "run", "openapi.json", "--url", server.url],
-        *["--exclude-path", "/api/v1/stop", "--checks", ",".join(checks.split())],
+        *["--exclude-path-regex", "/(stop|load|unload)$", "--checks", ",".join(checks.split())],
         *["--seed", 1, "--max-examples", examples, "--generation-database", "none"],
         *["--suppress-health-check", "all", "--max-redirects", 0, "--no-color", *options],
         cwd=folder,
@@ -235,3 +238,30 @@ def test_schemathesis_finds_no_fault_in_text(tools, text_servers, tmp_path):
             "--phases",
             "examples,fuzzing",
         )
+
+
+def test_grpcurl_finds_its_way_by_reflection(tools, model):
+    inputs = {"x": graphs.floats(1, 4)}
+    tensor = {"name": "x", "datatype": "FP32", "shape": [1, 4]}
+    tensor["contents"] = {"fp32_contents": inputs["x"][0].tolist()}
+    request = json.dumps({"model_name": "m", "inputs": [tensor]})
+    with Server(model, *GRPC) as server:
+        grpcurl, address = [tools / "bin" / "grpcurl", "-plaintext"], server.grpc_address
+        assert "inference.GRPCInferenceService" in run(*grpcurl, address, "list")
+        assert "SERVING" in run(*grpcurl, address, "grpc.health.v1.Health/Check")
+        reply = run(*grpcurl, "-d", request, address, "inference.GRPCInferenceService/ModelInfer")
+    y = np.frombuffer(base64.b64decode(json.loads(reply)["rawOutputContents"][0]), "f4")
+    assert_same({"y": y[None]}, unsplit(model)(inputs))
+
+
+@pytest.mark.full
+def test_kserves_client(model, tmp_path):
+    run(sys.executable, "-m", "venv", tmp_path)
+    run(tmp_path / "bin" / "pip", "install", "--quiet", "kserve")
+    inputs = {"x": graphs.floats(2, 4)}
+    np.save(tmp_path / "x.npy", inputs["x"])
+    with Server(model, *GRPC) as server:
+        script = ROOT / "tests" / "system" / "kserve_user.py"
+        run(tmp_path / "bin" / "python", script, server.grpc_address, server.url, cwd=tmp_path)
+    for protocol in ("grpc", "rest"):
+        assert_same({"y": np.load(tmp_path / f"{protocol}.npy")}, unsplit(model)(inputs))

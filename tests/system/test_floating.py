@@ -48,7 +48,10 @@ def test_a_cut_floats_only_as_far_as_the_budgets_allow(path):
     tight = plan_of(path, "--floating-cuts", "--memory", budget, ranks=2)["stages"]
     assert all(stage["estimated_bytes"] <= budget for stage in tight)
     assert fixed[0]["node_count"] < tight[0]["latest_cut"] < free[0]["latest_cut"]
-    assert "stays where it is" in stagepipe("plan", path, "--floating-cuts", "--memory", least, ranks=2).stderr
+    assert (
+        "stays where it is"
+        in stagepipe("plan", path, "--floating-cuts", "--memory", least, ranks=2).stderr
+    )
 
 
 def test_state_cannot_float(path):

@@ -30,8 +30,24 @@ GROUP = ("--tensor-parallel", 2)
     ("variant", "size", "ranks"),
     [
         ({"bits": 4, "tied": True, "size": 32, "sinks": True}, 2, 4),
-        ({"heads": 6, "cache_heads": 3, "size": 48, "bits": 4, "zeros": "packed", "bias": True, "inner": 200}, 2, 2),
-        ({"heads": 6, "bits": 8, "block": 64, "zeros": "packed", "inner": 300, "joined": False}, 3, 3),
+        (
+            {
+                "heads": 6,
+                "cache_heads": 3,
+                "size": 48,
+                "bits": 4,
+                "zeros": "packed",
+                "bias": True,
+                "inner": 200,
+            },
+            2,
+            2,
+        ),
+        (
+            {"heads": 6, "bits": 8, "block": 64, "zeros": "packed", "inner": 300, "joined": False},
+            3,
+            3,
+        ),
         ({"cache_heads": 1, "joined": False, "switch": 128}, 2, 2),
         ({"operator": "MultiHeadAttention", "cache_heads": 4}, 3, 3),
         ({"floats": np.float16, "bits": 4}, 2, 2),
@@ -51,7 +67,9 @@ def test_a_group_gives_the_models_tokens(path, variant, size, ranks):
 
 
 def test_a_member_holds_only_its_share(path):
-    FusedDecoder(layers=6, heads=12, cache_heads=6, size=64, inner=4096, vocabulary=16384, bits=4, tied=True).save(path)
+    FusedDecoder(
+        layers=6, heads=12, cache_heads=6, size=64, inner=4096, vocabulary=16384, bits=4, tied=True
+    ).save(path)
     (whole,) = plan_of(path)["stages"]
     with Server(path, "--tensor-parallel", 3, ranks=3) as group, Server(path, ranks=1) as alone:
         stages = group.get("/api/v1/plan")["stages"]
@@ -107,7 +125,11 @@ def test_a_fault_on_one_member_fails_only_its_request(path):
         before = tokens_of(server, [1, 2, 3], 1)
         for _ in range(3):
             status, reply = call(server, "POST", GENERATE, {"input_ids": [1, 96], "max_tokens": 1})
-            assert (status, "rank 1" in reply["error"], "16-bit cache" in reply["error"]) == (400, True, True)
+            assert (status, "rank 1" in reply["error"], "16-bit cache" in reply["error"]) == (
+                400,
+                True,
+                True,
+            )
             assert tokens_of(server, [1, 2, 3], 1) == before
         assert server.get("/api/v1/status")["restarts"] == 0
 
@@ -132,7 +154,9 @@ def test_plan_says_whether_groups_or_stages_are_faster(path, tmp_path):
     FusedDecoder(heads=16, cache_heads=16, size=64, inner=4096, bits=4).save(path)
     cluster = tmp_path / "cluster.toml"
     for latency, faster in [("10 us", "groups"), ("2MS", "stages")]:
-        cluster.write_text(f'[[rank]]\ncount = 2\nthreads = 1\nlink = "10Gbit"\nlatency = "{latency}"')
+        cluster.write_text(
+            f'[[rank]]\ncount = 2\nthreads = 1\nlink = "10Gbit"\nlatency = "{latency}"'
+        )
         for options in ([], GROUP):
             printed = stagepipe("plan", path, "--cluster", cluster, *options).stdout
             assert f"{faster} are faster" in printed
@@ -150,8 +174,12 @@ def test_a_saved_plan_keeps_its_groups(path, tmp_path):
     )
     assert first == again
     stagepipe("run", path, "--plan", saved, "--random", 2, "--verify")
-    assert "settled" in the_error(stagepipe("plan", path, "--plan", saved, "--tensor-parallel", 4, status=2))
-    assert "standard models" in the_error(stagepipe("split", path, "--plan", saved, "-o", tmp_path / "b", status=2))
+    assert "settled" in the_error(
+        stagepipe("plan", path, "--plan", saved, "--tensor-parallel", 4, status=2)
+    )
+    assert "standard models" in the_error(
+        stagepipe("split", path, "--plan", saved, "-o", tmp_path / "b", status=2)
+    )
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,8 @@ def chats(folder):
 
 
 @pytest.mark.parametrize(
-    ("name", "group"), [("smollm2_135m-int4", 1), ("smollm2_135m-int4", 2), ("smollm2_360m-int4", 1)]
+    ("name", "group"),
+    [("smollm2_135m-int4", 1), ("smollm2_135m-int4", 2), ("smollm2_360m-int4", 1)],
 )
 def test_regret_is_no_worse_than_a_few_times_onnx_runtimes_own(name, group):
     folder = folder_of(name)
@@ -128,6 +129,8 @@ def test_small_random_models_of_each_family(name, rounding):
 def test_pretrained_gpt2(name, options):
     model = folder_of(name) if name.endswith("optimum") else exported(name)
     with Server(model, "--max-context", 128, *options, ranks=2) as server:
-        assert server.get("/api/v1/plan")["decoding"] == ("plain" if "plain" in options else "packed")
+        assert server.get("/api/v1/plan")["decoding"] == (
+            "plain" if "plain" in options else "packed"
+        )
         assert_all_greedy(server, Decoder(model), prompts(8, 1, 90, 20_000), 10, 1e-3)
         assert_within_estimates(server)

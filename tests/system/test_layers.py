@@ -35,6 +35,7 @@ HOMES = {
     "boost/beast": {"server"},
     "boost/process": {"coordinator"},
     "curl/": {"store"},
+    "grpcpp/": {"server"},
     "hwloc": {"base"},
     "xgrammar/": {"text"},
     "CLI/": {"cli"},

@@ -79,7 +79,9 @@ def expected(model):
     ids=str,
 )
 def test_the_tokens_are_those_of_plain_decoding(model, draft, expected, drafter, ranks, options):
-    with Server(model, "--draft", draft if drafter == "model" else drafter, *options, ranks=ranks) as server:
+    with Server(
+        model, "--draft", draft if drafter == "model" else drafter, *options, ranks=ranks
+    ) as server:
         for clients in (1, 2, 7):
             assert answers(server, clients) == expected
         accepted = metric(server, "stagepipe_accepted_tokens_total")

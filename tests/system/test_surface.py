@@ -29,7 +29,8 @@ FLAGS = {
     "serve": f"""{PIPELINE} {STATE} {TEXT} trace name listen sequence-timeout api-key-file
         allow-host allow-unauthenticated allow-unencrypted
         tls-cert tls-key max-body-bytes max-connections client-timeout
-        max-queued-requests no-prefix-cache""",
+        max-queued-requests no-prefix-cache grpc-listen
+        model-repository model-control-mode load-model repository-poll-secs""",
     "bench": f"""{PIPELINE} {LENGTHS} seconds repeats clients json svg input streams prompt-tokens
         new-tokens""",
     "doctor": "hostfile ranks weight-cache-dir device onnxruntime",
@@ -51,9 +52,9 @@ KEYS = {
         rss_bytes peak_rss_bytes value_map current_bytes peak_bytes pool in_use_bytes idle_bytes
         hits misses fragmentation busy_seconds microbatches sent_bytes fetched_bytes sequences
         device device_name device_budget_bytes device_estimated_bytes device_bytes
-        device_peak_bytes device_copied_bytes group_wait_seconds mean_cut""",
+        device_peak_bytes device_copied_bytes group_wait_seconds mean_cut model version hosts""",
     "/api/v1/status": """state reason restarts rank_count missing_hosts events unix_seconds kind
-        message model""",
+        message model models name version""",
 }
 DOCS = "\n".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
 

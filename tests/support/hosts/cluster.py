@@ -76,7 +76,7 @@ class Cluster:
         for host in self.hosts:
             host.shape(bits_per_second)
 
-    def serve(self, model: Path, *options: Any, program: str | Path = STAGEPIPE) -> Server:
+    def serve(self, model: Path | None, *options: Any, program: str | Path = STAGEPIPE) -> Server:
         """With a rank in each slot."""
         return Server(
             model,

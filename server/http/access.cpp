@@ -1,4 +1,4 @@
-#include "server/api/access.h"
+#include "server/http/access.h"
 
 #include <algorithm>
 #include <array>
@@ -51,7 +51,7 @@ void check_site(const HttpRequest& request) {
       request.header("origin").empty() ||
       (origin && lowercase(origin->encoded_authority()) == lowercase(request.header("host")));
   // Following a link to the dashboard is the one thing that another site may make a browser do.
-  const bool opens_dashboard = request.method == "GET" && request.target == "/" &&
+  const bool opens_dashboard = request.method == "GET" && request.path.empty() &&
                                request.header("sec-fetch-dest") == "document";
   if (!is_our_origin || (request.header("sec-fetch-site").ends_with("-site") && !opens_dashboard))
     fail(ErrorKind::forbidden, "a web page from another site may not use this server");

@@ -1,0 +1,163 @@
+"""New versions take over under load. STAGEPIPE_SWAPS sets how many in the long test."""
+
+import contextlib
+import itertools
+import os
+import shutil
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import psutil
+import pytest
+
+from graphs import build
+from harness import call, eventually, json_request, stopped
+from repositories import (
+    EXPLICIT,
+    adder,
+    answering,
+    change,
+    configure,
+    place,
+    serve,
+    states,
+    versions_that_answer,
+)
+from streams import events
+from text_models import chat_folder
+
+ALL = (*EXPLICIT, "--load-model", "*")
+
+
+@contextlib.contextmanager
+def load_on(server, name):
+    """Two clients of each protocol. No request may fail, nor reach an older version than the last."""
+    done = threading.Event()
+
+    def ask(protocol):
+        answers = versions_that_answer(server, name, protocol)
+        seen = list(itertools.takewhile(lambda _: not done.wait(0.002), answers))
+        assert seen == sorted(seen)
+        assert seen
+
+    with ThreadPoolExecutor(4) as pool:
+        clients = [pool.submit(ask, protocol) for protocol in ("http", "grpc") * 2]
+        try:
+            yield
+        finally:
+            done.set()
+        for client in clients:
+            client.result()
+
+
+def swap_many(root, server, numbers):
+    """Every fifth version is broken, and before every fourth a rank is killed."""
+    serving = answering(server, "a")
+    with load_on(server, "a"):
+        for number in numbers:
+            file = adder(root, "a", number)
+            if number % 4 == 0:
+                eventually(lambda: list(states(server).values()).count("UNLOADING") == 0)
+                os.kill(server.ranks()[number % 8 // 4]["pid"], signal.SIGKILL)
+            if number % 5 == 0:
+                os.truncate(file, 120)
+                assert change(server, "a")[0] == 400
+                shutil.rmtree(file.parent)
+            else:
+                assert change(server, "a") == (200, None)
+                serving = number
+            assert answering(server, "a", "grpc") == serving
+    eventually(lambda: "UNLOADING" not in states(server).values())
+
+
+def test_swaps_fail_no_request(tmp_path):
+    adder(tmp_path, "a", 1)
+    with serve(tmp_path, *ALL, ranks=2) as server:
+        swap_many(tmp_path, server, range(2, 7))
+        assert states(server) == {("a", "6"): "READY"}
+    assert server.process.returncode == 0
+
+
+@pytest.mark.full
+@pytest.mark.timeout(1800)
+def test_many_swaps_leave_nothing_behind(tmp_path):
+    count = int(os.environ.get("STAGEPIPE_SWAPS", "50"))
+    adder(tmp_path, "a", 1)
+    with serve(tmp_path, *ALL, ranks=2) as server:
+        process = psutil.Process(server.process.pid)
+
+        def held():
+            return process.num_fds(), len(process.children(recursive=True))
+
+        swap_many(tmp_path, server, range(2, 8))
+        eventually(lambda: server.log().count("is unloaded") == 5)
+        before, memory = held(), process.memory_info().rss
+        swap_many(tmp_path, server, range(8, 8 + count))
+        eventually(lambda: all(now <= then for now, then in zip(held(), before, strict=True)))
+        print(before, held(), memory, process.memory_info().rss)
+        assert process.memory_info().rss < memory + 8 * 2**20
+
+
+def test_without_room_for_both_they_change_places_and_the_old_one_returns(tmp_path):
+    adder(tmp_path, "a", 1, mebibytes=60)
+    with serve(tmp_path, *ALL, "--memory", "220MiB") as server, load_on(server, "a"):
+        adder(tmp_path, "a", 2, mebibytes=60)
+        assert change(server, "a") == (200, None)
+        assert server.log().count("change places") == 1
+
+        adder(tmp_path, "a", 3, mebibytes=200)
+        assert change(server, "a")[0] == 413
+        assert server.log().count("change places") == 1
+
+        # This one fails only once it has the room: its file changes while the old one leaves.
+        file = adder(tmp_path, "a", 3, mebibytes=60)
+        with ThreadPoolExecutor() as pool:
+            with stopped(server.ranks()[0]["pid"]):
+                loading = pool.submit(change, server, "a")
+                eventually(lambda: server.log().count("change places") == 2)
+                os.truncate(file, 1000)
+            assert loading.result()[0] != 200
+        assert answering(server, "a") == 2
+
+
+def test_a_sequence_ends_on_the_version_that_it_began_on(tmp_path):
+    def counter(version):
+        text = """g (int64[1] x, int64[1] total) => (int64[1] sum, int64[1] y) {
+            step = Mul(x, number)  sum = Add(total, step)  y = Identity(sum) }"""
+        build(place(tmp_path, "a", version), text, {"number": np.int64(version)})
+
+    def step(sequence, **flags):
+        body = json_request({"x": np.array([1])}) | {
+            "parameters": {"sequence_id": sequence} | flags
+        }
+        reply = call(server, "POST", "/v2/models/a/infer", body)[1]
+        return reply["outputs"][0]["data"][0]
+
+    counter(1)
+    state = '{ input_name: "total" output_name: "sum" data_type: TYPE_INT64 dims: [1] }'
+    configure(tmp_path, "a", f"sequence_batching {{ state [ {state} ] }}")
+    with serve(tmp_path, *ALL) as server:
+        assert step(1, sequence_start=True) == 1
+        counter(10)
+        assert change(server, "a") == (200, None)
+        assert [step(2, sequence_start=True), step(1), step(2)] == [10, 2, 20]
+        assert states(server) == {("a", "1"): "UNLOADING", ("a", "10"): "READY"}
+        assert step(1, sequence_end=True) == 3
+        eventually(lambda: states(server) == {("a", "10"): "READY"})
+
+
+def test_a_stream_outlives_a_swap(tmp_path):
+    first = chat_folder(place(tmp_path, "a", 1).parent)
+    configure(tmp_path, "a", heartbeat_timeout=60)
+    with serve(tmp_path, *ALL) as server:
+        request = {"input_ids": [5, 6], "max_tokens": 2000}
+        old_rank = server.ranks()[0]["pid"]
+        stream = events(server.address, "/v2/models/a/generate_stream", request)
+        next(stream)
+        with stopped(old_rank):
+            shutil.copytree(first, first.with_name("2"))
+            assert change(server, "a") == (200, None)
+        assert sum(len(event["output_ids"]) for event in stream) == 1999
+        eventually(lambda: states(server) == {("a", "2"): "READY"})
