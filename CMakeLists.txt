@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.28)
 project(stagepipe VERSION 0.1.0 LANGUAGES CXX)
 
 option(STAGEPIPE_TESTS "Build the C++ tests" ON)
+option(STAGEPIPE_PYTHON "Build the Python package" OFF)
 # Parsing the same headers for each file would be most of the build's time. So a name in an unnamed
 # namespace must be unique in its folder.
 option(CMAKE_UNITY_BUILD "Compile several files at once" ON)
@@ -26,6 +27,9 @@ block()
   endif()
   find_package(MPI 3.1 REQUIRED COMPONENTS CXX)
 endblock()
+if(SKBUILD)  # A wheel has the mpirun of its environment.
+  set(MPIEXEC_EXECUTABLE "")
+endif()
 find_package(Threads REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 find_package(ONNX CONFIG REQUIRED)
@@ -138,6 +142,9 @@ install(EXPORT stagepipe NAMESPACE stagepipe:: FILE stagepipe-config.cmake
         DESTINATION lib/cmake/stagepipe)
 install(FILES ${PROJECT_BINARY_DIR}/stagepipe-config-version.cmake DESTINATION lib/cmake/stagepipe)
 
+if(STAGEPIPE_PYTHON)
+  add_subdirectory(python)
+endif()
 if(STAGEPIPE_TESTS)
   enable_testing()
   add_subdirectory(tests)

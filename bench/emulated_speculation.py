@@ -1,6 +1,6 @@
 """One stream on 4 emulated hosts with links of 1 Gbit, with a draft and without.
 
-It first records SmolLM2-1.7B's answers, SmolLM2-135M's guess and confidence at each of their tokens,
+It first records SmolLM2-1.7B's answers, SmolLM2-135M's guess and confidence at each token,
 and both models' times on one thread. Sleeping models then replay those. Needs root. Exits with 1 if
 the target is missed.
 """
@@ -31,7 +31,7 @@ OPTIONS = ("--threads", 1, "--max-context", 512, "--cache-tokens", 2048)
 
 
 def step_seconds(address: str) -> tuple[float, float]:
-    """Of a microbatch without its tokens, and of each token: from one stream's pace, and three's."""
+    """Of a microbatch without its tokens, and of each token: from the pace of 1 stream and of 3."""
 
     def step(streams: int) -> float:
         times = [sides.stagepipe(address)([[i + 5] for i in range(streams)], 12) for _ in range(3)]

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Builds, in dist/, a conda channel with stagepipe in it, and an archive that runs from any folder
-# without conda. Prints their paths.
+# Builds, in dist/, a wheel; a conda channel with stagepipe in it; and an archive that runs from any
+# folder without conda. Prints their paths. With the argument `wheel`, it builds only that.
 set -euo pipefail
 # shellcheck source=deploy/toolchain.sh
 source "$(dirname "${BASH_SOURCE[0]}")/toolchain.sh"
@@ -11,7 +11,18 @@ ensure_environment "$tools" "$root/deploy/package/environment.yml"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-# The packages carry ONNX Runtime's library and licence, from its makers' wheel.
+case "$*" in
+  "" | wheel) ;;
+  *) echo "usage: deploy/package.sh [wheel]" >&2 && exit 2 ;;
+esac
+
+"$tools/bin/python" -m pip wheel --quiet --no-deps --wheel-dir "$scratch/plain" "$root" >&2
+rm -f "$dist"/stagepipe-*.whl
+# It has its libraries already, so this only checks them, and names the oldest system that will do.
+PATH=$tools/bin:$PATH auditwheel repair --exclude libmpi.so.40 --wheel-dir "$dist" "$scratch"/plain/*.whl >&2
+if [[ $* == wheel ]]; then echo "$dist"/stagepipe-*.whl && exit; fi
+
+# The other two carry ONNX Runtime's library and licence, from its makers' wheel.
 "$tools/bin/python" -m pip install --quiet --root-user-action=ignore --no-deps --target "$scratch/wheel" \
   "$(grep -o '^onnxruntime==[0-9.]*' "$root/deploy/requirements.txt")" >&2
 export STAGEPIPE_ONNXRUNTIME=$scratch/wheel/onnxruntime STAGEPIPE_XGRAMMAR=$scratch/xgrammar
@@ -45,4 +56,4 @@ find include lib/cmake -mindepth 1 -maxdepth 1 ! -name stagepipe -exec rm -rf {}
 find lib -name '*.a' -delete
 tar -C "$scratch" --owner=0 --group=0 -czf "$scratch/archive" "$name"
 mv "$scratch/archive" "$dist/$name.tar.gz"
-printf '%s\n' "$dist/channel" "$dist/$name.tar.gz"
+printf '%s\n' "$dist/channel" "$dist/$name.tar.gz" "$dist"/stagepipe-*.whl

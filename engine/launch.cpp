@@ -56,6 +56,7 @@ LaunchedJob::Options launch_options(const EngineOptions& options, std::uint32_t 
                                             : installation() / "bin/stagepipe",
           .rank_count = rank_count,
           .hosts = read_hostfile(options.hostfile),
+          .mpi_prefix = mpi_prefix(),
           .is_open_mpi = mpi_version().starts_with("Open MPI"),
           .rank_arguments = std::move(arguments)};
 }

@@ -93,7 +93,16 @@ void choose_onnxruntime(const std::filesystem::path& library) {
 std::filesystem::path chosen_onnxruntime() { return chosen_library(); }
 
 std::filesystem::path onnxruntime_path() {
-  return chosen_library().empty() ? carried_folder() / "libonnxruntime.so" : chosen_library();
+  if (!chosen_library().empty()) return chosen_library();
+  std::filesystem::path carried = carried_folder() / "libonnxruntime.so";
+  std::error_code missing;
+  if (exists(carried, missing)) return carried;
+  // Our wheel carries none, and is installed beside ONNX Runtime's own.
+  const auto beside = (carried_folder() / "../../../onnxruntime/capi").lexically_normal();
+  for (const auto& entry : std::filesystem::directory_iterator(beside, missing)) {
+    if (entry.path().filename().string().starts_with("libonnxruntime.so")) return entry.path();
+  }
+  return carried;
 }
 
 std::string onnxruntime_version() { return library().GetVersionString(); }

@@ -78,7 +78,11 @@ std::size_t GenerationScheduler::usable_guesses(Generation& generation) const {
 std::size_t GenerationScheduler::choose_run(Generation& generation, Replica& replica,
                                             const Work& work, std::size_t most) const {
   constexpr double margin = 1.02;
-  if (limits_.speculation.drafter == Drafter::none || !work.prompts.empty()) return 1;
+  // With this many in each microbatch, one stream's guesses only hold up the others.
+  constexpr std::size_t crowd = 4;
+  if (limits_.speculation.drafter == Drafter::none || !work.prompts.empty() ||
+      work.decoding >= crowd * replica.depth)
+    return 1;
   const std::size_t next = generation.sent + 1 - generation.prompt.tokens.size();
   most = std::min(most, 1 + usable_guesses(generation) - next);
   const double streams = static_cast<double>(work.decoding) / static_cast<double>(replica.depth);

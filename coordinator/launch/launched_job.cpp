@@ -22,8 +22,9 @@ namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
 // The one that belongs to the MPI that we were built with comes first.
-std::string find_mpirun(const fs::path& program) {
-  std::vector<fs::path> candidates{program.parent_path() / "mpirun", STAGEPIPE_MPIEXEC};
+std::string find_mpirun(const fs::path& program, const fs::path& mpi_prefix) {
+  std::vector<fs::path> candidates{program.parent_path() / "mpirun", STAGEPIPE_MPIEXEC,
+                                   mpi_prefix / "bin/mpirun"};
   const char* path = std::getenv("PATH");
   for (const std::string_view folder : split(path != nullptr ? path : "", ':'))
     candidates.push_back(fs::path(folder) / "mpirun");
@@ -120,7 +121,7 @@ std::vector<std::uint32_t> LaunchedJob::leave_out(const Hosts& hosts) {
 
 std::vector<std::string> LaunchedJob::command(const fs::path& scratch,
                                               const std::string& socket) const {
-  std::vector<std::string> words{find_mpirun(options_.program), "-n",
+  std::vector<std::string> words{find_mpirun(options_.program, options_.mpi_prefix), "-n",
                                  std::to_string(count_ranks(in_use_))};
   if (options_.is_open_mpi)
     words.insert(words.end(), {"--oversubscribe", "--bind-to", "none", "--stdin", "none"});

@@ -19,8 +19,9 @@ class LaunchedJob final : public Job {
   struct Options {
     std::string program;  // The path of `stagepipe`.
     std::uint32_t rank_count = 1;
-    std::vector<HostSlots> hosts;  // This one first. If empty, all ranks run here.
-    bool is_open_mpi = true;       // If not, mpirun takes MPICH's arguments.
+    std::vector<HostSlots> hosts;      // This one first. If empty, all ranks run here.
+    std::filesystem::path mpi_prefix;  // Where the MPI in this process is installed.
+    bool is_open_mpi = true;           // If not, mpirun takes MPICH's arguments.
     std::vector<std::string> rank_arguments;
   };
 

@@ -130,21 +130,33 @@ Partition Ledger::Account::claim(const Wish& wish) {
   ledger_.note_hosts(wish);
   std::unique_lock planning(ledger_.planning_mutex_);
   const std::function<void(bool)> make_room = std::exchange(make_room_, nullptr);
-  Partition partition;
-  for (Standing last_counted = Standing::leaving;;) {
+  std::optional<Partition> best;
+  Standing counted = Standing::leaving;
+  std::string refusal;
+  // Others make way only if it then fits, or has a longer context.
+  for (const Standing last_counted : {Standing::leaving, Standing::replaced, Standing::staying}) {
     try {
-      partition = plan_modestly(wish, last_counted);
-      if (last_counted == Standing::leaving) break;
-      planning.unlock();
-      make_room(last_counted == Standing::staying);
-      return claim(wish);
+      Partition offer = plan_modestly(wish, last_counted);
+      if (!best || offer.plan.max_context() > best->plan.max_context()) {
+        best = std::move(offer);
+        counted = last_counted;
+      }
     } catch (const Error& error) {
-      if (error.kind() != ErrorKind::does_not_fit || !planning.owns_lock()) throw;
-      if (!make_room || last_counted == Standing::staying)
-        throw Error(error.kind(), error.what() + describe_hosts(wish));
-      last_counted = last_counted == Standing::leaving ? Standing::replaced : Standing::staying;
+      if (error.kind() != ErrorKind::does_not_fit) throw;
+      refusal = error.what();
     }
+    if (!make_room || (best && best->plan.max_context() >= wish.context)) break;
   }
+  if (!best) throw Error(ErrorKind::does_not_fit, refusal + describe_hosts(wish));
+  if (counted != Standing::leaving) {
+    planning.unlock();
+    make_room(counted == Standing::staying);
+    return claim(wish);
+  }
+  // A plan also shapes its model, and the last one made may not be this one.
+  Partition partition = best->plan.max_context() >= wish.context || !make_room
+                            ? *std::move(best)
+                            : plan_modestly(wish, counted);
 
   const std::scoped_lock lock(ledger_.mutex_);
   claims_.clear();

@@ -4,8 +4,9 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
+  - auditwheel
   - micromamba
   - rattler-build
-  - patchelf  # For ONNX Runtime's library, which has no room for a run path.
+  - patchelf
   - python=3.12
   - pip

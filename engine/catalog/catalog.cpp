@@ -4,6 +4,13 @@
 
 namespace stagepipe {
 
+Catalog::Lease Catalog::find_if_served(const ModelName& model) const try {
+  return find(model);
+} catch (const Error& error) {
+  if (error.kind() != ErrorKind::not_found) throw;
+  return nullptr;
+}
+
 void Catalog::count_failure(const ModelName& model, const Call& call, const Error& error) const {
   try {
     find(model)->parts().admission.count_failure(call, error);

@@ -40,6 +40,8 @@ class Catalog {
 
   // To read from. Throws `not_found`, or `unavailable` for a model that is still to come.
   [[nodiscard]] virtual Lease find(const ModelName& model) const = 0;
+  // Null where that throws `not_found`: a sequence may still end on a model that is unloaded.
+  [[nodiscard]] Lease find_if_served(const ModelName& model) const;
   // To call. `on_engine` runs at once, unless two versions are changing places.
   virtual void use(const Wish& wish, OnEngine on_engine) = 0;
 

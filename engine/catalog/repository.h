@@ -50,6 +50,7 @@ class Repository final : public Catalog {
   struct Sighting {
     std::optional<ModelSnapshot> seen;
     std::optional<ModelSnapshot> tried;
+    int failures = 0;
     std::chrono::steady_clock::time_point retry = std::chrono::steady_clock::time_point::max();
   };
   // One load under way.

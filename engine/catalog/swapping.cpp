@@ -8,6 +8,7 @@
 #include "engine/catalog/repository.h"
 #include "engine/catalog/version_options.h"
 #include "engine/parts.h"
+#include "graph/row_mixing.h"
 
 namespace stagepipe {
 namespace {
@@ -15,7 +16,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto drain_limit = 10min;  // Then an old version's calls and sequences fail.
-constexpr auto retry_pause = 30s;    // For a polled model that failed for no fault of its files.
+// For a polled model that failed for no fault of its files. It doubles, as each try may hold calls.
+constexpr auto retry_pause = 30s;
 
 std::string label_of(const EngineOptions& options) {
   return fmt::format("{} version {}", quote(options.name), options.version);
@@ -31,7 +33,10 @@ void Repository::bring_up_to_date(const std::string& name) try {
   note(name, std::nullopt);
 } catch (const std::exception& exception) {
   const Error error = to_error(exception);
-  if (error.kind() == ErrorKind::not_found) throw;
+  if (error.kind() == ErrorKind::not_found) {
+    note(name, std::nullopt);
+    throw;
+  }
   std::unique_lock lock(mutex_);
   Entry& entry = notes_[name];
   entry = {as_utf8(name), entry.state == "LOADING" ? entry.version : "", "UNAVAILABLE",
@@ -58,8 +63,7 @@ void Repository::swap_in(const std::string& name, const ModelSnapshot& snapshot)
         old->second->engine->status().state != EngineState::failed)
       after.insert(*old);
     else
-      fresh.emplace(number,
-                    options_for_version(defaults_, options_.folder, snapshot, number, file));
+      fresh.emplace(number, options_for_version(defaults_, snapshot, number, file));
   }
   if (!fresh.empty() && !file.ignored.empty())
     spdlog::info("model {}: its config.pbtxt has settings that are ignored: {}", quote(name),
@@ -116,6 +120,7 @@ Repository::Version Repository::start_version(EngineOptions options, Swap& swap)
     spdlog::warn("{}: its dynamic_batching is ignored: {}", label, error.what());
     version.reset();
     options.plan().max_batch = 0;
+    options.plan().sizes.shapes = with_rows(options.plan().sizes.shapes, options.declared_batch);
     return start_version(std::move(options), swap);
   }
   spdlog::info("{} is ready", label);
@@ -202,13 +207,14 @@ void Repository::poll_model(const std::string& name, bool is_first) {
   if (!is_steady || !now.written_file.empty() || closing_.stop_requested() ||
       (sighting.tried == now && std::chrono::steady_clock::now() < sighting.retry))
     return;
-  sighting = {now, now};
+  const int failures = sighting.tried == now ? sighting.failures : 0;
+  sighting = {now, now, std::min(failures + 1, 12)};
   try {
     bring_up_to_date(name);
   } catch (const Error& error) {
     if (is_first) spdlog::error("{}", error.what());
     if (error.kind() != ErrorKind::invalid && error.kind() != ErrorKind::unsupported)
-      sighting.retry = std::chrono::steady_clock::now() + retry_pause;
+      sighting.retry = std::chrono::steady_clock::now() + retry_pause * (1 << failures);
   }
 }
 

@@ -25,6 +25,14 @@ bool continues_on(const Call& call, const ModelName& model, const Engine& engine
 
 }  // namespace
 
+bool Switchboard::Line::needs_terms() const {
+  return is_held || !retiring.empty() ||
+         std::ranges::any_of(versions | std::views::reverse | std::views::drop(1),
+                             [](const auto& older) {
+                               return older.second->engine->parts().pipeline.has_sequences();
+                             });
+}
+
 Switchboard::Switchboard(std::size_t max_waiting)
     : max_waiting_(max_waiting),
       janitor_([this](const std::stop_token& stop) { drop_hopeless(stop); }) {}
@@ -71,7 +79,7 @@ bool Switchboard::use(const Catalog::Wish& wish, Catalog::OnEngine& on_engine) {
   std::unique_lock lock(mutex_);
   const ModelName model{full_name(wish.model.name), wish.model.version};
   auto found = lines_.find(model.name);
-  if (found != lines_.end() && (found->second.is_held || !found->second.retiring.empty())) {
+  if (found != lines_.end() && found->second.needs_terms()) {
     lock.unlock();
     call = wish.call();
     lock.lock();
@@ -81,10 +89,12 @@ bool Switchboard::use(const Catalog::Wish& wish, Catalog::OnEngine& on_engine) {
   Line& line = found->second;
   std::optional<std::expected<Catalog::Lease, Error>> engine;
   if (call) {
-    std::vector<std::shared_ptr<LoadedVersion>> old = line.retiring;
-    if (line.is_held) old.append_range(line.versions | std::views::values);
-    for (const auto& version : old) {
-      if (continues_on(*call, model, *version->engine)) engine = version->engine;
+    // The newest that knows its sequence. One that starts anew need not stay, unless it would wait.
+    std::vector<std::shared_ptr<LoadedVersion>> all = line.retiring;
+    all.append_range(line.versions | std::views::values);
+    for (const auto& version : all) {
+      if ((line.is_held || !call->sequence.start) && continues_on(*call, model, *version->engine))
+        engine = version->engine;
     }
   }
   if (!engine && call && line.is_held && line.waiting.size() < max_waiting_) {

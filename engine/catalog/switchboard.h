@@ -54,6 +54,9 @@ class Switchboard {
     Catalog::OnEngine on_engine;
   };
   struct Line {
+    // Whether a call may have to wait, or to follow its sequence.
+    [[nodiscard]] bool needs_terms() const;
+
     Versions versions;
     std::vector<std::shared_ptr<LoadedVersion>> retiring;
     bool is_held = false;

@@ -15,8 +15,8 @@ constexpr std::array server_options{
     "--op-library",        "--onnxruntime",      "--hostfile",   "--weight-cache-dir",
     "--weight-cache-size", "--max-queued-bytes", "--log-format", "--name"};
 
-void apply_parameter(const proto::ModelConfig::Parameter& parameter, const fs::path& root,
-                     const fs::path& folder, EngineOptions& options, ConfigFile& file) {
+void apply_parameter(const proto::ModelConfig::Parameter& parameter, const ModelSnapshot& model,
+                     EngineOptions& options, ConfigFile& file) {
   std::string name = lowercase(trim(parameter.key()));
   std::ranges::replace(name, '_', '-');
   if (!name.starts_with("--")) name = "--" + name;
@@ -32,7 +32,7 @@ void apply_parameter(const proto::ModelConfig::Parameter& parameter, const fs::p
   std::string value = parameter.value().string_value();
   if (option->value == "FILE" || option->value == "DIR" ||
       (name == "--draft" && lowercase(trim(value)) != "ngram"))
-    value = path_within(root, folder, value).string();
+    value = file_of_model(model, model.folder, value).string();
   option->set(value);
 }
 
@@ -72,25 +72,24 @@ std::shared_ptr<const std::vector<std::string>> read_labels(const fs::path& path
 
 }  // namespace
 
-EngineOptions options_for_version(EngineOptions defaults, const fs::path& root,
-                                  const ModelSnapshot& model, std::uint64_t version,
-                                  ConfigFile& file) {
+EngineOptions options_for_version(EngineOptions defaults, const ModelSnapshot& model,
+                                  std::uint64_t version, ConfigFile& file) {
   EngineOptions options = std::move(defaults);
   const proto::ModelConfig& config = file.config;
   const fs::path& folder = model.versions.at(version).folder;
   options.name = model.folder.filename().string();
   options.version = std::to_string(version);
   // Without a name, the folder is as an exporter or `split` left it.
-  options.source.model = path_within(root, folder, config.default_model_filename()).string();
+  options.source.model = file_of_model(model, folder, config.default_model_filename()).string();
   apply_batching(config, options);
   for (const auto& output : config.output()) {
     if (!output.label_filename().empty())
       options.labels[output.name()] =
-          read_labels(path_within(root, model.folder, output.label_filename()));
+          read_labels(file_of_model(model, model.folder, output.label_filename()));
   }
   for (const auto& parameter : config.parameters()) {
     try {
-      apply_parameter(parameter, root, model.folder, options, file);
+      apply_parameter(parameter, model, options, file);
     } catch (const Error& error) {
       throw error.at("parameter " + quote(parameter.key()));
     }

@@ -9,6 +9,7 @@
 #include <set>
 #include <thread>
 
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -302,6 +303,12 @@ std::unique_ptr<Link> MpiWorld::connect(std::uint32_t peer, Channel channel) {
 Group& MpiWorld::join_group(std::uint32_t first_rank, std::uint32_t size,
                             std::shared_ptr<Pool> pool) {
   return poller_->join_group(static_cast<int>(first_rank), static_cast<int>(size), std::move(pool));
+}
+
+std::filesystem::path mpi_prefix() {
+  Dl_info library{};
+  dladdr(reinterpret_cast<void*>(&MPI_Get_library_version), &library);
+  return std::filesystem::weakly_canonical(library.dli_fname).parent_path().parent_path();
 }
 
 std::string mpi_version() {

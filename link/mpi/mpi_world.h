@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
@@ -73,5 +74,6 @@ class MpiWorld {
 
 // Such as "Open MPI v5.0.8". MPI need not have been started.
 [[nodiscard]] std::string mpi_version();
+[[nodiscard]] std::filesystem::path mpi_prefix();  // The folder above that of its library.
 
 }  // namespace stagepipe

@@ -106,9 +106,9 @@ void handle_infer(ModelCalls& calls, HttpRequest& request, Respond& respond) {
                  OutputsReply{&calls, std::move(asked.form), coding, std::move(answer)});
   };
   // A sequence's requests keep the order in which they came.
+  const Catalog::Lease served = calls.catalog().find_if_served(model_named_by(request));
   const bool is_quick =
-      is_quick_to_decode(request) &&
-      calls.catalog().find(model_named_by(request))->parts().options.plan().state.pairs.empty();
+      is_quick_to_decode(request) && served && served->parts().options.plan().state.pairs.empty();
   calls.take(std::move(request), std::move(respond), {.is_quick = is_quick, .submit = submit});
 }
 

@@ -323,8 +323,8 @@ const Service::Route& Service::route_for(const HttpRequest& request) const {
 std::optional<Error> Service::early_refusal(const HttpRequest& request) const {
   const bool is_named = request.path.front() == "v2";
   const std::vector<Catalog::Lease> engines =
-      is_named ? std::vector{catalog_.find(model_named_by(request))} : catalog_.engines();
-  if (engines.size() != 1) return std::nullopt;
+      is_named ? std::vector{catalog_.find_if_served(model_named_by(request))} : catalog_.engines();
+  if (engines.size() != 1 || !engines.front()) return std::nullopt;
   Admission& admission = engines.front()->parts().admission;
   std::optional<Error> refusal = admission.refusal();
   if (refusal) admission.count_failure({}, *refusal);

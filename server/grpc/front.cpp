@@ -79,14 +79,15 @@ auto* open_transport_module() {
 GrpcFront::GrpcFront(Catalog& catalog, const Keys& keys, const HttpOptions& options)
     : catalog_(catalog), keys_(keys), address_(options.address) {
   address_.is_secure = !options.tls_certificate.empty();
-  const std::size_t queue_bytes =
-      std::min<std::size_t>(catalog.request_pool().options().limit_bytes, 1UZ << 40U);
+  const auto queue_bytes = [&catalog] {
+    return std::min<std::size_t>(catalog.request_pool().options().limit_bytes, 1UZ << 40U);
+  };
   transport_.reset(open_transport_module()(
       {.address = address_.authority(),
        .certificate = address_.is_secure ? read_text_file(options.tls_certificate) : "",
        .key = address_.is_secure ? read_text_file(options.tls_key) : "",
-       .max_message_bytes = std::min<std::size_t>({options.max_body_bytes, queue_bytes, INT_MAX}),
-       .max_buffered_bytes = queue_bytes + 256_MiB,
+       .max_message_bytes = std::min<std::size_t>({options.max_body_bytes, queue_bytes(), INT_MAX}),
+       .max_buffered_bytes = [queue_bytes] { return queue_bytes() + 256_MiB; },
        .max_connections = options.max_connections,
        .handshake_seconds = options.client_timeout_seconds,
        .on_call = [this](const SharedCall& call) { take(call); }}));

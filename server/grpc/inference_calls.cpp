@@ -82,7 +82,8 @@ void hand_to_model(Catalog& catalog, const std::shared_ptr<const GrpcRequest>& r
   });
 }
 
-// Single replies keep their requests' order. A generation's go out as they come.
+// Single replies keep their requests' order. A generation's go out as they come, and so do a
+// sequence's: one that waits for its place may be waiting for another to end.
 class InferStream : public std::enable_shared_from_this<InferStream> {
  public:
   InferStream(Catalog& catalog, std::shared_ptr<GrpcCall> call, CheckKey check_key)
@@ -128,6 +129,10 @@ class InferStream : public std::enable_shared_from_this<InferStream> {
       const auto request =
           std::make_shared<const GrpcRequest>(*std::exchange(message, {}), catalog_.request_pool());
       id = request->id();
+      if (request->terms().sequence.id != SequenceStep().id) {
+        const std::scoped_lock lock(mutex_);
+        turn->has_come = true;
+      }
       hand_to_model(catalog_, request, std::move(call),
                     {true,
                      [send](GrpcMessage response, bool is_last) {

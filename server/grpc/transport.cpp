@@ -143,7 +143,8 @@ class Reactor final : public GrpcCall, public grpc::ServerGenericBidiReactor {
 
 class Listener final : public GrpcTransport, private grpc::CallbackGenericService {
  public:
-  explicit Listener(const Options& options) : on_call_(options.on_call) {
+  explicit Listener(const Options& options)
+      : on_call_(options.on_call), max_buffered_bytes_(options.max_buffered_bytes) {
     constexpr int max_calls_per_connection = 1024;
     constexpr int idle_milliseconds = 600'000;
     grpc::SslServerCredentialsOptions tls;
@@ -154,7 +155,7 @@ class Listener final : public GrpcTransport, private grpc::CallbackGenericServic
         options.key.empty() ? grpc::InsecureServerCredentials() : grpc::SslServerCredentials(tls),
         &port);
     builder.SetMaxReceiveMessageSize(static_cast<int>(options.max_message_bytes));
-    builder.SetResourceQuota(grpc::ResourceQuota().Resize(options.max_buffered_bytes));
+    builder.SetResourceQuota(quota_);
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS,
                                static_cast<int>(options.max_connections));
@@ -177,12 +178,17 @@ class Listener final : public GrpcTransport, private grpc::CallbackGenericServic
   grpc::ServerGenericBidiReactor* CreateReactor(
       grpc::GenericCallbackServerContext* context) override {
     const std::shared_ptr<Reactor> call = Reactor::make(*context, writes_);
+    if (const std::size_t bytes = max_buffered_bytes_(); buffer_bytes_.exchange(bytes) != bytes)
+      quota_.Resize(bytes);
     on_call_(call);
     return call.get();
   }
 
   std::function<void(std::shared_ptr<GrpcCall>)> on_call_;
+  std::function<std::size_t()> max_buffered_bytes_;
   std::atomic<int> writes_ = 0;
+  grpc::ResourceQuota quota_;
+  std::atomic<std::size_t> buffer_bytes_ = 0;
   std::unique_ptr<grpc::Server> server_;
 };
 

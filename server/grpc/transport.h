@@ -63,7 +63,7 @@ class GrpcTransport {
     std::string certificate;  // Both in PEM form. Empty: no TLS.
     std::string key;
     std::size_t max_message_bytes = 0;
-    std::size_t max_buffered_bytes = 0;
+    std::function<std::size_t()> max_buffered_bytes;  // It shrinks once a model is planned.
     std::size_t max_connections = 0;
     double handshake_seconds = 0;
     std::function<void(std::shared_ptr<GrpcCall>)> on_call;

@@ -61,6 +61,7 @@ HttpReply error_reply(const std::exception& exception) {
 
 HttpReply failure_reply(std::string json, ErrorKind kind) {
   HttpReply reply = json_reply(std::move(json), status_for(kind));
+  reply.failure = kind;
   if (reply.status == 503) reply.headers.emplace_back("Retry-After", "1");
   if (reply.status == 401)
     reply.headers.emplace_back("WWW-Authenticate", R"(Basic realm="stagepipe", charset="UTF-8")");
@@ -110,22 +111,27 @@ void HttpRequest::parse_target() {
   for (const urls::param& parameter : url->params()) query.emplace(parameter.key, parameter.value);
 }
 
-void BodyStream::push(std::string_view text, bool is_last) {
-  const std::scoped_lock lock(mutex_);
+void BodyStream::push(std::string_view text, bool is_last, std::optional<Error> failure) {
+  std::unique_lock lock(mutex_);
   pending_.text += text;
   pending_.is_last = is_last;
-  hand_over();
+  pending_.failure = std::move(failure);
+  hand_over(std::move(lock));
 }
 
 void BodyStream::ask(std::move_only_function<void(Part)> take) {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   take_ = std::move(take);
-  hand_over();
+  hand_over(std::move(lock));
 }
 
-void BodyStream::hand_over() {
-  if (take_ && (pending_.is_last || !pending_.text.empty()))
-    std::exchange(take_, nullptr)(std::exchange(pending_, {}));
+// The taker may ask again at once.
+void BodyStream::hand_over(std::unique_lock<std::mutex> lock) {
+  if (!take_ || (!pending_.is_last && pending_.text.empty())) return;
+  auto take = std::exchange(take_, nullptr);
+  Part part = std::exchange(pending_, {});
+  lock.unlock();
+  take(std::move(part));
 }
 
 }  // namespace stagepipe

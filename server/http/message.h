@@ -38,15 +38,16 @@ class BodyStream {
   struct Part {
     std::string text;
     bool is_last = false;
+    std::optional<Error> failure;  // Why it ends early.
   };
 
-  void push(std::string_view text, bool is_last);
+  void push(std::string_view text, bool is_last, std::optional<Error> failure = std::nullopt);
 
   // `take` gets all that has been pushed since the last call, as soon as there is any.
   void ask(std::move_only_function<void(Part)> take);
 
  private:
-  void hand_over();
+  void hand_over(std::unique_lock<std::mutex> lock);
 
   std::mutex mutex_;
   Part pending_;
@@ -60,6 +61,7 @@ struct HttpReply {
   std::generator<Buffer> body;
   std::optional<std::uint64_t> body_bytes;  // If it is not known, a large body goes in chunks.
   std::shared_ptr<BodyStream> stream;       // In place of `body`.
+  std::optional<ErrorKind> failure;         // If it is an error.
 };
 
 // Call it exactly once, from any thread.

@@ -290,6 +290,7 @@ void peek_at_terms(const Buffer& body, std::optional<std::size_t> json_bytes, Ca
     const auto take = [&](std::string_view key, json::value value) {
       if (key == "timeout") call.timeout_microseconds = value.get_uint64();
       if (key == "sequence_id") call.sequence.id = read_sequence_id(value);
+      if (key == "sequence_start") call.sequence.start = value.get_bool();
     };
     for_each_field(document.get_object(), [&](std::string_view key, json::value value) {
       key == "parameters" ? for_each_field(value.get_object(), take) : take(key, value);

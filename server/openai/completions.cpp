@@ -51,7 +51,8 @@ class Completions {
     } catch (const std::exception& exception) {
       has_failed_ = true;
       over_.request_stop();
-      stream_ ? stream_->push(server_sent_event(openai_error_json(exception)), true)
+      stream_ ? stream_->push(server_sent_event(openai_error_json(exception)), true,
+                              to_error(exception))
               : respond_(openai_error_reply(exception));
       return false;
     }

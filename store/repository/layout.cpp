@@ -43,6 +43,19 @@ bool is_open_for_writing(const fs::path& path) {
   return fcntl(file.get(), F_SETLEASE, F_RDLCK) != 0 && errno == EAGAIN;
 }
 
+fs::path path_within(const fs::path& root, const fs::path& folder, const std::string& relative) {
+  fs::path path = folder / relative;
+  std::error_code error;
+  const fs::path real = fs::weakly_canonical(path, error);
+  if (relative.contains('\0') || (!error && std::ranges::mismatch(root, real).in1 != root.end())) {
+    fail(ErrorKind::invalid, "{} leads out of the repository; copy it in, or make a hard link",
+         quote(path.string()));
+  }
+  if (error || !fs::exists(real, error))
+    fail(ErrorKind::invalid, "{} is missing", quote(path.string()));
+  return path;
+}
+
 class Stamper {
  public:
   Stamper(const fs::path& root, ModelSnapshot& snapshot) : root_(root), snapshot_(snapshot) {}
@@ -104,16 +117,16 @@ ModelSnapshot look_at_model(const fs::path& root, const std::string& name) {
   return snapshot;
 }
 
-fs::path path_within(const fs::path& root, const fs::path& folder, const std::string& relative) {
-  fs::path path = folder / relative;
-  std::error_code error;
-  const fs::path real = fs::weakly_canonical(path, error);
-  if (relative.contains('\0') || (!error && std::ranges::mismatch(root, real).in1 != root.end())) {
-    fail(ErrorKind::invalid, "{} leads out of the repository; copy it in, or make a hard link",
-         quote(path.string()));
+fs::path file_of_model(const ModelSnapshot& model, const fs::path& folder,
+                       const std::string& relative) {
+  fs::path path = path_within(model.folder.parent_path(), folder, relative);
+  // Only there has each file been looked at. A step up counts as hidden.
+  if (fs::path(relative).is_absolute() ||
+      std::ranges::any_of(fs::path(relative),
+                          [](const fs::path& step) { return step != "." && is_hidden(step); })) {
+    fail(ErrorKind::invalid, "{} must be a path down from {}, with no hidden folder in it",
+         quote(relative), quote(folder.string()));
   }
-  if (error || !fs::exists(real, error))
-    fail(ErrorKind::invalid, "{} is missing", quote(path.string()));
   return path;
 }
 

@@ -33,9 +33,10 @@ struct ModelSnapshot {
 [[nodiscard]] ModelSnapshot look_at_model(const std::filesystem::path& root,
                                           const std::string& name);
 
-// `relative` to `folder`. Refuses a path that is missing, or leads out of `root`.
-[[nodiscard]] std::filesystem::path path_within(const std::filesystem::path& root,
-                                                const std::filesystem::path& folder,
-                                                const std::string& relative);
+// `relative` to `folder`, which is the model's or a version's. Refuses a path that is missing, or
+// leads out of it.
+[[nodiscard]] std::filesystem::path file_of_model(const ModelSnapshot& model,
+                                                  const std::filesystem::path& folder,
+                                                  const std::string& relative);
 
 }  // namespace stagepipe

@@ -1,6 +1,7 @@
 import json
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import graphs
 from server import BUILD, ROOT
 
+sys.path.append(str(BUILD / "python"))
 pytest.register_assert_rewrite("harness")
 
 

@@ -23,7 +23,7 @@ def place(root, name, version):
 
 def adder(root, name, version, mebibytes=0):
     """Adds its version's number twice, so an answer tells which versions made it."""
-    rows = max(mebibytes * 2**16, 1)
+    rows = max(mebibytes * 2**16, 16)
     return build(
         place(root, name, version),
         """g (float[rows, 4] x) => (float[rows, 4] y) {

@@ -263,7 +263,7 @@ def test_every_request_gets_one_right_answer_through_many_faults(cluster, path):
 
 @pytest.mark.timeout(120 + 30 * FAULT_COUNT)
 def test_groups_and_a_draft_outlive_the_same_faults(cluster, path):
-    """On three hosts there are no groups, so tokens are held to the oracle and not to each other."""
+    """Three hosts form no groups, so tokens are held to the oracle and not to each other."""
     oracle = Decoder(FusedDecoder(heads=8, size=64, inner=2048, bits=4).save(path), head_size=64)
     model, random = cluster.put(path), Random(FAULT_SEED)
     options = ["--tensor-parallel", 2, "--draft", model, "--cache-type", "fp32", *IMPATIENT]

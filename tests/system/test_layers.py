@@ -27,6 +27,7 @@ USES = {
     "engine": ["worker", "coordinator", "store", "text"],
     "server": ["engine"],
     "cli": ["server"],
+    "python": ["server"],
 }
 OUTER = {"link", "partitioner", "text"}  # They reach the folders below through libstagepipe.so.
 HOMES = {
@@ -38,6 +39,7 @@ HOMES = {
     "grpcpp/": {"server"},
     "hwloc": {"base"},
     "xgrammar/": {"text"},
+    "nanobind/": {"python"},
     "CLI/": {"cli"},
 }
 

@@ -66,7 +66,7 @@ def test_a_triton_repository_serves_as_it_is(tmp_path):
         assert change(server, "a", "unload")[0] == 501
         assert len(client.get_inference_statistics()["model_stats"]) == 3
         report = stagepipe("report", "--url", server.url).stdout
-        assert all(name in report for name in ("a 1", "a 3", "b 10")), report
+        assert all(name in report for name in ("a, version 1", "b, version 10")), report
     assert server.process.returncode == 0
 
 
@@ -88,6 +88,7 @@ def test_what_would_change_an_answer_or_leave_the_repository_is_refused_by_name(
         parameter("op_library", "1/model.onnx"): "command line",
         parameter("OnnxRuntime", "1/model.onnx"): "command line",
         parameter("draft", outside): "out of the repository",
+        parameter("draft", "../a/1"): "path down",
         parameter("ranks", "two"): "ranks",
     }
     with serve(root, *EXPLICIT, "--load-model", "*") as server:

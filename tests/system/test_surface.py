@@ -117,6 +117,7 @@ def test_every_file_that_names_the_version_agrees():
     described = json.loads((ROOT / "server/web/openapi.json").read_text())
     assert described["info"]["version"] == version
     assert f"version: {version}\n" in (ROOT / "deploy/package/recipe.yaml").read_text()
+    assert f'version = "{version}"' in (ROOT / "pyproject.toml").read_text()
     assert f"stagepipe-{version}-" in (ROOT / "docs/install.md").read_text()
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 import pytest
 
+from fused_decoders import FusedDecoder
 from graphs import build
 from harness import call, eventually, json_request, stopped
 from repositories import (
@@ -33,7 +34,7 @@ ALL = (*EXPLICIT, "--load-model", "*")
 
 @contextlib.contextmanager
 def load_on(server, name):
-    """Two clients of each protocol. No request may fail, nor reach an older version than the last."""
+    """Two clients of each protocol. No request may fail, nor go back to an older version."""
     done = threading.Event()
 
     def ask(protocol):
@@ -122,7 +123,8 @@ def test_without_room_for_both_they_change_places_and_the_old_one_returns(tmp_pa
         assert answering(server, "a") == 2
 
 
-def test_a_sequence_ends_on_the_version_that_it_began_on(tmp_path):
+@pytest.mark.parametrize("keeps_all", [False, True])
+def test_a_sequence_ends_on_the_version_that_it_began_on(tmp_path, keeps_all):
     def counter(version):
         text = """g (int64[1] x, int64[1] total) => (int64[1] sum, int64[1] y) {
             step = Mul(x, number)  sum = Add(total, step)  y = Identity(sum) }"""
@@ -137,15 +139,31 @@ def test_a_sequence_ends_on_the_version_that_it_began_on(tmp_path):
 
     counter(1)
     state = '{ input_name: "total" output_name: "sum" data_type: TYPE_INT64 dims: [1] }'
-    configure(tmp_path, "a", f"sequence_batching {{ state [ {state} ] }}")
+    policy = "version_policy { all {} }" * keeps_all
+    configure(tmp_path, "a", f"sequence_batching {{ state [ {state} ] }} {policy}")
     with serve(tmp_path, *ALL) as server:
         assert step(1, sequence_start=True) == 1
         counter(10)
         assert change(server, "a") == (200, None)
         assert [step(2, sequence_start=True), step(1), step(2)] == [10, 2, 20]
-        assert states(server) == {("a", "1"): "UNLOADING", ("a", "10"): "READY"}
+        assert states(server)["a", "1"] == ("READY" if keeps_all else "UNLOADING")
         assert step(1, sequence_end=True) == 3
-        eventually(lambda: states(server) == {("a", "10"): "READY"})
+        eventually(lambda: len(states(server)) == 1 + keeps_all)
+        with ThreadPoolExecutor() as pool:
+            unloading = pool.submit(change, server, "a", "unload")
+            eventually(lambda: states(server)["a", "10"] == "UNLOADING")
+            assert step(2, sequence_end=True) == 30
+            assert unloading.result() == (200, None)
+
+
+def test_a_decoder_keeps_its_context_through_a_swap(tmp_path):
+    model = FusedDecoder(heads=8, size=64).save(place(tmp_path, "a", 1))
+    (model.parent / "config.json").write_text('{"max_position_embeddings": 8192}')
+    with serve(tmp_path, *ALL, "--memory", "290MiB") as server:
+        before = server.get("/api/v1/plan")["max_context"]
+        shutil.copytree(model.parent, model.parent.with_name("2"))
+        assert change(server, "a") == (200, None)
+        assert server.get("/api/v1/plan")["max_context"] == before
 
 
 def test_a_stream_outlives_a_swap(tmp_path):
