@@ -1,4 +1,4 @@
-"""The build backend: scikit-build-core's, once the toolchain is set up as deploy/build.sh does it."""
+"""The build backend: scikit-build-core's, after setting up the toolchain."""
 
 import os
 import subprocess
@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from scikit_build_core import build
-from scikit_build_core.build import build_sdist, prepare_metadata_for_build_wheel
+from scikit_build_core.build import build_sdist
 
-__all__ = ["build_sdist", "build_wheel", "prepare_metadata_for_build_wheel"]
+__all__ = ["build_sdist", "build_wheel"]
 
 ROOT = Path(__file__).resolve().parents[2]
 SET_UP = """set -euo pipefail

@@ -52,7 +52,7 @@ class Pipeline:
                 "the ranks map their weights from a file; save the model, and give its path"
             )
         self._connection = Connection(os.fspath(model), as_options(options))
-        weakref.finalize(self, self._connection.drop).atexit = False
+        weakref.finalize(self, self._connection.drop)
         core = self._connection.core
         self._inputs = {port[0]: node_arg(port) for port in core.inputs()}
         self._outputs = {port[0]: node_arg(port) for port in core.outputs()}

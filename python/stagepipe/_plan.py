@@ -26,16 +26,16 @@ class Plan(dict[str, Any]):
         """A bar for each rank: its weights, within its estimate."""
         width, height = 760, 44
         scale = width / max(1, *(stage["estimated_bytes"] for stage in self["stages"]))
-        rows = "".join(
-            f'<g transform="translate(0 {height * row})">'
-            f'<text y="16" fill="currentColor">{html.escape(_describe(stage))}</text>'
-            f'<rect y="22" height="14" width="{stage["estimated_bytes"] * scale:.0f}" fill="#9ec5e8"/>'
-            f'<rect y="22" height="14" width="{stage["weight_bytes"] * scale:.0f}" fill="#2a6fb0">'
-            "<title>Weights</title></rect></g>"
-            for row, stage in enumerate(self["stages"])
-        )
+        rows = []
+        for row, stage in enumerate(self["stages"]):
+            top = height * row
+            rows.append(f'<text y="{top + 16}">{html.escape(_describe(stage))}</text>')
+            for key, colour in (("estimated_bytes", "#9ec5e8"), ("weight_bytes", "#2a6fb0")):
+                length = round(stage[key] * scale)
+                rows.append(f'<rect y="{top + 22}" height="14" width="{length}" fill="{colour}"/>')
         size = f'width="{width}" height="{height * len(self["stages"])}"'
-        return f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">{rows}</svg>'
+        style = 'font-family="sans-serif" font-size="13" fill="currentColor"'
+        return f'<svg xmlns="http://www.w3.org/2000/svg" {size} {style}>{"".join(rows)}</svg>'
 
 
 def plan(model: str | os.PathLike[str], **options: Any) -> Plan:

@@ -64,9 +64,8 @@ def _reply(connection: Connection, route: str, fields: dict[str, Any]) -> Any:
 
 
 def _text_of(choice: dict[str, Any]) -> str:
-    return (choice.get("message") or choice.get("delta") or {}).get("content") or choice.get(
-        "text", ""
-    )
+    message = choice.get("message") or choice.get("delta") or {}
+    return str(message.get("content") or choice.get("text", ""))
 
 
 def answer(connection: Connection, route: str, fields: dict[str, Any]) -> Answer:

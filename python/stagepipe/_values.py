@@ -16,12 +16,8 @@ from ._errors import InvalidError, UnsupportedError
 _STRING, _BFLOAT16 = 8, 16
 _TENSOR, _SEQUENCE, _MAP, _OPTIONAL = range(4)
 # NumPy's names, by ONNX's numbers.
-_DTYPES = dict(
-    enumerate(
-        ["float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "object", "bool", "float16", "float64", "uint32", "uint64", "complex64", "complex128", "bfloat16"],
-        start=1,
-    )
-)
+_NAMES = "float32 uint8 int8 uint16 int16 int32 int64 object bool float16 float64 uint32 uint64"
+_DTYPES = dict(enumerate([*_NAMES.split(), "complex64", "complex128", "bfloat16"], start=1))
 _NUMBERS = {name: number for number, name in _DTYPES.items()}
 _ONNX_NAMES = {"float32": "float", "float64": "double", "object": "string"}
 
@@ -87,7 +83,7 @@ def _parts(name: str, value: Any, port: NodeArg | None) -> Iterator[tuple[str, N
 def to_tensors(
     feed: Mapping[str, Any], ports: Mapping[str, NodeArg], borrows: bool
 ) -> list[_native.Tensor]:
-    """Unless it `borrows`, arrays are copied: even a read-only view may change before it is read."""
+    """Unless it `borrows`, it copies: even a read-only view may change before it is read."""
     if not isinstance(feed, Mapping):
         raise InvalidError(
             f"inputs must be a dict by name, such as {{{next(iter(ports), 'x')!r}: array}}"

@@ -108,7 +108,7 @@ class Server:
 
     @property
     def grpc_address(self) -> str:
-        return re.findall(r"gRPC is at (\S+)", self.log())[0]
+        return str(re.findall(r"gRPC is at (\S+)", self.log())[0])
 
     def ranks(self) -> Any:
         return self.get("/api/v1/memory")["ranks"]

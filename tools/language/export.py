@@ -51,6 +51,8 @@ FAMILIES: dict[str, dict[str, Any]] = {
     "gemma2": {"head_dim": 32, "sliding_window": 24},
     "granite": {"attention_multiplier": 0.1, "logits_scaling": 2.0, "residual_multiplier": 0.5},
     "phi": {"num_key_value_heads": 4},
+    "gpt_oss": {"head_dim": 32, "sliding_window": 24, "num_local_experts": 8},
+    "lfm2": {"layer_types": ["conv", "full_attention"] * 2, "block_auto_adjust_ff_dim": False},
     "phi3": {"original_max_position_embeddings": 128, "rope_scaling": LONG_ROPE},
 }
 
