@@ -37,7 +37,10 @@ class Gatherer:
             source.read_bytes().replace(prefix, b"/dev/null".ljust(len(prefix), b"/"))
         )
         target.chmod(0o755)
-        output_of("strip", "--strip-unneeded", target)
+        # A program's start-up code brings a note that the toolchain's glibc needs x86-64-v2. That
+        # glibc is not the one that it runs with.
+        notes = ["--remove-section=.note.gnu.property"] * (target.parent.name == "bin")
+        output_of("strip", "--strip-unneeded", *notes, target)
         changes = []
         for needed in output_of("patchelf", "--print-needed", target).split():
             if (self.build / "lib" / needed).exists():
