@@ -5,6 +5,27 @@
 
 namespace stagepipe {
 
+bool is_experts(const onnx::NodeProto& node) {
+  return node.domain() == kernel_domain && node.op_type() == experts_type;
+}
+
+std::array<onnx::NodeProto, 2> products_of_experts(const onnx::NodeProto& experts) {
+  const std::int64_t width = integer_attribute(experts, "N");
+  const std::int64_t inner = integer_attribute(experts, "inner");
+  std::array<onnx::NodeProto, 2> products{experts, experts};
+  for (int matrix = 0; matrix < 2; ++matrix) {
+    onnx::NodeProto& product = products.at(matrix);
+    product.set_op_type(product_type);
+    product.mutable_input()->DeleteSubrange(1, product.input_size() - 1);
+    for (int part = 0; part < MatrixInput::count; ++part)
+      product.add_input(experts.input(experts_first_matrix + matrix * MatrixInput::count + part));
+    set_attribute(product, "K", matrix == 0 ? width : inner);
+    set_attribute(product, "N",
+                  integer_attribute(experts, "experts") * (matrix == 0 ? 2 * inner : width));
+  }
+  return products;
+}
+
 bool is_meeting(const onnx::NodeProto& node) {
   return node.domain() == kernel_domain && node.op_type() == meeting_type;
 }
@@ -44,8 +65,9 @@ kernels::CacheForm cache_form(const onnx::NodeProto& attention) {
 void hide_matrices(onnx::GraphProto& graph) {
   bool has_any = false;
   for (onnx::NodeProto& node : *graph.mutable_node()) {
-    if (!is_product(node)) continue;
-    node.mutable_input()->DeleteSubrange(1, node.input_size() - 1);
+    if (!is_product(node) && !is_experts(node)) continue;
+    const int kept = is_product(node) ? 1 : experts_first_matrix;
+    node.mutable_input()->DeleteSubrange(kept, node.input_size() - kept);
     has_any = true;
   }
   if (has_any) drop_unread_weights(graph);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include <onnx/onnx_pb.h>
@@ -27,6 +28,13 @@ struct MatrixInput {
   }
 };
 
+// A 4-bit QMoE of floats with interleaved SwiGLU, with the same attributes. Its inputs are the
+// rows, the router's logits, and then those of two matrices as a product has them: all experts'
+// gates and values, and all their ways back. `N` is the rows' width, and `inner` an expert's. It
+// holds `experts` of them, from the `first` on, and leaves the others' parts out of its sums.
+inline constexpr const char* experts_type = "QuantisedExperts";
+inline constexpr int experts_first_matrix = 2;
+
 // Causal attention over a cache that stays with its rank. Its attributes are `heads`,
 // `cache_heads`, `size`, `cache_is_fp16`, `scale`, `softcap`, `window`, `interleaved`, and the
 // `pairs` that rotate.
@@ -51,16 +59,20 @@ struct AttentionInput {
 // `number` tells a graph's meetings apart, and `members` counts them.
 inline constexpr const char* meeting_type = "GroupMeeting";
 
+[[nodiscard]] bool is_experts(const onnx::NodeProto& node);
 [[nodiscard]] bool is_meeting(const onnx::NodeProto& node);
 [[nodiscard]] bool is_product(const onnx::NodeProto& node);
 [[nodiscard]] bool is_paged_attention(const onnx::NodeProto& node);
+
+// Each of its two matrices as a product, whose columns are one expert's after another's.
+[[nodiscard]] std::array<onnx::NodeProto, 2> products_of_experts(const onnx::NodeProto& experts);
 
 // With its scales as they are stored. Loading may find that they fit 16 bits.
 [[nodiscard]] kernels::MatrixForm matrix_form(const onnx::NodeProto& product);
 [[nodiscard]] bool may_round_rows(const onnx::NodeProto& product);
 [[nodiscard]] kernels::CacheForm cache_form(const onnx::NodeProto& attention);
 
-// ONNX Runtime never sees a product's matrices, and so never holds a copy.
+// ONNX Runtime never sees their matrices, and so never holds a copy.
 void hide_matrices(onnx::GraphProto& graph);
 
 }  // namespace stagepipe

@@ -4,6 +4,7 @@
 
 #include "backend/attention_kernel.h"
 #include "backend/device/device_nodes.h"
+#include "backend/experts_kernel.h"
 #include "backend/kernel_nodes.h"
 #include "backend/matrix_reader.h"
 #include "backend/meeting_kernel.h"
@@ -139,12 +140,19 @@ struct AttentionOp : KernelOp<AttentionKernel> {
   }
 };
 
+struct ExpertsOp : KernelOp<ExpertsKernel> {
+  explicit ExpertsOp(std::size_t thread_count) : KernelOp(experts_type, thread_count) {
+    GetInputTypeCount = [](const OrtCustomOp*) { return std::size_t{experts_first_matrix}; };
+  }
+};
+
 }  // namespace
 
 struct KernelOps::State {
   Options options;
   KernelOp<ProductKernel> products{product_type, options.threads};
   AttentionOp attentions{options.threads};
+  ExpertsOp experts{options.threads};
   KernelOp<MeetingKernel> meetings{meeting_type, options.threads};
   Ort::CustomOpDomain domain{kernel_domain};
 };
@@ -154,6 +162,7 @@ KernelOps::KernelOps(const Options& options) {
   state_ = std::make_unique<State>(options);
   state_->domain.Add(&state_->products);
   state_->domain.Add(&state_->attentions);
+  state_->domain.Add(&state_->experts);
   state_->domain.Add(&state_->meetings);
   add_device_nodes(state_->domain);
 }
@@ -175,6 +184,8 @@ std::string KernelOps::load(const std::string& model, const std::filesystem::pat
   for (onnx::NodeProto& node : *graph.mutable_node()) {
     throw_if_stopped(stop);
     if (is_paged_attention(node)) state_->attentions.add(node, node, state_->options.cache_blocks);
+    if (is_experts(node))
+      state_->experts.add(node, node, weights, folder, *state_->options.allocator);
     if (is_meeting(node)) {
       state_->meetings.add(node, static_cast<std::uint32_t>(integer_attribute(node, "number")),
                            integer_attribute(node, "N"), state_->options.exchange);

@@ -104,9 +104,11 @@ class NodeMeasurer {
         cost.held_weights.push_back({.weight_bytes = sizes_.bytes[id],
                                      .first_from = std::exchange(stored_from_[id], position + 1)});
       }
-      if (!is_product(*node.proto)) add_passing_needs(position, id, cost);
+      if (!is_product(*node.proto) && !is_experts(*node.proto))
+        add_passing_needs(position, id, cost);
     }
     if (is_product(*node.proto)) return with_own_matrix(*node.proto, std::move(cost));
+    if (is_experts(*node.proto)) return with_own_experts(*node.proto, std::move(cost));
     // A weight that one node packs and another reads where it lies is in memory twice.
     PerValue<Position>& held_from =
         is_standard(*node.proto, "MatMul") || is_standard(*node.proto, "Gemm") ? packed_from_
@@ -127,6 +129,17 @@ class NodeMeasurer {
   [[nodiscard]] Costs::Node with_own_matrix(const onnx::NodeProto& node, Costs::Node cost) const {
     cost.held_weights.push_back({.held_bytes = matrix_form(node).bytes()});
     cost.live_bytes += 2 * sizes_.bytes[graph_.id_of(node.input(0))];
+    return cost;
+  }
+
+  // All are held, and one of them may get every row.
+  [[nodiscard]] Costs::Node with_own_experts(const onnx::NodeProto& node, Costs::Node cost) const {
+    for (const onnx::NodeProto& product : products_of_experts(node)) {
+      const kernels::MatrixForm form = matrix_form(product);
+      cost.held_weights.push_back({.held_bytes = form.bytes() + form.columns * sizeof(float)});
+      cost.live_bytes +=
+          3 * form.depth * sizes_.bytes[graph_.id_of(node.input(0))] / integer_attribute(node, "N");
+    }
     return cost;
   }
 

@@ -1,6 +1,7 @@
 #include "partitioner/operator_time.h"
 
 #include <algorithm>
+#include <cmath>
 #include <initializer_list>
 
 #include "backend/kernel_nodes.h"
@@ -31,6 +32,10 @@ class NodeView {
 
   [[nodiscard]] double input_elements(int index) const {
     return static_cast<double>(element_count(input_shape(index)).value_or(0));
+  }
+
+  [[nodiscard]] double input_bytes(int index) const {
+    return static_cast<double>(sizes_.bytes[graph_.id_of(node_.proto->input(index))]);
   }
 
   // Axis -1 is the last. 1 if there is no such axis.
@@ -108,6 +113,23 @@ double multiply_adds(const onnx::NodeProto& proto, const NodeView& node) {
   return 0;
 }
 
+// Only the chosen experts are read and computed. Any is taken to be as likely as another.
+double experts_nanoseconds(const onnx::NodeProto& proto, const NodeView& node) {
+  const bool is_float = node.is({"MoE"});
+  const double bits =
+      is_float ? 32 : static_cast<double>(integer_attribute(proto, "expert_weight_bits", 4));
+  double weights = 0;
+  for (int index = 2; index < proto.input_size(); ++index) {
+    if (node.input_shape(index).size() == 3) weights += node.input_bytes(index) * 8 / bits;
+  }
+  const double rows = node.input_size(1, 0);
+  const double chance =
+      std::min(static_cast<double>(integer_attribute(proto, "k", 1)) / node.input_size(1, 1), 1.0);
+  return weights * bits / 8 * (1 - std::pow(1 - chance, rows)) / weight_bytes_per_nanosecond +
+         2 * weights * chance * rows / flops_per_nanosecond /
+             (may_round_rows(proto) ? rounded_speed : 1);
+}
+
 }  // namespace
 
 std::uint64_t estimate_nanoseconds(const Graph& graph, const Sizes& sizes,
@@ -123,6 +145,8 @@ std::uint64_t estimate_nanoseconds(const Graph& graph, const Sizes& sizes,
     time += static_cast<double>(sizes.bytes[id]) / value_bytes_per_nanosecond;
   }
   if (is_paged_attention(*node.proto)) return static_cast<std::uint64_t>(time);
+  if (view.is({"MoE", "QMoE", experts_type}))
+    return static_cast<std::uint64_t>(time + experts_nanoseconds(*node.proto, view));
   // The others read only as much as they write.
   if (!view.is({"Gather", "GatherND", "GatherElements", "GatherBlockQuantized", "Slice",
                 "EmbedLayerNormalization"})) {

@@ -2,7 +2,8 @@
 add_folder_library(SHARED
   PUBLIC $<BUILD_LOCAL_INTERFACE:stagepipe_internals>
   PRIVATE $<TARGET_OBJECTS:stagepipe_proto> stagepipe_base stagepipe_tensor stagepipe_model
-          stagepipe_kernels stagepipe_backend stagepipe_graph)
+          stagepipe_kernels stagepipe_backend stagepipe_graph
+          gcc)  # For 16-bit floats, whose helpers the libgcc_s of older systems lacks.
 add_dependencies(stagepipe_runtime stagepipe_proto)
 set_target_properties(stagepipe_runtime PROPERTIES
   OUTPUT_NAME stagepipe EXPORT_NAME stagepipe SOVERSION 0 VERSION ${PROJECT_VERSION})

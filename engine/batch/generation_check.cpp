@@ -33,8 +33,14 @@ double GenerationCheck::regret(const Tokens& prompt, const Tokens& tokens) {
   Tokens all = prompt;
   all.append_range(tokens);
   NamedValues pasts;
+  std::vector<std::string> presents;
+  const auto keep = [&](const StateNames& names, DataType type, const Shape& shape) {
+    pasts.push_back({names.input, make_value(type, shape)});
+    presents.push_back(names.output);
+  };
   for (const Decoder::Cache& cache : decoder_.caches)
-    pasts.push_back({cache.names.input, make_value(cache.type, {1, cache.heads, 0, cache.size})});
+    keep(cache.names, cache.type, {1, cache.heads, 0, cache.size});
+  for (const auto& [names, type, shape] : decoder_.recurrent) keep(names, type, shape);
 
   const bool takes_prompt = signature_.input(decoder_.config.tokens).type.allows({1, 2});
   double largest = 0;
@@ -48,8 +54,7 @@ double GenerationCheck::regret(const Tokens& prompt, const Tokens& tokens) {
     const auto output = [&](const std::string& name) {
       return std::ranges::find(outputs, name, &NamedValue::name)->value;
     };
-    for (std::size_t i = 0; i < pasts.size(); ++i)
-      pasts[i].value = output(decoder_.caches[i].names.output);
+    for (std::size_t i = 0; i < pasts.size(); ++i) pasts[i].value = output(presents[i]);
     if (end < prompt.size()) continue;
 
     const Value logits = output(decoder_.config.logits);

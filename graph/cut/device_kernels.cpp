@@ -157,7 +157,7 @@ class KernelReplacer {
 
 bool suits_device(const onnx::NodeProto& node) {
   if (is_product(node)) return matrix_form(node).zeros != kernels::MatrixForm::Zeros::floats;
-  if (!is_paged_attention(node)) return !marked_domain(node);
+  if (!is_paged_attention(node)) return !marked_domain(node) && !is_experts(node);
   const kernels::CacheForm form = cache_form(node);
   return form.is_fp16 && form.size % 8 == 0 && float_attribute(node, "softcap") == 0;
 }

@@ -28,8 +28,10 @@ std::string present_of(const std::string& past, const DecoderConfig& config) {
     if (parse_number<unsigned>(layer))
       return std::string(output).replace(output.find("%d"), 2, layer);
   }
-  constexpr std::string_view prefix = "past_key_values.";
-  return past.starts_with(prefix) ? "present." + past.substr(prefix.size()) : "";
+  for (const std::string_view prefix : {"past_key_values.", "past."}) {
+    if (past.starts_with(prefix)) return "present." + past.substr(prefix.size());
+  }
+  return "";
 }
 
 // Microsoft's builder leaves the size open, but its attention shows it.
@@ -107,6 +109,13 @@ std::optional<Decoder> find_decoder(const onnx::GraphProto& graph, const Decoder
       decoder.logit_count = name;
     } else if (name != decoder_flag) {
       const std::string present = present_of(name, config);
+      const auto sizes = axes | std::views::drop(1) | std::views::transform(&Dimension::size);
+      if (name.starts_with("past.") && has_output(present) && axes.size() >= 3 &&
+          axes[0].size <= 1 && std::ranges::min(sizes) > 0) {
+        decoder.recurrent.push_back({{name, present}, type.element, {1}});
+        decoder.recurrent.back().shape.append_range(sizes);
+        continue;
+      }
       if (!has_output(present) || axes.size() != 4 || axes[1].size <= 0 ||
           axes[cache_length_axis].size >= 0)
         return std::nullopt;
@@ -145,6 +154,7 @@ InputShapes decoder_shapes(const Graph& graph, const Decoder& decoder, std::int6
   }
   for (const Decoder::Cache& cache : decoder.caches)
     shapes[cache.names.input] = {1, cache.heads, past, cache.size};
+  for (const Decoder::Recurrent& kept : decoder.recurrent) shapes[kept.names.input] = kept.shape;
   return shapes;
 }
 
@@ -182,6 +192,8 @@ State decoder_state(const Graph& graph, const Decoder& decoder) {
     pair.initial_shape = {1, cache.heads, 0, cache.size};
     pair.length_axis = cache_length_axis;
   }
+  for (const Decoder::Recurrent& kept : decoder.recurrent)
+    state.pairs.emplace_back(find_state_pair(graph, kept.names, false)).initial_shape = kept.shape;
   return state;
 }
 

@@ -24,9 +24,17 @@ struct Decoder {
     std::int64_t size = -1;
   };
 
+  // What a convolution or a linear attention keeps. It starts as zeros, and does not grow.
+  struct Recurrent {
+    StateNames names;
+    DataType type = DataType::undefined;
+    Shape shape;  // For one sequence.
+  };
+
   DecoderConfig config;
   std::vector<Cache> caches;  // Each is [batch, heads, past, size].
-  std::string logit_count;    // An input that says how many rows of logits are wanted. Often none.
+  std::vector<Recurrent> recurrent;
+  std::string logit_count;  // An input that says how many rows of logits are wanted. Often none.
   std::int64_t vocabulary = -1;
 };
 

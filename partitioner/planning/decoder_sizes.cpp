@@ -128,6 +128,8 @@ void size_plain(SizedModel& model, const PlanChoices& choices) {
       sizes.bytes[present] = tensor_bytes(cache.type, cache.heads * (past + tokens) * cache.size);
       std::erase(sizes.unsized, present);
     }
+    for (const Decoder::Recurrent& kept : decoding.decoder.recurrent)
+      std::erase(sizes.unsized, which.id_of(kept.names.output));
     return sizes;
   };
   decoding.max_tokens = decoding.takes_one_token ? 1 : static_cast<std::uint32_t>(context);

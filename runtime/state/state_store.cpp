@@ -52,7 +52,7 @@ void StateStore::check_next(const proto::StateLayout::Pair& pair, const Value& n
     fail(ErrorKind::invalid, "state {} would grow to a length of {}, past --max-context {}",
          quote(pair.name()), wanted[pair.length_axis()], layout_.max_length());
   }
-  if (layout_.is_decoder() && std::cmp_not_equal(wanted[pair.length_axis()], length)) {
+  if (layout_.is_decoder() && grows && std::cmp_not_equal(wanted[pair.length_axis()], length)) {
     fail(ErrorKind::node_failed,
          "cache {} keeps {} of {} tokens, and a cache that drops tokens is not supported; keep "
          "--max-context within it",

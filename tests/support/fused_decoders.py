@@ -20,7 +20,8 @@ class FusedDecoder:
     """`bits` of 0 leaves the matrices as floats. `zeros` is None, "packed" or "floats".
 
     `attention` adds to the attributes of each GroupQueryAttention. With another `operator`, the
-    rotation is a node of its own. Past `switch` tokens, an If picks other rotary tables.
+    rotation is a node of its own. Past `switch` tokens, an If picks other rotary tables. With
+    `experts`, each perceptron is a mixture as in GPT-OSS, and `mixing` adds to its attributes.
     """
 
     layers: int = 4
@@ -44,6 +45,9 @@ class FusedDecoder:
     sinks: bool = False
     switch: int = 0
     pruned: bool = False
+    experts: int = 0
+    chosen: int = 2
+    mixing: dict[str, Any] = field(default_factory=dict)
 
     def save(self, path: Path) -> Path:
         self._graph = GraphWriter(self.floats)
@@ -201,7 +205,29 @@ class FusedDecoder:
         mixed = self._graph.add(self.operator, inputs, presents, **settings | self.attention)
         return self._product(mixed, self._matrix(self._width, self._width, 1.5))
 
+    def _stack(self, depth: int, columns: int) -> list[str]:
+        """One matrix of every expert, with its scales and its bias."""
+        graph, shape = self._graph, (self.experts, columns)
+        bias = graph.normal(*shape, scale=0.3) if self.bias else ""
+        if not self.bits:
+            return [graph.normal(*shape, depth, scale=depth**-0.5), bias]
+        codes = graph.random.integers(256, size=(*shape, depth * self.bits // 8), dtype=np.uint8)
+        scales = graph.normal(*shape, depth // self.block, scale=3 / 2**self.bits / depth**0.5)
+        return [graph.weight(codes), scales, bias]
+
+    def _mixture(self, rows: str) -> str:
+        logits = self._product(rows, self._matrix(self._width, self.experts))
+        routes = self._graph.add("Reshape", [logits, self._graph.number([-1, self.experts])])
+        stacks = [*self._stack(self._width, 2 * self.inner), *self._stack(self.inner, self._width)]
+        settings: dict[str, Any] = {"activation_type": "swiglu", "swiglu_fusion": 1}
+        settings |= {"k": self.chosen, "normalize_routing_weights": 1} | self.mixing
+        if self.bits:
+            settings |= {"expert_weight_bits": self.bits, "block_size": self.block}
+        return self._graph.add("QMoE" if self.bits else "MoE", [rows, routes, *stacks], **settings)
+
     def _perceptron(self, rows: str) -> str:
+        if self.experts:
+            return self._mixture(rows)
         gate, up = (self._product(rows, self._matrix(self._width, self.inner)) for _ in range(2))
         silu = self._graph.add("Mul", [gate, self._graph.add("Sigmoid", [gate])])
         return self._product(

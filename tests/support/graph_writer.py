@@ -8,7 +8,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-CONTRIB = ("NBits", "Quantized", "QueryAttention", "HeadAttention", "Embedding")
+CONTRIB = ("NBits", "Quantized", "QueryAttention", "HeadAttention", "Embedding", "MoE")
 
 
 class GraphWriter:

@@ -41,6 +41,9 @@ class Decoder:
             for value in self.session.get_inputs()
             if value.name.startswith("past_key_values.")
         }
+        for value in self.session.get_inputs():
+            if value.name.startswith("past."):
+                self._empty[value.name] = np.zeros((1, *value.shape[1:]), np.float32)
 
     def inputs(self, tokens, past):
         start = next(iter(past.values())).shape[2]
@@ -56,7 +59,7 @@ class Decoder:
 
     def run(self, tokens, past=None):
         """The tokens' logits, and the next past."""
-        names = ["logits", *(name.replace("past_key_values", "present") for name in self._empty)]
+        names = ["logits", *("present." + name.split(".", 1)[1] for name in self._empty)]
         logits, *present = self.session.run(names, self.inputs(tokens, past or self._empty))
         return logits[0].astype(np.float32), dict(zip(self._empty, present, strict=True))
 

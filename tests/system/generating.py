@@ -1,11 +1,13 @@
 """What the tests of decoders share."""
 
 import json
+import os
 import re
+import signal
 import urllib.request
 
 from harness import call, concurrently, stagepipe
-from streams import streamed_tokens
+from streams import events, streamed_tokens
 
 GENERATE = "/v2/models/m/generate"
 
@@ -46,3 +48,14 @@ def metric(server, name, headers=None):
 
 def plan_of(model, *options, ranks=None):
     return json.loads(stagepipe("plan", model, "--json", *options, ranks=ranks).stdout)
+
+
+def assert_greedy_through_a_loss(server, oracle, rounding):
+    """The last rank is killed in the middle of a stream."""
+    prompt, victim = [5, 6, 7], server.ranks()[-1]["pid"]
+    stream = events(server.address, GENERATE + "_stream", {"input_ids": prompt, "max_tokens": 400})
+    tokens = next(stream)["output_ids"]
+    os.kill(victim, signal.SIGKILL)
+    tokens += [token for event in stream for token in event["output_ids"]]
+    assert len(tokens) == 400
+    assert max(oracle.regrets_at_once(prompt, tokens)) <= rounding

@@ -10,8 +10,15 @@ from tokenizers import Tokenizer
 from decoders import prompts
 from decoding import Decoder
 from exports import language_model
-from generating import GENERATE, assert_all_greedy, assert_within_estimates, metric, tokens_of
-from harness import concurrently
+from generating import (
+    GENERATE,
+    assert_all_greedy,
+    assert_greedy_through_a_loss,
+    assert_within_estimates,
+    metric,
+    tokens_of,
+)
+from harness import concurrently, stagepipe
 from server import Server
 from streams import events
 from zoo import download, exported
@@ -106,6 +113,8 @@ def test_a_real_model_gives_the_same_tokens_whatever_the_company():
         ("llama-fp16", 0.05),
         ("llama-int8", 0.3),
         ("qwen2-int4", 0.3),
+        ("gpt_oss-fp32", 1e-4),
+        ("gpt_oss-int4", 1),
     ],
 )
 def test_small_random_models_of_each_family(name, rounding):
@@ -114,6 +123,18 @@ def test_small_random_models_of_each_family(name, rounding):
         with Server(folder, "--tensor-parallel", group, ranks=3) as server:
             assert server.get("/api/v1/plan")["decoding"] == "packed"
             assert_all_greedy(server, Decoder(folder), prompts(12, 1, 200, 512), 30, rounding)
+
+
+@pytest.mark.parametrize("name", ["lfm2-fp32", "lfm2_moe-fp32"])
+def test_hybrids_keep_their_state_on_their_ranks(name):
+    folder = folder_of(name)
+    for ranks in (1, 3):
+        with Server(folder, ranks=ranks) as server:
+            assert "recurrent" in server.get("/api/v1/plan")["decoding_reason"]
+            assert_all_greedy(server, Decoder(folder), prompts(9, 1, 200, 512), 30, 1e-4)
+            assert_within_estimates(server)
+            assert_greedy_through_a_loss(server, Decoder(folder), 1e-4)
+    stagepipe("run", folder, "--random", 2, "--verify", ranks=2)
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,12 @@ FAMILIES: dict[str, dict[str, Any]] = {
     "phi": {"num_key_value_heads": 4},
     "gpt_oss": {"head_dim": 32, "sliding_window": 24, "num_local_experts": 8},
     "lfm2": {"layer_types": ["conv", "full_attention"] * 2, "block_auto_adjust_ff_dim": False},
+    "lfm2_moe": {
+        "layer_types": ["conv", "full_attention"] * 2,
+        "num_dense_layers": 1,
+        "num_experts": 8,
+        "moe_intermediate_size": 64,
+    },
     "phi3": {"original_max_position_embeddings": 128, "rope_scaling": LONG_ROPE},
 }
 
@@ -65,14 +71,25 @@ def download(repository: str) -> str:
     return str(Path(hf_hub_download(repository, "config.json")).parent)
 
 
+def published_experts(model: Any) -> dict[str, Any]:
+    """GPT-OSS is published in MXFP4, and the builder quantises only from that."""
+    tensors = {}
+    for name, weight in model.named_parameters():
+        if model.config.model_type == "gpt_oss" and weight.dim() == 3:
+            blocks = (weight.shape[0], weight.shape[2], weight.shape[1] // 32)
+            tensors[f"{name}_blocks"] = torch.randint(256, (*blocks, 16), dtype=torch.uint8)
+            tensors[f"{name}_scales"] = torch.randint(121, 123, blocks, dtype=torch.uint8)
+    return tensors
+
+
 def save_random(family: str, folder: Path) -> None:
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(family, **SMALL | FAMILIES[family])
     model = transformers.AutoModelForCausalLM.from_config(config)
-    for parameter in model.parameters():
-        if parameter.dim() == 1:  # Biases and norms start as constants, which would hide faults.
+    for name, parameter in model.named_parameters():
+        if parameter.dim() == 1 or name.endswith("bias"):  # Constants would hide faults.
             parameter.data += 0.1 * torch.randn_like(parameter)
-    model.save_pretrained(folder)
+    model.save_pretrained(folder, state_dict=model.state_dict() | published_experts(model))
     transformers.AutoTokenizer.from_pretrained(PRETRAINED["smollm2_135m"]).save_pretrained(folder)
 
 

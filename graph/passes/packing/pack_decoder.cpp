@@ -4,8 +4,10 @@
 #include <ranges>
 
 #include "backend/kernel_nodes.h"
+#include "base/printable.h"
 #include "graph/passes/last_logits.h"
 #include "graph/passes/packing/masks.h"
+#include "graph/passes/packing/own_experts.h"
 #include "graph/passes/packing/own_products.h"
 #include "graph/passes/packing/packed_writer.h"
 #include "graph/passes/packing/rotary_switch.h"
@@ -78,6 +80,8 @@ bool has_narrow_weights(const Graph& graph, const Decoder& decoder) {
 PackedDecoder pack(const Graph& graph, const Decoder& decoder, std::int64_t context,
                    bool cache_is_fp16) {
   if (standard_opset(graph.model().proto) < 11) decline("its opset is older than 11");
+  if (!decoder.recurrent.empty())
+    decline("it has recurrent state, such as {}", quote(decoder.recurrent.front().names.input));
   Trials trials(graph, decoder, context);
   std::vector<AttentionSite> sites = find_attention_sites(trials);
   const Needs needs = find_needs(trials, sites);
@@ -102,6 +106,7 @@ PackedDecoder pack(const Graph& graph, const Decoder& decoder, std::int64_t cont
 
   import_domain(packed.model.proto, kernel_domain);
   packed.model.overridable.clear();
+  use_own_experts(result);
   use_own_products(result);
   sort_nodes(result);
   drop_unread_weights(result);

@@ -44,6 +44,7 @@ class NodeProof {
       return only(0) && axis(default_softmax_axis()) > tokens();
     if (is_one_of(node_, {}, {"SkipLayerNormalization", "SkipSimplifiedLayerNormalization"}))
       return lines_up() && tokens() < rank(node_.input(0)) - 1;
+    if (is_one_of(node_, {}, {"MoE", "QMoE"})) return routes_by_token();
     if (is_one_of(node_, {}, {"RotaryEmbedding"})) return turns_by_position(1);
     if (is_one_of(node_, {"RotaryEmbedding"})) return turns_by_position(3);
     return false;
@@ -97,6 +98,13 @@ class NodeProof {
     const Shape shape = trials_.shape(name);
     return std::reduce(shape.begin(), shape.begin() + tokens(name), std::int64_t{1},
                        std::multiplies());
+  }
+
+  [[nodiscard]] bool routes_by_token() const {
+    return varies_(node_.input(0)) && varies_(input_of(node_, 1)) &&
+           std::ranges::count_if(node_.input(), varies_) == 2 &&
+           tokens() == rank(node_.input(0)) - 2 && elements_before(node_.input(0)) == 1 &&
+           tokens(node_.input(1)) == 0;
   }
 
   [[nodiscard]] bool turns_by_position(int positions) const {

@@ -154,6 +154,19 @@ void MemberWriter::meet(Position position, NodeWriter& writer, std::string value
   writer.last().set_output(0, result);
 }
 
+void MemberWriter::keep_experts(Position position) {
+  const std::int64_t count = integer_attribute(*graph_.nodes()[position].proto, "experts");
+  const IndexRange own = even_part(count, 1, member_, members_);
+  onnx::NodeProto& node = rewrite(position);
+  for (int index = experts_first_matrix; index < node.input_size(); ++index)
+    node.set_input(index, take_outer(node.input(index), count, own));
+  set_attribute(node, "first", own.begin);
+  set_attribute(node, "experts", own.size());
+  node.set_output(0, node.output(0) + "/part");
+  NodeWriter writer = writer_at(position);
+  meet(position, writer, node.output(0), 0);
+}
+
 void MemberWriter::keep_columns(Position position, const std::vector<IndexRange>& columns,
                                 bool joins) {
   const onnx::NodeProto& node = *graph_.nodes()[position].proto;

@@ -39,6 +39,8 @@ class MemberWriter {
   // The lookup has some of its table's rows, and gives zeros for the others, for the members to
   // sum.
   void keep_table_rows(Position position);
+  // It has some of the experts, and the members sum their results.
+  void keep_experts(Position position);
 
   std::map<Position, NodeList> nodes;  // In place of those.
   onnx::GraphProto constants;          // Weights, and nodes that read only those.

@@ -103,6 +103,8 @@ std::vector<Model> share_out(const Graph& graph, std::uint32_t members) {
   for (Position position = graph.nodes().size(); position-- > 0;) {
     const onnx::NodeProto& node = *graph.nodes()[position].proto;
     if (is_paged_attention(node)) check_is_shared(group, position, node, members);
+    if (is_experts(node))
+      group.attempt([&](MemberWriter& writer) { writer.keep_experts(position); });
     if (looks_tokens_up(node))
       group.attempt([&](MemberWriter& writer) { writer.keep_table_rows(position); });
     if (!is_matrix_product(graph, node) || group.has_shared(position)) continue;
