@@ -17,9 +17,11 @@ import decoders
 import graphs
 import text_models
 from browser import Browser, Page, find_chromium
+from fused_decoders import FusedDecoder
 from generating import metric, tokens_of
 from harness import call, cuts, infer, json_request
 from ports import listening_address
+from repositories import configure, place, serve
 from server import MPICH, Server, command
 
 KEY = "correct-horse-battery-staple"
@@ -349,3 +351,18 @@ def test_the_chat_pane_streams_and_a_models_output_stays_text(page, tmp_path):
         assert run_copied_request(page, tmp_path)[1]["object"] == "chat.completion"
         page.evaluate("document.querySelector('#chat-clear').click()")
         assert page.texts("#chat-log p") == []
+
+
+def test_it_shows_each_model_of_a_repository_with_its_guesses_groups_and_cuts(page, tmp_path):
+    FusedDecoder().save(place(tmp_path, "m", 1))
+    configure(tmp_path, "m", draft="ngram", tensor_parallel=2)
+    graphs.perceptron(place(tmp_path, "floats", 3), layers=12, width=256)
+    configure(tmp_path, "floats", floating_cuts="true")
+    with serve(tmp_path, "--model-control-mode", "poll", ranks=2) as server:
+        page.open(server.url)
+        page.wait_for_text("#ranks", "Cut at node")
+        assert page.texts("#models a") == ["m"]
+        tokens_of(server, list(range(97)) * 2, 400)
+        page.open(page.evaluate("document.querySelector('#models a').href"))
+        page.wait_for_text("#ranks", "Group wait")
+        page.wait_for_text("#figures", "Guesses accepted")
