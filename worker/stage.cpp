@@ -197,7 +197,7 @@ void Stage::compute(Frame& frame) {
     const bool was_stopped = frame.error->kind() == ErrorKind::timed_out;
     frame.error = (was_stopped ? why_stopped.value_or(*frame.error) : *frame.error).at(name_);
     if (neighbours_.group != nullptr && !is_draft && neighbours_.group->failure())
-      frame.error = neighbours_.group->failure();
+      frame.error = neighbours_.group->failure().value_or(*frame.error);
     // A wrong guess is stopped with most tokens, and leaves nothing behind.
     const bool was_guess =
         frame.metadata.epoch() > 0 && frame.error->kind() == ErrorKind::cancelled;

@@ -16,7 +16,8 @@ MpiGroup::Header MpiGroup::Transfer::header() const {
   return found;
 }
 
-void MpiGroup::send_to_all(Buffer bytes, const Header& header, std::span<const std::byte> body) {
+void MpiGroup::send_to_all(const Buffer& bytes, const Header& header,
+                           std::span<const std::byte> body) {
   std::memcpy(bytes.data(), &header, sizeof header);
   std::ranges::copy(body, bytes.data() + sizeof header);
   const std::scoped_lock lock(mpi_);

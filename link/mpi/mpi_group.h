@@ -52,7 +52,7 @@ class MpiGroup final : public Group {
     }
   };
 
-  void send_to_all(Buffer bytes, const Header& header, std::span<const std::byte> body);
+  void send_to_all(const Buffer& bytes, const Header& header, std::span<const std::byte> body);
   void advance();
   [[nodiscard]] bool has_met(std::uint32_t meeting);
   void wait(std::uint32_t meeting, const std::stop_token& stop);

@@ -19,7 +19,7 @@ void add_followers(const SizedModel& model, const std::vector<Resources>& ranks,
                    Partition& partition);
 
 // Notes what one stream's token takes on the first replica's ranks: as stages alone, and as groups.
-void compare_groups_with_stages(const SizedModel& model, const std::vector<Resources>& ranks,
+void compare_groups_with_stages(const SizedModel& model, const std::vector<Resources>& all,
                                 proto::Plan& plan);
 
 }  // namespace stagepipe

@@ -126,8 +126,8 @@ class InferStream : public std::enable_shared_from_this<InferStream> {
       send(in_stream(encode_response({.id = request_id}, {}, true), error.what()), true);
     };
     try {
-      const auto request =
-          std::make_shared<const GrpcRequest>(*std::exchange(message, {}), catalog_.request_pool());
+      const auto request = std::make_shared<const GrpcRequest>(GrpcMessage(std::move(*message)),
+                                                               catalog_.request_pool());
       id = request->id();
       if (request->terms().sequence.id != SequenceStep().id) {
         const std::scoped_lock lock(mutex_);
@@ -183,23 +183,23 @@ class InferStream : public std::enable_shared_from_this<InferStream> {
 }  // namespace
 
 void serve_infer(Catalog& catalog, const std::shared_ptr<GrpcCall>& call, CheckKey check_key) {
-  call->read([&catalog, call,
-              check_key = std::move(check_key)](std::optional<GrpcMessage> message) {
-    const auto send = [call](GrpcMessage response, bool /*is_last*/) {
-      call->write(std::move(response), nullptr);
-      call->finish(GrpcCode::ok, "");
-    };
-    const auto refuse = [call](const Error& error) { finish_with(*call, error); };
-    try {
-      if (!message) fail(ErrorKind::invalid, "the call has no request");
-      const auto request =
-          std::make_shared<const GrpcRequest>(*std::exchange(message, {}), catalog.request_pool());
-      hand_to_model(catalog, request, {.cancel = call->client_left, .key = check_key()},
-                    {false, send, refuse});
-    } catch (const std::exception& exception) {
-      refuse(to_error(exception));
-    }
-  });
+  call->read(
+      [&catalog, call, check_key = std::move(check_key)](std::optional<GrpcMessage> message) {
+        const auto send = [call](GrpcMessage response, bool /*is_last*/) {
+          call->write(std::move(response), nullptr);
+          call->finish(GrpcCode::ok, "");
+        };
+        const auto refuse = [call](const Error& error) { finish_with(*call, error); };
+        try {
+          if (!message) fail(ErrorKind::invalid, "the call has no request");
+          const auto request = std::make_shared<const GrpcRequest>(GrpcMessage(std::move(*message)),
+                                                                   catalog.request_pool());
+          hand_to_model(catalog, request, {.cancel = call->client_left, .key = check_key()},
+                        {false, send, refuse});
+        } catch (const std::exception& exception) {
+          refuse(to_error(exception));
+        }
+      });
 }
 
 void serve_stream(Catalog& catalog, const std::shared_ptr<GrpcCall>& call, CheckKey check_key) {

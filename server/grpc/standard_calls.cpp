@@ -14,10 +14,10 @@ using Health = grpc::health::v1::HealthCheckResponse;
 
 Health::ServingStatus health_of(const Catalog& catalog, const std::string& service) try {
   const bool is_server = service.empty() || service == "inference.GRPCInferenceService";
-  return (is_server ? catalog.why_not_ready()
-                    : catalog.find({service})->parts().pipeline.why_not_ready())
-             ? Health::NOT_SERVING
-             : Health::SERVING;
+  const std::optional<Error> why_not =
+      is_server ? catalog.why_not_ready()
+                : catalog.find({service})->parts().pipeline.why_not_ready();
+  return why_not ? Health::NOT_SERVING : Health::SERVING;
 } catch (const Error& error) {
   return error.kind() == ErrorKind::not_found ? Health::SERVICE_UNKNOWN : Health::NOT_SERVING;
 }

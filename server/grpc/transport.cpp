@@ -17,6 +17,7 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::system_clock;
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): it joins our interface to libgrpc's.
 class Reactor final : public GrpcCall, public grpc::ServerGenericBidiReactor {
  public:
   // It keeps itself until gRPC is done with it.
@@ -72,25 +73,6 @@ class Reactor final : public GrpcCall, public grpc::ServerGenericBidiReactor {
     });
   }
 
- private:
-  // Replies that a client does not take would hold the queue's bytes for ever.
-  void go_on() {
-    if (outgoing_.empty()) return status_ ? Finish(*status_) : void();
-    const grpc::ByteBuffer& next = outgoing_.front().first;
-    patience_ = std::make_unique<grpc::Alarm>();
-    patience_->Set(Clock::now() + 10s + std::chrono::seconds(next.Length() >> 20U),
-                   [weak = std::weak_ptr(self_)](bool has_rung) {
-                     if (const std::shared_ptr<Reactor> self = has_rung ? weak.lock() : nullptr)
-                       self->give_up();
-                   });
-    StartWrite(&next);
-  }
-
-  void give_up() {
-    const std::scoped_lock lock(mutex_);
-    if (!outgoing_.empty()) context_.TryCancel();
-  }
-
   void OnReadDone(bool is_read) override {
     std::unique_lock lock(mutex_);
     OnMessage on_message = std::move(on_message_);
@@ -128,6 +110,25 @@ class Reactor final : public GrpcCall, public grpc::ServerGenericBidiReactor {
     lock.unlock();
   }
 
+ private:
+  // Replies that a client does not take would hold the queue's bytes for ever.
+  void go_on() {
+    if (outgoing_.empty()) return status_ ? Finish(*status_) : void();
+    const grpc::ByteBuffer& next = outgoing_.front().first;
+    patience_ = std::make_unique<grpc::Alarm>();
+    patience_->Set(Clock::now() + 10s + std::chrono::seconds(next.Length() >> 20U),
+                   [weak = std::weak_ptr(self_)](bool has_rung) {
+                     if (const std::shared_ptr<Reactor> self = has_rung ? weak.lock() : nullptr)
+                       self->give_up();
+                   });
+    StartWrite(&next);
+  }
+
+  void give_up() {
+    const std::scoped_lock lock(mutex_);
+    if (!outgoing_.empty()) context_.TryCancel();
+  }
+
   grpc::GenericCallbackServerContext& context_;
   std::atomic<int>& all_writes_;
   std::stop_source left_;
@@ -141,6 +142,7 @@ class Reactor final : public GrpcCall, public grpc::ServerGenericBidiReactor {
   std::unique_ptr<grpc::Alarm> timer_;
 };
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): likewise.
 class Listener final : public GrpcTransport, private grpc::CallbackGenericService {
  public:
   explicit Listener(const Options& options)

@@ -41,8 +41,8 @@ def wheel():
 
 @pytest.fixture(scope="module")
 def python():
-    """One that a stranger can see."""
-    with tempfile.TemporaryDirectory() as folder:
+    """One that a stranger can see, and the test hosts too."""
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
         os.chmod(folder, 0o755)
         prefix, file = Path(folder, "python"), Path(folder, "environment.yml")
         file.write_text("channels: [conda-forge]\ndependencies: [python=3.13]\n")
@@ -87,7 +87,7 @@ def assert_does_the_main_job(home, prefix, carries_onnxruntime=True):
 def assert_python_does_the_main_job(home, python, package):
     check(python, "-m", "venv", home / "env")
     check(home / "env/bin/pip", "install", "--quiet", package, "onnx", "nbclient", "ipykernel")
-    check(home / "env/bin/pip", "install", "--quiet", "torch")
+    check(home / "env/bin/pip", "install", "--quiet", "--no-compile", "torch")
     assert_does_the_main_job(home, home / "env", carries_onnxruntime=False)
     user = [*as_stranger(home, "-i"), home / "env/bin/python", shutil.copy(USER, home)]
     names, chat = ["stagepipe", "onnxruntime", "onnx", "torch"], chat_folder(home / "chat")

@@ -189,7 +189,7 @@ class Region {
   void share_rotation(onnx::NodeProto& node, const Share& share, const Shape& shape) const {
     const std::size_t axis = share.axis(shape);
     const std::int64_t heads = integer_attribute(node, "num_heads");
-    require(axis == (shape.size() == 3 ? 2 : 1) && share.ranges.size() == 1);
+    require(axis == (shape.size() == 3 ? 2U : 1U) && share.ranges.size() == 1);
     const std::int64_t size =
         heads > 0
             ? share.period / heads

@@ -78,7 +78,8 @@ bool looks_tokens_up(const onnx::NodeProto& node) {
 
 void check_is_shared(const GroupWriter& group, Position position, const onnx::NodeProto& attention,
                      std::uint32_t members) {
-  if (const std::int64_t heads = integer_attribute(attention, "heads"); heads < members) {
+  if (const std::int64_t heads = integer_attribute(attention, "heads");
+      std::cmp_less(heads, members)) {
     fail(ErrorKind::invalid, "--tensor-parallel is {}, and {} has only {} heads to share out",
          members, describe_node(attention), heads);
   }
