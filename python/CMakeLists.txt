@@ -18,7 +18,7 @@ foreach(name ${files})
 endforeach()
 
 if(SKBUILD)
-  install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND [[${Python_EXECUTABLE}]] -I
+  install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND [[${Python_EXECUTABLE}]] -E
                   [[${PROJECT_SOURCE_DIR}/deploy/wheel/gather.py]] [[${PROJECT_BINARY_DIR}]]
                   \"\${CMAKE_INSTALL_PREFIX}/stagepipe\")"
           COMPONENT wheel)
