@@ -45,6 +45,7 @@ bool uses_ssh() {
 // Given as variables, so that a user's own setting of any of them wins.
 std::vector<std::string> mpi_settings(const fs::path& scratch, bool one_host) {
   std::vector<std::string> settings{"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1"};
+  settings.emplace_back("HOME=/");  // Services may have none, and Open MPI then refuses to start.
   if (one_host) {
     settings.append_range(std::vector<std::string>{
         "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,sm", "PRTE_MCA_plm_ssh_agent=false",
