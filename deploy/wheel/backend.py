@@ -18,7 +18,10 @@ SET_UP = """set -euo pipefail
 
 
 def build_wheel(*arguments: Any, **options: Any) -> str:
-    os.environ.pop("PYTHONPATH", None)  # It is pip's, for this process alone.
+    # These are pip's, for this process alone, and would mislead the toolchain's own pip.
+    for name in list(os.environ):
+        if name.startswith(("PYTHONPATH", "_PYPROJECT_HOOKS_", "PEP517_", "PIP_BUILD_TRACKER")):
+            del os.environ[name]
     subprocess.run(["bash", "-c", SET_UP], cwd=ROOT, check=True)
     tools = [str(ROOT / folder / "bin") for folder in (".toolchain", ".toolchain-package")]
     os.environ["PATH"] = os.pathsep.join([*tools, os.environ["PATH"]])
