@@ -49,6 +49,7 @@ reflection::Response reflect(const reflection::Request& request) {
       continue;
     google::protobuf::FileDescriptorProto described;
     file->CopyTo(&described);
+    file->CopyJsonNameTo(&described);
     response.mutable_file_descriptor_response()->add_file_descriptor_proto(
         described.SerializeAsString());
   }

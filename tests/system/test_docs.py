@@ -21,7 +21,7 @@ PAGES = [
     if "```sh" in page.read_text()
 ]
 # Other tests run these, or they are the tests and benchmarks themselves.
-ELSEWHERE = r"deploy/|tools/|tests/|bench/|\.toolchain/|export PATH|model=|micromamba |tar "
+ELSEWHERE = r"deploy/|tools/|tests/|bench/|\.toolchain/|export PATH|model=|micromamba |pip |tar "
 ADDRESS = r"(?:127.0.0.1|0.0.0.0|HOST):(800\d)"
 
 

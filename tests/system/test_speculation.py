@@ -85,8 +85,10 @@ def test_the_tokens_are_those_of_plain_decoding(model, draft, expected, drafter,
         for clients in (1, 2, 7):
             assert answers(server, clients) == expected
         accepted = metric(server, "stagepipe_accepted_tokens_total")
-        assert 0 < accepted < metric(server, "stagepipe_guessed_tokens_total")
         assert metric(server, "stagepipe_cache_used_tokens") == 0
+        if "--memory" in options:
+            return  # One stage has no idle time, so it drafts only if the measured times favour it.
+        assert 0 < accepted < metric(server, "stagepipe_guessed_tokens_total")
         slices = [event.get("args", {}) for event in server.get("/api/v1/trace")["traceEvents"]]
         assert any(each.get("right_guesses") for each in slices)
         assert not any(each.get("failed") for each in slices)
@@ -157,7 +159,7 @@ def test_what_cannot_draft_or_be_drafted_for_is_refused(model, perceptron, tmp_p
 
     other = FusedDecoder(vocabulary=90).save(tmp_path / "other.onnx")
     assert "a vocabulary of 90 tokens, and the model one of 97" in refusal(model, "--draft", other)
-    assert "must be a decoder" in refusal(model, "--draft", perceptron)
+    assert "not taken for a decoder" in refusal(model, "--draft", perceptron)
     assert refusal(model, "--draft", tmp_path / "missing").startswith("--draft")
     assert "does not generate" in refusal(perceptron, "--draft", "ngram")
     assert "runs plain" in refusal(model, "--draft", "ngram", "--decoding", "plain")

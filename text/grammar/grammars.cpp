@@ -12,6 +12,7 @@
 #include "base/json.h"
 #include "base/printable.h"
 #include "text/grammar/schema.h"
+#include "text/grammar/utf8_guard.h"
 
 namespace stagepipe {
 namespace {
@@ -117,18 +118,18 @@ Format answer_format(const AnswerForm& form) {
 
 class GrammarFilter : public TokenFilter {
  public:
-  explicit GrammarFilter(const xgrammar::CompiledGrammar& grammar)
-      : matcher_(grammar), size_(grammar.GetTokenizerInfo().GetVocabSize()) {}
-  GrammarFilter(xgrammar::GrammarMatcher matcher, int size)
-      : matcher_(std::move(matcher)), size_(size) {}
+  GrammarFilter(xgrammar::GrammarMatcher matcher, std::shared_ptr<const Utf8Guard> guard,
+                std::int64_t words, Utf8Guard::State state = 0)
+      : matcher_(std::move(matcher)), guard_(std::move(guard)), state_(state), words_(words) {}
 
   [[nodiscard]] std::shared_ptr<TokenFilter> copy() const override {
-    return std::make_shared<GrammarFilter>(matcher_.Fork(), size_);
+    return std::make_shared<GrammarFilter>(matcher_.Fork(), guard_, words_, state_);
   }
 
   void accept(std::int64_t token) override {
     if (!matcher_.AcceptToken(static_cast<std::int32_t>(token)))
       fail(ErrorKind::failed, "the grammar refuses token {}, which it had allowed", token);
+    state_ = guard_->after(state_, token);
   }
 
   std::string allowed() override {
@@ -140,17 +141,17 @@ class GrammarFilter : public TokenFilter {
                   .dtype = xgrammar::GetBitmaskDLType(),
                   .shape = &words_};
     matcher_.FillNextTokenBitmask(&mask);
-    // It may set the bits past the last token, and the model may have logits there.
-    bits.resize((size_ + 7) / 8);
-    bits.back() = static_cast<char>(bits.back() & (0xFF >> (7 - (size_ - 1) % 8)));
+    // This also clears the bits past the last token, where the model may have logits.
+    guard_->narrow(state_, bits);
     if (bits.find_first_not_of('\0') != std::string::npos) return bits;
     fail(ErrorKind::invalid, "no token of the model's can go on as the schema demands");
   }
 
  private:
   xgrammar::GrammarMatcher matcher_;
-  int size_;
-  std::int64_t words_ = xgrammar::GetBitmaskSize(size_);
+  std::shared_ptr<const Utf8Guard> guard_;
+  Utf8Guard::State state_;
+  std::int64_t words_;
 };
 
 // It never allows a token that has no bytes.
@@ -167,12 +168,16 @@ xgrammar::TokenizerInfo tokens_for_grammars(const Tokenizer& tokenizer, const To
 }  // namespace
 
 struct Grammars::Compiler {
+  explicit Compiler(const xgrammar::TokenizerInfo& tokens)
+      : inner(tokens, 1, true, max_remembered_bytes),
+        guard(std::make_shared<Utf8Guard>(tokens.GetDecodedVocab())) {}
+
   xgrammar::GrammarCompiler inner;
+  std::shared_ptr<const Utf8Guard> guard;
 };
 
 Grammars::Grammars(const Tokenizer& tokenizer, const Tokens& end_tokens)
-    : compiler_(std::make_shared<Compiler>(xgrammar::GrammarCompiler(
-          tokens_for_grammars(tokenizer, end_tokens), 1, true, max_remembered_bytes))) {}
+    : compiler_(std::make_shared<Compiler>(tokens_for_grammars(tokenizer, end_tokens))) {}
 
 Grammars::MakeFilter Grammars::compile(const AnswerForm& form) const {
   std::string all = form.schema ? serialize(*form.schema) : "";
@@ -185,8 +190,11 @@ Grammars::MakeFilter Grammars::compile(const AnswerForm& form) const {
   }
   const std::string tag =
       serialize(Format{{"type", "structural_tag"}, {"format", answer_format(form)}});
-  return [grammar = without_warnings([&] { return compiler_->inner.CompileStructuralTag(tag); })] {
-    return std::make_shared<GrammarFilter>(grammar);
+  return [grammar = without_warnings([&] { return compiler_->inner.CompileStructuralTag(tag); }),
+          guard = compiler_->guard] {
+    return std::make_shared<GrammarFilter>(
+        xgrammar::GrammarMatcher(grammar), guard,
+        xgrammar::GetBitmaskSize(grammar.GetTokenizerInfo().GetVocabSize()));
   };
 }
 
