@@ -28,6 +28,9 @@ dependencies:
   - libutf8proc
   - oniguruma
   - libzip
+  - libsndfile
+  - soxr
+  - eigen
   - libvulkan-loader
   - libvulkan-headers
   - libcurl

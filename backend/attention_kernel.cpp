@@ -1,37 +1,22 @@
 #include "backend/attention_kernel.h"
 
 #include <algorithm>
-#include <span>
-
-#include <sys/mman.h>
 
 #include "backend/kernel_nodes.h"
-#include "base/byte_size.h"
+#include "backend/ort/kernel_inputs.h"
 #include "base/error.h"
 #include "model/walk.h"
-#include "tensor/pool.h"
 
 namespace stagepipe {
 namespace {
 
-// Empty if it is omitted.
-template <class Element>
-std::span<const Element> elements_of(const Ort::KernelContext& context, std::size_t index) {
-  if (index >= context.GetInputCount()) return {};
-  const Ort::ConstValue input = context.GetInput(index);
-  if (input == nullptr) return {};
-  return {input.GetTensorData<Element>(), input.GetTensorSizeInBytes() / sizeof(Element)};
-}
-
-// Huge pages, which take milliseconds to fault in. All layers' caches grow in step, so each starts
-// at another place in its first page: otherwise one microbatch would pay for all of theirs.
-Buffer reserve_cache(std::size_t bytes) {
-  static std::atomic<std::size_t> count = 0;
-  constexpr std::size_t page_bytes = 64_KiB;
-  const std::size_t skipped = count++ * 13 * page_bytes % 2_MiB;
-  Buffer cache = untouched_zeros(skipped + bytes).slice(skipped, bytes);
-  madvise(cache.data(), bytes, MADV_HUGEPAGE);
-  return cache;
+void store_or_fail(const kernels::Attention& attention, const kernels::InstructionSet& set,
+                   const kernels::Threads& threads) {
+  if (kernels::store_keys(attention, set, threads)) return;
+  fail(ErrorKind::node_failed, "a key or a value is {}",
+       attention.form.is_fp16
+           ? "NaN, or past the range of a 16-bit cache; start with --cache-type fp32"
+           : "infinite or NaN");
 }
 
 // Returns how many pairs they turn.
@@ -55,16 +40,16 @@ std::size_t add_rotations(const Ort::KernelContext& context,
 
 }  // namespace
 
-AttentionKernel::AttentionKernel(const onnx::NodeProto& node, std::size_t cache_blocks)
+AttentionKernel::AttentionKernel(const onnx::NodeProto& node, LayerCache& cache)
     : settings_{.form = cache_form(node),
                 .heads = static_cast<std::size_t>(integer_attribute(node, "heads")),
                 .scale = float_attribute(node, "scale"),
                 .softcap = float_attribute(node, "softcap"),
                 .window = static_cast<std::size_t>(integer_attribute(node, "window")),
                 .interleaved = integer_attribute(node, "interleaved") != 0},
-      cache_blocks_(cache_blocks),
-      cache_(reserve_cache(cache_blocks * settings_.form.block_bytes())) {
-  settings_.cache = cache_.data();
+      is_over_source_(source_number(node) > 0),
+      cache_(cache) {
+  settings_.cache = cache_.unit(0);
 }
 
 std::vector<kernels::TokenPlace> AttentionKernel::find_places(const Ort::KernelContext& context) {
@@ -73,17 +58,16 @@ std::vector<kernels::TokenPlace> AttentionKernel::find_places(const Ort::KernelC
   const auto table = elements_of<std::int32_t>(context, AttentionInput::block_table);
   check_invariant(!pasts.empty() && ends.size() == pasts.size() + 1);
   const std::size_t width = table.size() / pasts.size();
-  const std::size_t blocks = std::ranges::max(table) + 1;
-  check_invariant(blocks <= cache_blocks_);
-  used_blocks_ = std::max<std::size_t>(used_blocks_, blocks);
+  cache_.note_use(std::ranges::max(table));
 
   std::vector<kernels::TokenPlace> places;
   places.reserve(ends.back());
   for (std::size_t sequence = 0; sequence < pasts.size(); ++sequence) {
-    const std::size_t end = pasts[sequence] + ends[sequence + 1] - ends[sequence];
-    check_invariant(end <= width * kernels::CacheForm::block_tokens);
-    for (std::size_t position = pasts[sequence]; position < end; ++position)
-      places.push_back({position, &table[sequence * width]});
+    const std::size_t past = pasts[sequence];
+    const std::size_t count = ends[sequence + 1] - ends[sequence];
+    for (std::size_t token = 0; token < count; ++token)
+      places.push_back({is_over_source_ ? past - 1 : past + token, &table[sequence * width]});
+    check_invariant(places.back().position < width * kernels::CacheForm::block_tokens);
   }
   return places;
 }
@@ -96,6 +80,12 @@ void AttentionKernel::compute(Ort::KernelContext& context, const kernels::Instru
   attention.tokens = places.data();
   attention.token_count = places.size();
   attention.sinks = elements_of<float>(context, AttentionInput::sinks).data();
+  const auto biases = elements_of<float>(context, AttentionInput::biases);
+  attention.biases = biases.data();
+  attention.bias_length = biases.size() / attention.heads;
+  check_invariant(biases.empty() || std::ranges::all_of(places, [&](const auto& place) {
+                    return place.position < attention.bias_length;
+                  }));
 
   const auto rows_of = [&](std::size_t index) {
     const std::span<const float> all = elements_of<float>(context, index);
@@ -106,18 +96,38 @@ void AttentionKernel::compute(Ort::KernelContext& context, const kernels::Instru
   attention.queries = rows_of(AttentionInput::queries);
   attention.keys = rows_of(AttentionInput::keys);
   attention.values = rows_of(AttentionInput::values);
-  if (attention.keys.first == nullptr) {
+  if (attention.keys.first == nullptr && !is_over_source_) {
     check_invariant(attention.queries.stride == width + 2 * cache_width);
     attention.keys = {attention.queries.first + width, attention.queries.stride};
     attention.values = {attention.keys.first + cache_width, attention.queries.stride};
   }
   attention.result = context.GetOutput(0, {1, std::ssize(places), static_cast<std::int64_t>(width)})
                          .GetTensorMutableData<float>();
-  if (kernels::attend(attention, set, threads)) return;
-  fail(ErrorKind::node_failed, "a key or a value is {}",
-       attention.form.is_fp16
-           ? "NaN, or past the range of a 16-bit cache; start with --cache-type fp32"
-           : "infinite or NaN");
+  if (!is_over_source_) store_or_fail(attention, set, threads);
+  kernels::attend(attention, set, threads);
+}
+
+void SourceStoreKernel::compute(Ort::KernelContext& context, const kernels::InstructionSet& set,
+                                const kernels::Threads& threads) const {
+  const auto keys = elements_of<float>(context, 0);
+  const auto values = elements_of<float>(context, 1);
+  const auto blocks = elements_of<std::int32_t>(context, 2);
+  const std::size_t width = form.heads * form.size;
+  std::vector<kernels::TokenPlace> places(keys.size() / width);
+  if (values.size() != keys.size() ||
+      (places.size() - 1) / kernels::CacheForm::block_tokens + 1 != blocks.size())
+    fail(ErrorKind::node_failed, "the encoder's result is not as long as its input");
+  cache.note_use(std::ranges::max(blocks));
+  for (std::size_t position = 0; position < places.size(); ++position)
+    places[position] = {position, blocks.data()};
+  store_or_fail({.form = form,
+                 .cache = cache.unit(0),
+                 .tokens = places.data(),
+                 .token_count = places.size(),
+                 .keys = {keys.data(), width},
+                 .values = {values.data(), width}},
+                set, threads);
+  *context.GetOutput(0, {1}).GetTensorMutableData<float>() = 0;
 }
 
 }  // namespace stagepipe

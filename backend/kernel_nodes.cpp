@@ -38,6 +38,30 @@ bool is_paged_attention(const onnx::NodeProto& node) {
   return node.domain() == kernel_domain && node.op_type() == attention_type;
 }
 
+bool is_source_store(const onnx::NodeProto& node) {
+  return node.domain() == kernel_domain && node.op_type() == source_store_type;
+}
+
+bool is_recurrence(const onnx::NodeProto& node) {
+  return node.domain() == kernel_domain &&
+         (node.op_type() == convolution_type || node.op_type() == delta_rule_type);
+}
+
+std::int64_t source_number(const onnx::NodeProto& node) {
+  return node.domain() == kernel_domain ? integer_attribute(node, "source") : 0;
+}
+
+std::size_t cache_unit_bytes(const onnx::NodeProto& node) {
+  if (is_recurrence(node)) return integer_attribute(node, "state_floats") * sizeof(float);
+  return is_paged_attention(node) ? cache_form(node).block_bytes() : 0;
+}
+
+std::size_t CacheSizes::units_of(const onnx::NodeProto& node) const {
+  if (is_recurrence(node)) return state_slots;
+  if (source_number(node) > 0) return source_blocks;
+  return integer_attribute(node, "window") > 0 && window_blocks > 0 ? window_blocks : blocks;
+}
+
 kernels::MatrixForm matrix_form(const onnx::NodeProto& product) {
   using Form = kernels::MatrixForm;
   const auto size = [&](const char* name) {

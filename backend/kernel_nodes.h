@@ -37,7 +37,8 @@ inline constexpr int experts_first_matrix = 2;
 
 // Causal attention over a cache that stays with its rank. Its attributes are `heads`,
 // `cache_heads`, `size`, `cache_is_fp16`, `scale`, `softcap`, `window`, `interleaved`, and the
-// `pairs` that rotate.
+// `pairs` that rotate. With a `source`, it is over all that the store of that number has put there
+// instead: it takes no keys, and its lengths and blocks are those of the encoder's result.
 inline constexpr const char* attention_type = "PagedAttention";
 struct AttentionInput {
   static constexpr int queries =
@@ -51,7 +52,41 @@ struct AttentionInput {
   static constexpr int cosines = 7;
   static constexpr int sines = 8;
   static constexpr int sinks = 9;
-  static constexpr int count = 10;
+  static constexpr int biases = 10;  // [heads, context]: see kernels::Attention.
+  static constexpr int count = 11;
+};
+
+// Takes one sequence's keys and values as [1, tokens, width], and its blocks. It has the attributes
+// of its attention, and gives one number that means nothing.
+inline constexpr const char* source_store_type = "SourceStore";
+
+// Layers of kernels/recurrence.h, which keep `state_floats` in each slot. `N` is a result's width.
+// A convolution has `taps`. The delta rule has `heads`, `query_heads`, `key_heads`, `key_size` and
+// `scale`.
+inline constexpr const char* convolution_type = "SlotConvolution";
+inline constexpr const char* delta_rule_type = "SlotDeltaRule";
+struct RecurrenceInput {
+  static constexpr int rows = 0;                // Or queries.
+  static constexpr int cumulative_lengths = 1;  // These two as in PackedInput.
+  static constexpr int state_slots = 2;
+  static constexpr int weights = 3;
+  static constexpr int bias = 4;
+  static constexpr int keys = 3;
+  static constexpr int values = 4;
+  static constexpr int log_decays = 5;
+  static constexpr int rates = 6;
+  static constexpr int count = 7;
+};
+
+// What the nodes of one replica have room for, each for itself.
+struct CacheSizes {
+  std::size_t blocks = 0;
+  std::size_t window_blocks = 0;  // For attentions with a window. 0: they go by `blocks` too.
+  std::size_t source_blocks = 0;
+  std::size_t state_slots = 0;
+
+  // For a node that has a cache.
+  [[nodiscard]] std::size_t units_of(const onnx::NodeProto& node) const;
 };
 
 // Every member of a tensor group gives its floats, and gets all members' in one: their sum, taken
@@ -63,6 +98,12 @@ inline constexpr const char* meeting_type = "GroupMeeting";
 [[nodiscard]] bool is_meeting(const onnx::NodeProto& node);
 [[nodiscard]] bool is_product(const onnx::NodeProto& node);
 [[nodiscard]] bool is_paged_attention(const onnx::NodeProto& node);
+[[nodiscard]] bool is_source_store(const onnx::NodeProto& node);
+[[nodiscard]] bool is_recurrence(const onnx::NodeProto& node);
+// Of an attention or a store. 0 for any other node.
+[[nodiscard]] std::int64_t source_number(const onnx::NodeProto& node);
+// Of a block or a slot. 0 for a node without a cache of its own.
+[[nodiscard]] std::size_t cache_unit_bytes(const onnx::NodeProto& node);
 
 // Each of its two matrices as a product, whose columns are one expert's after another's.
 [[nodiscard]] std::array<onnx::NodeProto, 2> products_of_experts(const onnx::NodeProto& experts);

@@ -1,6 +1,7 @@
 #include "backend/kernel_ops.h"
 
 #include <deque>
+#include <map>
 
 #include "backend/attention_kernel.h"
 #include "backend/device/device_nodes.h"
@@ -10,6 +11,7 @@
 #include "backend/meeting_kernel.h"
 #include "backend/ort/any_op.h"
 #include "backend/ort/environment.h"
+#include "backend/recurrence_kernel.h"
 #include "base/error.h"
 #include "base/printable.h"
 #include "base/words.h"
@@ -140,6 +142,33 @@ struct AttentionOp : KernelOp<AttentionKernel> {
   }
 };
 
+struct SourceStoreOp : KernelOp<SourceStoreKernel> {
+  explicit SourceStoreOp(std::size_t thread_count) : KernelOp(source_store_type, thread_count) {
+    GetInputTypeCount = [](const OrtCustomOp*) { return 3UZ; };
+    GetInputType = [](const OrtCustomOp*, std::size_t index) {
+      return index == 2 ? ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32 : ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
+    };
+    InferOutputShapeFn = [](const OrtCustomOp*, OrtShapeInferContext* context) -> OrtStatusPtr {
+      set_output_type(context, 0, {DataType::fp32, {{{1}}}});
+      return nullptr;
+    };
+  }
+};
+
+struct RecurrenceOp : KernelOp<RecurrenceKernel> {
+  RecurrenceOp(const char* type, std::size_t thread_count) : KernelOp(type, thread_count) {
+    GetInputTypeCount = [](const OrtCustomOp*) { return std::size_t{RecurrenceInput::count}; };
+    GetInputType = [](const OrtCustomOp*, std::size_t index) {
+      return index == RecurrenceInput::cumulative_lengths || index == RecurrenceInput::state_slots
+                 ? ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32
+                 : ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
+    };
+    GetInputCharacteristic = [](const OrtCustomOp*, std::size_t index) {
+      return index == RecurrenceInput::rows ? INPUT_OUTPUT_REQUIRED : INPUT_OUTPUT_OPTIONAL;
+    };
+  }
+};
+
 struct ExpertsOp : KernelOp<ExpertsKernel> {
   explicit ExpertsOp(std::size_t thread_count) : KernelOp(experts_type, thread_count) {
     GetInputTypeCount = [](const OrtCustomOp*) { return std::size_t{experts_first_matrix}; };
@@ -149,9 +178,25 @@ struct ExpertsOp : KernelOp<ExpertsKernel> {
 }  // namespace
 
 struct KernelOps::State {
+  // A store and its attention share theirs.
+  LayerCache& cache_for(const onnx::NodeProto& node) {
+    const std::int64_t source = source_number(node);
+    if (const auto shared = sources.find(source); shared != sources.end()) return *shared->second;
+    LayerCache& cache = caches.emplace_back(
+        options.cache_sizes.units_of(node),
+        is_source_store(node) ? cache_form(node).block_bytes() : cache_unit_bytes(node));
+    if (source > 0) sources[source] = &cache;
+    return cache;
+  }
+
   Options options;
+  std::deque<LayerCache> caches;
+  std::map<std::int64_t, LayerCache*> sources;
   KernelOp<ProductKernel> products{product_type, options.threads};
   AttentionOp attentions{options.threads};
+  SourceStoreOp stores{options.threads};
+  RecurrenceOp convolutions{convolution_type, options.threads};
+  RecurrenceOp delta_rules{delta_rule_type, options.threads};
   ExpertsOp experts{options.threads};
   KernelOp<MeetingKernel> meetings{meeting_type, options.threads};
   Ort::CustomOpDomain domain{kernel_domain};
@@ -162,6 +207,9 @@ KernelOps::KernelOps(const Options& options) {
   state_ = std::make_unique<State>(options);
   state_->domain.Add(&state_->products);
   state_->domain.Add(&state_->attentions);
+  state_->domain.Add(&state_->stores);
+  state_->domain.Add(&state_->convolutions);
+  state_->domain.Add(&state_->delta_rules);
   state_->domain.Add(&state_->experts);
   state_->domain.Add(&state_->meetings);
   add_device_nodes(state_->domain);
@@ -183,7 +231,12 @@ std::string KernelOps::load(const std::string& model, const std::filesystem::pat
   std::size_t bytes = 0;
   for (onnx::NodeProto& node : *graph.mutable_node()) {
     throw_if_stopped(stop);
-    if (is_paged_attention(node)) state_->attentions.add(node, node, state_->options.cache_blocks);
+    if (is_paged_attention(node)) state_->attentions.add(node, node, state_->cache_for(node));
+    if (is_source_store(node)) state_->stores.add(node, cache_form(node), state_->cache_for(node));
+    if (is_recurrence(node)) {
+      (node.op_type() == convolution_type ? state_->convolutions : state_->delta_rules)
+          .add(node, node, state_->cache_for(node));
+    }
     if (is_experts(node))
       state_->experts.add(node, node, weights, folder, *state_->options.allocator);
     if (is_meeting(node)) {
@@ -211,7 +264,7 @@ std::string KernelOps::load(const std::string& model, const std::filesystem::pat
 
 std::uint64_t KernelOps::used_cache_bytes() const {
   std::uint64_t bytes = 0;
-  for (const AttentionKernel& kernel : state_->attentions.kernels) bytes += kernel.used_bytes();
+  for (const LayerCache& cache : state_->caches) bytes += cache.used_bytes();
   return bytes;
 }
 

@@ -6,6 +6,7 @@
 #include <stop_token>
 #include <string>
 
+#include "backend/kernel_nodes.h"
 #include "backend/ort/ort_api.h"
 #include "backend/ort/pool_allocator.h"
 #include "tensor/exchange.h"
@@ -19,7 +20,7 @@ class KernelOps {
   struct Options {
     PoolAllocator* allocator = nullptr;  // For matrices and scratch. Without it, nothing can run.
     std::size_t threads = 1;
-    std::size_t cache_blocks = 0;
+    CacheSizes cache_sizes;
     Exchange exchange;
   };
 

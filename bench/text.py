@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from exports import language_model, sentence_peers
+from exports import language_model, language_peer
 from server import ROOT, Server
 from streams import events, streamed_tokens
 from targets import Targets
@@ -84,8 +84,8 @@ def mixed_texts(count: int) -> list[str]:
 def embedding(count: int, rounds: int, targets: Targets) -> None:
     folder, texts = language_model("minilm-encoder"), mixed_texts(count)
     with (
-        sentence_peers("sentence-transformers", folder) as torch_peer,
-        sentence_peers("fastembed", folder) as onnx_peer,
+        language_peer("sentence", "sentence-transformers", folder) as torch_peer,
+        language_peer("sentence", "fastembed", folder) as onnx_peer,
         Server(folder, ranks=2) as server,
     ):
 

@@ -2,7 +2,7 @@
 add_folder_library(SHARED
   PUBLIC stagepipe_runtime
   PRIVATE stagepipe_link stagepipe_mpi stagepipe_partitioner stagepipe_worker stagepipe_coordinator
-          stagepipe_store stagepipe_text OpenSSL::Crypto spdlog::spdlog)
+          stagepipe_store stagepipe_text stagepipe_audio OpenSSL::Crypto spdlog::spdlog)
 set_target_properties(stagepipe_engine PROPERTIES
   EXPORT_NAME engine SOVERSION 0 VERSION ${PROJECT_VERSION})
 target_link_options(stagepipe_engine PRIVATE LINKER:--no-undefined LINKER:-Bsymbolic-functions)

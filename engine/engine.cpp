@@ -112,6 +112,10 @@ struct OpenGeneration {
 }  // namespace
 
 void check_takes_tensors(const Workload& workload) {
+  if (workload.decoding.decoder.encoder) {
+    fail(ErrorKind::invalid,
+         "an encoder-decoder only generates; for tensors, serve one of its .onnx files");
+  }
   if (!workload.decoding.is_packed) return;
   fail(ErrorKind::invalid,
        "this decoder runs packed, with its caches on the ranks, so it only generates; for requests "

@@ -4,6 +4,7 @@
 #include "engine/embedder.h"
 #include "engine/options/engine_options.h"
 #include "engine/result_room.h"
+#include "engine/transcriber.h"
 #include "stagepipe/engine.h"
 #include "text/model/text_model.h"
 
@@ -33,6 +34,7 @@ struct Engine::Parts {
   Admission admission{pipeline, options.max_queued_requests};
   ResultRoom room{pipeline.request_pool()};
   Embedder embedder{pipeline, admission};
+  Transcriber transcriber{pipeline, admission};
 };
 
 // Throws `invalid` if the model only generates. A front may ask before it decodes a request.

@@ -64,7 +64,7 @@ Graph::Graph(Model model) : model_(std::move(model)) {
 
 ValueId Graph::add_value(const std::string& name, Origin origin) {
   const auto id = static_cast<ValueId>(values_.size());
-  values_.push_back({.name = name, .origin = origin});
+  values_.push_back({.name = name, .origin = origin, .phase = phase_of(name)});
   ids_[name] = id;
   return id;
 }
@@ -76,11 +76,16 @@ void Graph::add_node(const onnx::NodeProto& proto, bool may_be_constant) {
   const bool constant = may_be_constant && std::ranges::all_of(node.reads, [&](ValueId id) {
                           return (*this)[id].is_fixed() && !(*this)[id].overridable;
                         });
+  node.phase = phase_of(output_of(proto, 0));
+  for (const ValueId id : node.reads) {
+    if (!(*this)[id].is_fixed()) node.phase = (*this)[id].phase;
+  }
   std::vector<Node>& nodes = constant ? constant_nodes_ : nodes_;
   for (const std::string& name : proto.output()) {
     if (name.empty()) continue;
     node.outputs.push_back(add_value(name, constant ? Origin::constant : Origin::computed));
     values_.back().producer = nodes.size();
+    values_.back().phase = node.phase;
   }
   nodes.push_back(std::move(node));
 }

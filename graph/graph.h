@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "graph/phase.h"
 #include "model/model.h"
 #include "tensor/value.h"
 
@@ -25,6 +26,7 @@ class Graph {
   struct ValueFacts {
     std::string name;
     Origin origin = Origin::computed;
+    Phase phase = Phase::decoder;
     bool overridable = false;  // A weight, which travels in a frame only if its request gave it.
     std::size_t producer = 0;  // Its index in `nodes` if computed, in `constant_nodes` if constant.
     const onnx::ValueInfoProto* declared = nullptr;
@@ -40,6 +42,7 @@ class Graph {
     const onnx::NodeProto* proto = nullptr;
     std::vector<ValueId> reads;  // As `names_read` gives them.
     std::vector<ValueId> outputs;
+    Phase phase = Phase::decoder;
   };
 
   struct Output {

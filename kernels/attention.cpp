@@ -36,7 +36,7 @@ std::size_t attention_scratch_floats(std::size_t length, std::size_t size) {
   return QueryTile::max_queries * (length + overhang + size);
 }
 
-bool attend(const Attention& attention, const InstructionSet& set, const Threads& threads) {
+bool store_keys(const Attention& attention, const InstructionSet& set, const Threads& threads) {
   // Tokens of one block share cache lines, so threads share out the heads.
   std::atomic<bool> is_finite = true;
   const std::size_t parts = attention.token_count < 8 ? 1 : attention.form.heads;
@@ -45,8 +45,10 @@ bool attend(const Attention& attention, const InstructionSet& set, const Threads
       if (!set.store_head(attention, head)) is_finite = false;
     }
   });
-  if (!is_finite) return false;
+  return is_finite;
+}
 
+void attend(const Attention& attention, const InstructionSet& set, const Threads& threads) {
   std::size_t length = 0;
   for (std::size_t token = 0; token < attention.token_count; ++token)
     length = std::max(length, attention.tokens[token].position + 1);
@@ -59,7 +61,6 @@ bool attend(const Attention& attention, const InstructionSet& set, const Threads
          ++tile)
       set.attend_tile(attention, tiles[tile], scratch.data());
   });
-  return true;
 }
 
 }  // namespace stagepipe::kernels

@@ -35,9 +35,9 @@ struct TokenPlace {
   const float* sines = nullptr;
 };
 
-// Causal attention for the tokens of any number of sequences, each sequence's in a row and in
-// order. Every key is read from the cache, and in order of position: so a token's result does not
-// depend on which tokens come with it.
+// Attention for the tokens of any number of sequences, each sequence's in a row and in order. A
+// token sees the keys up to its position. Every key is read from the cache, and in order: so a
+// token's result does not depend on which tokens come with it.
 struct Attention {
   // Rows of floats that need not lie side by side.
   struct Rows {
@@ -52,6 +52,9 @@ struct Attention {
   float softcap = 0;             // 0: none.
   std::size_t window = 0;        // It counts the token itself. 0: none.
   const float* sinks = nullptr;  // If given: for each head, a score that only takes its share.
+  // If given: [heads, bias_length], added to the scores. The last is for the token's own key.
+  const float* biases = nullptr;
+  std::size_t bias_length = 0;
   std::size_t turned_pairs = 0;
   bool interleaved = false;  // Whether a pair is two neighbours.
 
@@ -63,10 +66,11 @@ struct Attention {
   float* result = nullptr;  // [tokens, heads, size]
 };
 
-// Puts the keys and values in the cache, and attends. False, and no result, if one of them is not a
-// finite number of the cache's type; the cache then still holds only finite ones.
-[[nodiscard]] bool attend(const Attention& attention, const InstructionSet& set,
-                          const Threads& threads);
+// Puts the keys and values in the cache. False if one of them is not a finite number of the cache's
+// type; the cache then still holds only finite ones.
+[[nodiscard]] bool store_keys(const Attention& attention, const InstructionSet& set,
+                              const Threads& threads);
+void attend(const Attention& attention, const InstructionSet& set, const Threads& threads);
 
 // What each thread keeps for itself, once it has attended at this length.
 [[nodiscard]] std::size_t attention_scratch_floats(std::size_t length, std::size_t size);

@@ -5,6 +5,7 @@
 
 #include "kernels/attention.h"
 #include "kernels/product.h"
+#include "kernels/recurrence.h"
 
 namespace stagepipe::kernels {
 
@@ -16,6 +17,7 @@ struct InstructionSet {
   void (*multiply_panels)(const Product&, std::size_t begin, std::size_t end);
   bool (*store_head)(const Attention&, std::size_t head);
   void (*attend_tile)(const Attention&, const QueryTile&, float* scratch);
+  void (*update_head)(const DeltaRule&, const StateRun&, std::size_t head);
 };
 
 // Those that this processor runs, the fastest first.

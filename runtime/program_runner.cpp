@@ -65,8 +65,11 @@ class ProgramRunner::Segments {
   Segments(proto::Program program, std::shared_ptr<Pool> pool, const Options& options)
       : allocator_(std::make_shared<PoolAllocator>(std::move(pool))),
         custom_ops_(options.operators ? options.operators : load_libraries(program), allocator_),
-        kernel_ops_({allocator_.get(), static_cast<std::size_t>(options.threads),
-                     program.cache_blocks(), options.exchange}),
+        kernel_ops_({allocator_.get(),
+                     static_cast<std::size_t>(options.threads),
+                     {program.cache_blocks(), program.window_blocks(), program.source_blocks(),
+                      program.state_slots()},
+                     options.exchange}),
         program_(std::move(program)),
         threads_(options.threads),
         profiling_(options.profiling) {
@@ -109,7 +112,8 @@ class ProgramRunner::Segments {
     try {
       for (int index = 0; index < program_.segments_size(); ++index) {
         const std::uint32_t begin = program_.segments(index).begin();
-        if (begin < stretch.from) continue;
+        const auto phase = static_cast<Phase>(program_.segments(index).phase());
+        if (begin < stretch.from || phase != stretch.phase.value_or(phase)) continue;
         if (stretch.goes_on && !stretch.goes_on(begin)) break;
         run_segment(index, values, options, observer, next);
       }

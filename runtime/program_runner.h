@@ -7,6 +7,7 @@
 #include <stop_token>
 #include <vector>
 
+#include "graph/phase.h"
 #include "proto/program.pb.h"
 #include "stagepipe/session.h"
 #include "tensor/exchange.h"
@@ -41,6 +42,7 @@ class ProgramRunner {
   struct Stretch {
     std::uint32_t from = 0;
     std::function<bool(std::uint32_t position)> goes_on;
+    std::optional<Phase> phase;  // If given, only those of that one.
   };
 
   struct SegmentProfile : NodeProfile {

@@ -93,8 +93,10 @@ void keep_rights(const fs::path& old, const fs::path& fresh) {
 std::vector<onnx::ModelProto> source_stages(const SizedModel& model,
                                             const std::vector<Position>& cuts) {
   const Graph source(*model.source);
-  const Sizes sizes =
-      size_values(source, decoder_shapes(source, model.workload.decoding.decoder, 1, 1));
+  const Decoder& decoder = model.workload.decoding.decoder;
+  const Sizes sizes = size_values(
+      source,
+      decoder_shapes(source, decoder, 1, 1, decoder.encoder ? decoder.encoder->max_length(2) : 1));
   const std::vector<bool> possible = possible_bounds(source, sizes, true);
   std::unordered_map<std::string, Position> ends;
   for (const Graph::Node& node : source.nodes()) ends.emplace(node.proto->name(), ends.size() + 1);

@@ -89,7 +89,7 @@ void locate(const ModelSource& source, PlanChoices& choices, const std::stop_tok
   // A model's own folder may hold a saved plan too.
   if (fs::exists(choices.model / bundle_plan_name, missing) &&
       (fs::exists(choices.model / bundle_stage_name(0), missing) ||
-       !usual_model(onnx_files_in(choices.model)))) {
+       usual_graphs(onnx_files_in(choices.model)).empty())) {
     if (!source.plan.empty())
       fail(ErrorKind::invalid, "a bundle has its own plan; leave out --plan");
     const proto::Plan plan = read_plan(choices.model / bundle_plan_name);
@@ -100,16 +100,19 @@ void locate(const ModelSource& source, PlanChoices& choices, const std::stop_tok
     choices.text_files = find_text_files({choices.model});
     return;
   }
+  std::vector<fs::path> graphs{choices.model};
   if (lowercase(source.model).starts_with(hub_scheme)) {
     const FetchedModel fetched = fetch_from_hub(source.model, source.wants_text, stop);
-    choices.model = fetched.file;
+    graphs = fetched.graphs;
     choices.name = fetched.folder_name;
     lacks_text = fetched.lacks_text;
   } else if (fs::is_directory(choices.model, missing)) {
     choices.name =
         (fs::absolute(choices.model).lexically_normal() / "").parent_path().filename().string();
-    choices.model = find_model_in(choices.model);
+    graphs = find_graphs_in(choices.model);
   }
+  choices.model = graphs.front();
+  choices.other_graphs.assign(graphs.begin() + 1, graphs.end());
   if (choices.name.empty()) choices.name = choices.model.stem().string();
   const fs::path folder = fs::absolute(choices.model).lexically_normal().parent_path();
   const std::vector<fs::path> folders = lowercase(source.model).starts_with(hub_scheme)
@@ -160,6 +163,8 @@ std::vector<fs::path> files_of_model(const PlanChoices& choices) {
     for (const std::string& location : data_locations(graph))
       blaming(graph, [&] { files.push_back(find_data_file(graph, location)); });
   }
+  for (const fs::path& graph : choices.other_graphs)
+    files.append_range(files_of_model({.model = graph}));
   if (choices.draft) files.append_range(files_of_model(*choices.draft));
   return files;
 }

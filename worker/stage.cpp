@@ -132,7 +132,7 @@ void Stage::run_stretch(proto::FrameMetadata& metadata) {
     cut = position;
     return false;
   };
-  runner_->run(values_, run_stop_, {metadata.cut(), goes_on},
+  runner_->run(values_, run_stop_, {metadata.cut(), goes_on, static_cast<Phase>(metadata.phase())},
                next_ ? next_->values : NumberedValues());
   metadata.set_cut(cut);
   metadata.mutable_visits()->rbegin()->set_cut(cut);
@@ -167,15 +167,17 @@ void Stage::keep_only(ValueId id, const std::function<Value(const Value&)>& redu
 void Stage::compute(Frame& frame) {
   const LogContext context(frame.microbatch, rank_);
   const bool has_state = frame.metadata.has_step();
+  const bool is_step = static_cast<Phase>(frame.metadata.phase()) == Phase::decoder;
   const bool is_draft = !frame.metadata.drafts().empty();
   listener_.on_computing(true);
   run_stop_ = guard_.begin(frame.microbatch);
   try {
     values_.extend(std::exchange(frame.values, {}));
-    if (has_state) state_->lend(frame.metadata.step(), values_);
+    if (has_state && is_step) state_->lend(frame.metadata.step(), values_);
     run_within_budget(frame);
-    if (has_state) state_->keep(frame.metadata.step(), values_);
-    if (logits_ && frame.metadata.epoch() > 0 && !is_draft) {
+    if (has_state && is_step) state_->keep(frame.metadata.step(), values_);
+    if (has_state && !is_step) state_->keep_source(frame.metadata.step(), values_);
+    if (logits_ && frame.metadata.epoch() > 0 && !is_draft && is_step) {
       keep_only(*logits_,
                 [&](const Value& logits) { return pick_tokens(logits, frame.metadata, *pool_); });
     } else if (frame.metadata.has_pooling() && !outputs_.empty()) {

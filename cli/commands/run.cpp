@@ -189,8 +189,10 @@ class Run {
         return from_integers(DataType::int64, {std::ssize(tokens)}, tokens);
       };
       try {
+        const Generation prompt = prompt_for(workload, index);
         save(index,
-             {{"input_ids", row(prompt_for(workload, index).tokens)},
+             {prompt.tokens.empty() ? NamedValue{"input_features", prompt.features}
+                                    : NamedValue{"input_ids", row(prompt.tokens)},
               {"output_ids", row(result->tokens)}},
              interrupts);
       } catch (const Error& error) {
@@ -214,8 +216,7 @@ class Run {
     for (const auto& [index, tokens] : generated_) {
       throw_if_stopped(stop);
       try {
-        largest =
-            std::max(largest, check.regret(prompt_for(pipeline.workload(), index).tokens, tokens));
+        largest = std::max(largest, check.regret(prompt_for(pipeline.workload(), index), tokens));
         ++matching;
       } catch (const Error& error) {
         batch.failed(index, error);

@@ -5,11 +5,14 @@
 #include <list>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "kernels/attention.h"
+#include "backend/kernel_nodes.h"
+#include "coordinator/generation/companions.h"
+#include "graph/kinds/packed.h"
 
 namespace stagepipe {
 
@@ -19,6 +22,9 @@ namespace stagepipe {
 //
 // Frames keep their order on a ring, so a block may be given out again while frames that use it are
 // still on their way.
+//
+// With windows or recurrent state, a sequence pins the companions of its last blocks only, and can
+// go on from a prefix only where those are still there.
 class BlockAllocator {
  public:
   static constexpr std::size_t block_tokens = kernels::CacheForm::block_tokens;
@@ -31,9 +37,11 @@ class BlockAllocator {
     std::size_t shared = 0;  // The first so many are in the index.
     // The draft model's cache has the same blocks, and holds the first so many tokens.
     std::size_t drafted = 0;
+    std::array<std::set<std::size_t>, 2> pinned;  // For each kind of companion: places in `blocks`.
+    std::set<std::size_t> branches;  // After so many blocks, a later prompt is likely to differ.
   };
 
-  explicit BlockAllocator(std::size_t capacity) : capacity_(capacity) {}
+  explicit BlockAllocator(const CacheSizes& sizes, std::size_t window = 0);
   BlockAllocator(BlockAllocator&&) = default;
   BlockAllocator& operator=(BlockAllocator&&) = default;
   ~BlockAllocator() = default;
@@ -48,6 +56,12 @@ class BlockAllocator {
   void share(Table& table, std::span<const std::int64_t> tokens);
   // Gives it room for `tokens` in all. False, and no change, unless `spare` blocks would be left.
   [[nodiscard]] bool grow(Table& table, std::size_t tokens, std::size_t spare = 0);
+  // How many of `count` tokens from `first` on one run should take: a state exists only at its end.
+  [[nodiscard]] std::size_t run_length(const Table& table, std::size_t first,
+                                       std::size_t count) const;
+  // Fills in the companions of a run, which is sent next. No later run starts before `settled`.
+  void begin_run(Table& table, std::size_t first, std::size_t count, std::size_t settled,
+                 OtherPlaces& places);
   void release(Table& table);
 
   [[nodiscard]] std::size_t capacity() const { return capacity_; }
@@ -71,6 +85,18 @@ class BlockAllocator {
     std::list<BlockId>::iterator idle_place;
   };
 
+  struct Side {
+    Companions companions;
+    std::size_t reach = 1;  // A run that starts a block needs those of so many before it.
+  };
+  static constexpr std::size_t window_side = 0;
+  static constexpr std::size_t state_side = 1;
+
+  [[nodiscard]] std::vector<BlockId> longest_match(const Table& table,
+                                                   std::span<const std::int64_t> tokens) const;
+  [[nodiscard]] bool can_go_on_after(std::span<const BlockId> blocks) const;
+  void pin(Table& table, std::size_t side, std::size_t place);
+  void unpin_before(Table& table, std::size_t side, std::size_t end);
   [[nodiscard]] std::optional<Key> next_key(const Table& table,
                                             std::span<const std::int64_t> tokens) const;
   void take_cached(Table& table, BlockId id);
@@ -78,6 +104,7 @@ class BlockAllocator {
   void let_go(BlockId id);
 
   std::size_t capacity_;
+  std::array<Side, 2> sides_;
   std::vector<Block> blocks_;  // Those that have ever been used. Ranks touch no others.
   std::vector<BlockId> free_;
   std::list<BlockId> idle_;  // In the index, with no user. The longest idle first.

@@ -28,6 +28,7 @@ struct Prompt {
   std::int64_t deadline_ns = 0;  // Likewise. It is for the last token.
   // Prompts share cached prefixes only if these are equal. With none, it shares nothing.
   std::optional<std::string> cache_salt;
+  std::size_t source_length = 0;  // For an encoder-decoder, whose `tokens` are its decoder's.
 };
 
 struct GenerationCounts {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "partitioner/planning/capacity.h"
+
 namespace stagepipe {
 namespace {
 
@@ -24,6 +26,7 @@ std::vector<GenerationScheduler::Action> GenerationScheduler::handle(Event event
   if (has_rings_) admit();
   for (std::uint32_t index = 0; has_rings_ && index < replicas_.size(); ++index) {
     Replica& replica = replicas_[index];
+    if (limits_.needs.encoder) send_sources(index);
     while (true) {
       std::vector<Row> rows = limits_.is_packed ? next_packed(replica) : next_plain(replica);
       if (rows.empty()) break;
@@ -35,14 +38,38 @@ std::vector<GenerationScheduler::Action> GenerationScheduler::handle(Event event
   return std::exchange(actions_, {});
 }
 
-void GenerationScheduler::send(std::uint32_t replica, std::vector<Row> rows, bool is_draft) {
+void GenerationScheduler::send(std::uint32_t replica, std::vector<Row> rows, bool is_draft,
+                               Phase phase) {
   if (is_draft)
     replicas_[replica].is_drafting = true;
-  else
+  else if (phase == Phase::decoder)
     ++replicas_[replica].in_flight;
-  Microbatch microbatch{++counter_, rings_.epoch, replica, std::move(rows), is_draft};
+  Microbatch microbatch{++counter_, rings_.epoch, replica, std::move(rows), is_draft, phase};
   actions_.emplace_back(microbatch);
   flights_.emplace(microbatch.number, std::move(microbatch));
+}
+
+// One source a stage keeps all of them busy, and one more covers the way back.
+void GenerationScheduler::send_sources(std::uint32_t index) {
+  Replica& replica = replicas_[index];
+  for (Generation* generation : replica.running | std::views::values) {
+    if (generation->source == Source::encoded) {
+      generation->source = Source::stored;
+      send(index, {generation->row(0, 0, 0)}, false, Phase::cross);
+    } else if (generation->source == Source::unsent && replica.encoding <= replica.depth) {
+      generation->source = Source::encoding;
+      ++replica.encoding;
+      send(index, {generation->row(0, 0, 0)}, false, Phase::encoder);
+    }
+  }
+}
+
+void GenerationScheduler::take_source(const Microbatch& microbatch, const Stepped& event) {
+  if (microbatch.phase == Phase::encoder) --replicas_[microbatch.replica].encoding;
+  Generation* generation = owner_of(microbatch.rows.front());
+  if (generation == nullptr) return;
+  if (!event.tokens) return recover(*generation, event.tokens.error(), true);
+  if (microbatch.phase == Phase::encoder) generation->source = Source::encoded;
 }
 
 // Null if the row no longer counts.
@@ -89,6 +116,7 @@ void GenerationScheduler::on(const Stepped& event) {
   const auto flight = flights_.find(event.microbatch);
   if (flight == flights_.end()) return;
   const Microbatch microbatch = std::move(flights_.extract(flight).mapped());
+  if (microbatch.phase != Phase::decoder) return take_source(microbatch, event);
   Replica& replica = replicas_[microbatch.replica];
   --replica.in_flight;
   std::size_t sampled = 0;
@@ -129,7 +157,7 @@ void GenerationScheduler::on(const Restarted& event) {
   for (Replica& replica : replicas_) {
     while (!replica.running.empty()) {
       Generation& generation = *replica.running.begin()->second;
-      if (generation.sent > generation.stored &&
+      if ((generation.sent > generation.stored || generation.source == Source::encoding) &&
           ++generation.fruitless_starts > max_fruitless_starts)
         end(generation, Error(ErrorKind::unavailable, "the ranks keep being lost"));
       else
@@ -141,10 +169,14 @@ void GenerationScheduler::on(const Restarted& event) {
   rings_ = event.rings;
   has_rings_ = true;
   replicas_.clear();
+  const Capacity capacity{static_cast<std::uint32_t>(rings_.max_sequences),
+                          static_cast<std::uint32_t>(limits_.max_context), rings_.cache_tokens};
+  max_running_ = running_sequences(limits_.needs, capacity);
+  const CacheSizes sizes =
+      limits_.is_packed ? cache_sizes(limits_.needs, limits_.max_tokens, capacity) : CacheSizes();
   for (const std::size_t depth : rings_.depths) {
     replicas_.emplace_back(
-        depth,
-        BlockAllocator(limits_.is_packed ? rings_.cache_tokens / BlockAllocator::block_tokens : 0),
+        depth, BlockAllocator(sizes, limits_.needs.window), BlockAllocator({sizes.source_blocks}),
         StepTimes(limits_.speculation.token_cost, limits_.speculation.draft_cost));
   }
 }
@@ -161,7 +193,7 @@ void GenerationScheduler::take_token(Generation& generation, std::int64_t token)
                          prompt.tokens.size())));
   }
   if (prompt.tokens.size() == generation.prompt_length) {
-    totals_.prompt_tokens += generation.prompt_length;
+    totals_.prompt_tokens += generation.prompt_length + prompt.source_length;
     totals_.prefix_hit_tokens += generation.cached_tokens = generation.hit_tokens;
   }
   check_guess(generation, token);
@@ -209,6 +241,7 @@ void GenerationScheduler::suspend(Generation& generation) {
   replica.running.erase(generation.place());
   drop_guesses(generation, generation.stored);
   replica.blocks.release(generation.table);
+  replica.source_blocks.release(generation.source_table);
   if (!limits_.is_packed)
     actions_.emplace_back(Release{generation.id, *generation.replica, incarnation});
   generation.replica.reset();
@@ -243,7 +276,7 @@ void GenerationScheduler::admit() {
     // The replica with the least to do for it: what runs there, and what it lacks of the prompt.
     std::multimap<std::size_t, std::uint32_t> by_work;
     for (const auto& [index, replica] : std::views::enumerate(replicas_)) {
-      if (replica.running.size() >= rings_.max_sequences) continue;
+      if (replica.running.size() >= max_running_) continue;
       const std::size_t cached =
           replicas_.size() > 1 ? replica.blocks.cached_blocks(generation.table.salt, tokens) : 0;
       by_work.emplace(
@@ -256,7 +289,9 @@ void GenerationScheduler::admit() {
       // One that has been paused leaves each of the others a block, lest it be paused again at
       // once.
       const std::size_t spare = generation.was_paused ? replica.running.size() : 0;
-      if (!limits_.is_packed || replica.blocks.grow(generation.table, tokens.size(), spare)) {
+      if (!limits_.is_packed ||
+          (replica.blocks.grow(generation.table, tokens.size(), spare) &&
+           replica.source_blocks.grow(generation.source_table, generation.prompt.source_length))) {
         generation.replica = index;
         break;
       }
@@ -267,6 +302,7 @@ void GenerationScheduler::admit() {
     if (!place) return;
     Replica& replica = replicas_[*place];
     generation.incarnation = ++counter_;
+    if (generation.prompt.source_length > 0) generation.source = Source::unsent;
     generation.queue_ns = generation.queue_ns.value_or(now_ns_ - generation.arrived_ns);
     replica.running.insert(waiting_.extract(waiting_.begin()));
   }
@@ -280,7 +316,7 @@ GenerationScheduler::Work GenerationScheduler::find_work(const Replica& replica)
   Work work;
   for (Generation* generation : replica.running | std::views::values) {
     if (generation->turn != 0) ++work.decoding;
-    if (generation->unsent() == 0) continue;
+    if (generation->unsent() == 0 || generation->source != Source::stored) continue;
     (generation->turn != 0 ? work.new_tokens : work.prompts).push_back(generation);
     if (generation->turn == 0) {
       work.prompt_cost += static_cast<double>(generation->unsent()) *
@@ -333,14 +369,15 @@ std::vector<GenerationScheduler::Row> GenerationScheduler::next_packed(Replica& 
       break;
     reuse_prefix(*generation, replica);
     const double each = token_cost(generation->sent);
-    const std::size_t count = std::min(
+    const std::size_t room = std::min(
         {generation->unsent(), limits_.max_tokens - tokens,
          static_cast<std::size_t>(std::max((budget - cost) / each, has_prompt ? 1.0 : 4.0))});
+    const std::size_t count = replica.blocks.run_length(generation->table, generation->sent, room);
     if (count == generation->unsent() && rows.size() == limits_.max_rows) break;
     cost += each * static_cast<double>(count);
     tokens += count;
     rows.push_back(take_row(*generation, count));
-    if (generation->is_suspect || generation->unsent() > 0) break;
+    if (generation->is_suspect || (count == room && generation->unsent() > 0)) break;
   }
   return rows;
 }
@@ -363,7 +400,10 @@ GenerationScheduler::Row GenerationScheduler::take_row(Generation& generation, s
   const std::size_t first = std::exchange(generation.sent, generation.sent + count);
   const std::size_t sampled =
       generation.unsent() > 0 ? 0 : std::min(count, generation.sent_guesses() + 1);
-  return generation.row(first, count, sampled);
+  Row row = generation.row(first, count, sampled);
+  replicas_[generation.replica.value_or(0)].blocks.begin_run(
+      generation.table, first, count, generation.prompt.tokens.size() - 1, row.places);
+  return row;
 }
 
 GenerationScheduler::Row GenerationScheduler::Generation::row(std::size_t first, std::size_t count,
@@ -371,6 +411,7 @@ GenerationScheduler::Row GenerationScheduler::Generation::row(std::size_t first,
   const std::size_t known = prompt.tokens.size();
   const std::size_t end = first + count;
   Row made{id, incarnation, first, prompt_length, {}, table.blocks};
+  made.places = {.source_blocks = source_table.blocks, .source_length = prompt.source_length};
   made.guesses.assign_range(std::span(guesses.tokens()).first(end - std::min(end, known)));
   for (std::size_t position = first; position < end; ++position)
     made.tokens.push_back(position < known ? prompt.tokens[position]

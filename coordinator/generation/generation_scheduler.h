@@ -26,6 +26,8 @@ namespace stagepipe {
 // With a drafter, guesses follow a generation's last token, in its microbatch and in further ones
 // that fill idle stages. Each position is sampled as it would be without them, and counts only if
 // all before it were right. speculation.cpp has those decisions.
+//
+// An encoder-decoder's source goes round alone, and its result once more, before any of its tokens.
 class GenerationScheduler {
  public:
   struct Limits {
@@ -41,6 +43,7 @@ class GenerationScheduler {
     std::optional<std::size_t> rotary_switch;  // See PackedDecoder.
     Speculation speculation;
     std::int64_t vocabulary = 0;
+    CacheNeeds needs;
   };
 
   struct Began {
@@ -79,6 +82,7 @@ class GenerationScheduler {
     // For the draft model: see proto::Draft.
     std::size_t max_guesses = 0;
     double least_confidence = 0;
+    OtherPlaces places;
   };
   struct Microbatch {
     std::uint64_t number = 0;
@@ -86,6 +90,7 @@ class GenerationScheduler {
     std::uint32_t replica = 0;
     std::vector<Row> rows;
     bool is_draft = false;
+    Phase phase = Phase::decoder;
   };
   struct Skip {  // It has only wrong guesses, or ended generations. Its event no longer counts.
     std::uint64_t microbatch = 0;
@@ -115,6 +120,8 @@ class GenerationScheduler {
  private:
   using Place = std::pair<std::uint64_t, GenerationId>;  // Urgency, then arrival.
 
+  enum class Source : std::uint8_t { stored, unsent, encoding, encoded };
+
   struct Generation {
     GenerationId id{};
     Prompt prompt;  // Its tokens grow, and `max_tokens` counts down.
@@ -123,8 +130,10 @@ class GenerationScheduler {
     std::optional<std::int64_t> queue_ns;  // Once it has had a place.
     std::optional<std::uint32_t> replica;  // While it has one.
     BlockAllocator::Table table;
-    std::uint64_t incarnation = 0;  // New whenever what it has in flight no longer counts.
-    std::size_t sent = 0;           // Tokens and guesses that are in its caches, or on their way.
+    BlockAllocator::Table source_table;
+    Source source = Source::stored;  // Also while that is on its way, and if it has none.
+    std::uint64_t incarnation = 0;   // New whenever what it has in flight no longer counts.
+    std::size_t sent = 0;            // Tokens and guesses that are in its caches, or on their way.
     std::size_t stored = 0;
     std::size_t hit_tokens = 0;
     std::size_t cached_tokens = 0;  // The hits that its first token had.
@@ -153,9 +162,11 @@ class GenerationScheduler {
   struct Replica {
     std::size_t depth = 1;
     BlockAllocator blocks;
+    BlockAllocator source_blocks;
     StepTimes times;
     Line running;
     std::size_t in_flight = 0;
+    std::size_t encoding = 0;  // Those are not `in_flight`.
     bool is_drafting = false;
     bool sent_prompt = false;  // Prompts that go alone take turns with new tokens.
   };
@@ -174,7 +185,10 @@ class GenerationScheduler {
   void on(const Restarted& event);
   void on(const Tick& /*event*/) {}
 
-  void send(std::uint32_t replica, std::vector<Row> rows, bool is_draft);
+  void send(std::uint32_t replica, std::vector<Row> rows, bool is_draft,
+            Phase phase = Phase::decoder);
+  void send_sources(std::uint32_t index);
+  void take_source(const Microbatch& microbatch, const Stepped& event);
   [[nodiscard]] Generation* owner_of(const Row& row);
   void take_tokens(const Row& row, std::span<const std::int64_t> tokens, Replica& replica);
   void take_token(Generation& generation, std::int64_t token);
@@ -187,7 +201,7 @@ class GenerationScheduler {
   [[nodiscard]] Work find_work(const Replica& replica) const;
   [[nodiscard]] std::vector<Row> next_packed(Replica& replica);
   [[nodiscard]] std::vector<Row> next_plain(Replica& replica);
-  [[nodiscard]] static Row take_row(Generation& generation, std::size_t count);
+  [[nodiscard]] Row take_row(Generation& generation, std::size_t count);
   [[nodiscard]] double token_cost(std::size_t position) const;
 
   // In speculation.cpp.
@@ -206,7 +220,8 @@ class GenerationScheduler {
 
   Limits limits_;
   Rings rings_;
-  bool has_rings_ = false;  // False from the first sign of a restart until its event.
+  std::size_t max_running_ = 0;  // On each replica.
+  bool has_rings_ = false;       // False from the first sign of a restart until its event.
   std::vector<Replica> replicas_;
   std::unordered_map<GenerationId, Generation> generations_;
   Line waiting_;

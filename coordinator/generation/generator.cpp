@@ -5,13 +5,15 @@
 
 #include "base/clock.h"
 #include "coordinator/generation/decoder_step.h"
+#include "coordinator/generation/prompt_check.h"
 #include "coordinator/sequences/sequences.h"
 
 namespace stagepipe {
 
-Generator::Generator(Dispatcher& dispatcher, Signature signature, Decoding decoding,
-                     std::size_t max_context)
+Generator::Generator(Dispatcher& dispatcher, Pool& request_pool, Signature signature,
+                     Decoding decoding, std::size_t max_context)
     : dispatcher_(dispatcher),
+      request_pool_(request_pool),
       signature_(std::move(signature)),
       decoding_(std::move(decoding)),
       max_context_(max_context),
@@ -23,7 +25,8 @@ Generator::Generator(Dispatcher& dispatcher, Signature signature, Decoding decod
                   .position_cost = decoding_.position_cost,
                   .rotary_switch = decoding_.rotary_switch,
                   .speculation = decoding_.speculation,
-                  .vocabulary = decoding_.decoder.vocabulary}) {
+                  .vocabulary = decoding_.decoder.vocabulary,
+                  .needs = decoding_.needs}) {
   const auto restart = [this](const Rings& rings) {
     thread_.post([this, rings] { handle(GenerationScheduler::Restarted{rings}); });
   };
@@ -32,27 +35,28 @@ Generator::Generator(Dispatcher& dispatcher, Signature signature, Decoding decod
 
 void Generator::check(const Generation& generation) const {
   check_sampling(generation, decoding_.decoder.vocabulary);
-  if (generation.tokens.empty()) fail(ErrorKind::invalid, "input_ids needs at least one token");
-  if (generation.tokens.size() >= max_context_) {
-    fail(ErrorKind::invalid,
-         "input_ids has {} tokens, which leaves no room in a context of {}; send fewer, or raise "
-         "--max-context",
-         generation.tokens.size(), max_context_);
-  }
-  const std::int64_t vocabulary = decoding_.decoder.vocabulary;
-  for (const auto [index, token] : std::views::enumerate(generation.tokens)) {
-    if (token < 0 || (vocabulary > 0 && token >= vocabulary))
-      fail(ErrorKind::invalid, "input_ids[{}] is {}, and the model knows only tokens 0 to {}",
-           index, token, vocabulary - 1);
-  }
+  check_prompt(generation, decoding_.decoder, max_context_);
 }
 
 void Generator::generate(Generation generation, const Request& terms, Listener listener) {
-  Client client{terms.client_left, std::move(listener), Steering(generation)};
+  Value source = std::move(generation.features);
+  std::size_t source_length = 0;
+  if (const std::optional<SourceEncoder>& encoder = decoding_.decoder.encoder) {
+    source_length = encoder->max_length(generation.tokens.size());
+    if (!encoder->takes_features())
+      source =
+          from_integers(DataType::int64, {1, std::ssize(generation.tokens)}, generation.tokens);
+    generation.tokens = std::move(generation.start_tokens);
+    if (generation.tokens.empty())
+      generation.tokens = {decoding_.decoder.config.start_token.value_or(0)};
+    generation.cache_salt.reset();  // Its keys depend on its source.
+  }
+  Client client{
+      terms.client_left, std::move(listener), Steering(generation), {}, std::move(source)};
   Prompt prompt{
       std::move(generation.tokens),      generation.max_tokens, fixed_sampling(generation),
       std::move(generation.stop_tokens), terms.priority,        terms.deadline_ns,
-      std::move(generation.cache_salt)};
+      std::move(generation.cache_salt),  source_length};
   const std::scoped_lock lock(mutex_);
   ++posted_;
   thread_.post([this, prompt = std::move(prompt), client = std::move(client)]() mutable {
@@ -64,10 +68,12 @@ void Generator::generate(Generation generation, const Request& terms, Listener l
 
 std::optional<Error> Generator::warm_up() {
   const std::size_t length = decoding_.is_on_devices ? 80 : 16;  // Long ones have other shaders.
-  const Generation trial{
+  Generation trial{
       .tokens = Tokens(std::clamp(max_context_ - 2, 1UZ, length)),
       .max_tokens = decoding_.speculation.drafter == Speculation::Drafter::model ? 4UZ : 2UZ,
       .cache_salt = std::nullopt};
+  if (const auto& encoder = decoding_.decoder.encoder; encoder && encoder->takes_features())
+    trial.features = make_value(DataType::fp32, encoder->feature_shape);
   std::vector<std::future<std::optional<Error>>> endings;
   for (std::size_t replica = 0, count = dispatcher_.depths().size(); replica < count; ++replica) {
     std::promise<std::optional<Error>> ending;
@@ -158,7 +164,12 @@ void Generator::send(GenerationScheduler::Microbatch microbatch) {
     if (row.samplings.empty()) continue;
     steer(row.id, [&](Steering& steering) { steering.add_to(row.samplings, row.guesses); });
   }
-  Request request = make_decoder_request(signature_, decoding_, microbatch);
+  Value source;
+  if (microbatch.phase != Phase::decoder) {
+    Client& client = clients_.at(microbatch.rows.front().id);
+    source = microbatch.phase == Phase::cross ? std::exchange(client.encoded, {}) : client.source;
+  }
+  Request request = make_decoder_request(signature_, decoding_, microbatch, source);
   RequestId& id = requests_[microbatch.number];
   id = dispatcher_.submit(
       std::move(request), [this, sent = std::move(microbatch)](Result result) mutable {
@@ -169,6 +180,19 @@ void Generator::send(GenerationScheduler::Microbatch microbatch) {
         thread_.post(
             [this, sent = std::move(sent), result = std::move(result)] { take(sent, result); });
       });
+}
+
+// As a copy: a result that is kept where it arrived would hold up those that it waits for.
+std::expected<Tokens, Error> Generator::keep_encoded(GenerationId id, const Answer& answer) try {
+  const auto client = clients_.find(id);
+  if (client == clients_.end()) return {};
+  Value& encoded = client->second.encoded = answer.outputs.at(0).value;
+  encoded.bytes = copy_into(request_pool_, std::exchange(encoded.bytes, {}).text());
+  return {};
+} catch (const std::exception&) {
+  return std::unexpected(Error(
+      ErrorKind::overloaded,
+      "the queue has no room for the encoder's result; try again, or raise --max-queued-bytes"));
 }
 
 void Generator::keep_logprobs(const GenerationScheduler::Microbatch& microbatch,
@@ -198,6 +222,14 @@ void Generator::take(const GenerationScheduler::Microbatch& microbatch, const Re
   if (microbatch.is_draft) {
     return handle(GenerationScheduler::Drafted{
         microbatch.number, {metadata.drafts().begin(), metadata.drafts().end()}, busy_ns});
+  }
+  if (microbatch.phase != Phase::decoder) {
+    return handle(GenerationScheduler::Stepped{
+        microbatch.number, result.and_then([&](const Answer& answer) {
+          return microbatch.phase == Phase::cross
+                     ? Tokens()
+                     : keep_encoded(microbatch.rows.front().id, answer);
+        })});
   }
   if (result) keep_logprobs(microbatch, *result);
   const std::uint64_t right_before = scheduler_.counts().right_guesses;

@@ -22,11 +22,10 @@ class Generator {
   using Listener = std::move_only_function<void(std::expected<NewToken, Error>)>;
 
   // It must outlive the dispatcher's last `attach`. `signature` is the graph's own.
-  Generator(Dispatcher& dispatcher, Signature signature, Decoding decoding,
+  Generator(Dispatcher& dispatcher, Pool& request_pool, Signature signature, Decoding decoding,
             std::size_t max_context);
 
-  // Throws `invalid` for a prompt that is empty, too long, or holds an unknown token, and for a
-  // setting out of range.
+  // Throws `invalid` for an unfit prompt, and for a setting out of range.
   void check(const Generation& generation) const;
   // Of `terms`, the priority, the deadline and `client_left` count.
   void generate(Generation generation, const Request& terms, Listener listener);
@@ -44,15 +43,19 @@ class Generator {
     Listener listener;
     Steering steering;
     std::deque<std::vector<Logprob>> logprobs;  // Of the tokens that have just come.
+    Value source;
+    Value encoded;  // Between the encoder's phase and the next.
   };
 
   void handle(GenerationScheduler::Event event);
   void steer(GenerationId id, const std::function<void(Steering&)>& change);
   void send(GenerationScheduler::Microbatch microbatch);
   void take(const GenerationScheduler::Microbatch& microbatch, const Result& result);
+  [[nodiscard]] std::expected<Tokens, Error> keep_encoded(GenerationId id, const Answer& answer);
   void keep_logprobs(const GenerationScheduler::Microbatch& microbatch, const Answer& answer);
 
   Dispatcher& dispatcher_;
+  Pool& request_pool_;
   Signature signature_;
   Decoding decoding_;
   std::size_t max_context_;

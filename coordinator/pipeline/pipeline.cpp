@@ -78,9 +78,9 @@ bool Pipeline::has_sequence(const CorrelationId& id) const {
 
 void Pipeline::start_generator() {
   const Decoding& decoding = workload_.decoding;
-  generator_ = std::make_unique<Generator>(dispatcher_, signature_, decoding,
+  generator_ = std::make_unique<Generator>(dispatcher_, *request_pool_, signature_, decoding,
                                            workload_.capacity.max_context);
-  if (decoding.is_packed) signature_ = decoding.exported;
+  if (decoding.only_generates()) signature_ = decoding.exported;
   const std::optional<Error> error = generator_->warm_up();
   if (!error) return;
   // Other tokens may fare better, and each request gets its own error.
@@ -192,7 +192,7 @@ void Pipeline::submit_step(Request request, const SequenceMark& mark, std::optio
 std::size_t Pipeline::waiting() const {
   if (!started_) return 0;
   // What a generator has in the dispatcher are steps of generations that have their places.
-  if (generator_ && workload_.decoding.is_packed) return generator_->counts().waiting;
+  if (generator_ && workload_.decoding.only_generates()) return generator_->counts().waiting;
   return dispatcher_.waiting() + (sequences_ ? sequences_->waiting() : 0) +
          (generator_ ? generator_->counts().waiting : 0);
 }

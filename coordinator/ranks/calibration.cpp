@@ -12,6 +12,7 @@
 #include "base/host.h"
 #include "base/sha256.h"
 #include "base/words.h"
+#include "coordinator/ranks/loads.h"
 #include "graph/cut/extract.h"
 #include "graph/random_inputs.h"
 #include "link/frame.h"
@@ -82,12 +83,16 @@ proto::Trial make_trial(const SizedModel& model, const std::vector<SegmentBounds
   proto::Trial trial;
   for (proto::Program& program :
        extract_programs(model.graph, pieces, std::vector(pieces.size(), on_device)))
-    (*trial.add_pieces() = std::move(program)).set_cache_blocks(1);
+    set_cache_sizes({1, 0, 1, 1}, *trial.add_pieces() = std::move(program));
   const Signature signature = Signature::of(model.graph, model.sizes);
   const auto pool = std::make_shared<Pool>();
   NamedValues inputs = model.workload.decoding.is_packed
                            ? sample_packed_inputs(signature, usual_extent(model.workload))
                            : random_inputs(signature, model.timed_shapes, 0, *pool);
+  for (const auto& [name, id, type] : signature.inputs) {
+    if (model.workload.decoding.is_packed && phase_of(name) != Phase::decoder)
+      inputs.push_back({name, make_value(type.element, model.timed_shapes.at(name))});
+  }
   const Message frame = encode(Frame{.values = signature.bind_inputs(std::move(inputs), *pool)});
   trial.set_frame_header(frame.header);
   for (const Buffer& bytes : frame.payload) trial.add_frame_payload(std::string(bytes.text()));
@@ -160,8 +165,13 @@ std::vector<std::uint64_t> time_nodes_on(bool on_device, const SizedModel& model
     own.mutable_stage()->set_threads(resources[rank].threads);
     own.mutable_stage()->set_budget_bytes(resources[rank].budget_bytes);
   };
-  return summarise(model.costs_for(alike), on_device, pieces, ranks.ask_all(ask, stop),
-                   calibration);
+  const Costs costs = model.costs_for(alike);
+  std::vector<std::uint64_t> times =
+      summarise(costs, on_device, pieces, ranks.ask_all(ask, stop), calibration);
+  // A piece runs its encoder as often as its decoder, so only the ranks' paces count.
+  for (Position node = 0; model.workload.decoding.decoder.encoder && node < times.size(); ++node)
+    times[node] = costs.node(node, on_device).nanoseconds;
+  return times;
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <ranges>
 
 #include "graph/cut/extract.h"
-#include "graph/kinds/packed.h"
+#include "partitioner/planning/capacity.h"
 
 namespace stagepipe {
 namespace {
@@ -22,14 +22,10 @@ proto::StateLayout state_layout(const SizedModel& model, Position begin, Positio
     entry.set_type(std::to_underlying(model.sizes.types[pair.input].element));
     entry.mutable_initial_shape()->Assign(pair.initial_shape.begin(), pair.initial_shape.end());
     entry.set_length_axis(pair.length_axis);
+    entry.set_is_source(pair.is_source);
     entry.set_only_shape(!is_here(pair.begin));
   }
   return layout;
-}
-
-std::uint32_t cache_blocks(const Workload& workload) {
-  return static_cast<std::uint32_t>(
-      workload.decoding.is_packed ? blocks_for(workload.capacity.cache_tokens) : 0);
 }
 
 std::uint32_t logits_of(const SizedModel& model) {
@@ -41,7 +37,7 @@ proto::Load::DraftModel describe_draft(const SizedModel& model) {
   proto::Load::DraftModel load;
   *load.mutable_program() =
       extract_programs(draft.graph, {{0, draft.graph.nodes().size()}}).front();
-  load.mutable_program()->set_cache_blocks(cache_blocks(model.workload));
+  set_cache_sizes({cache_sizes(model.workload).blocks}, *load.mutable_program());
   for (const ValueId id : draft.graph.inputs()) {
     proto::Binding& input = *load.add_inputs();
     input.set_name(draft.graph[id].name);
@@ -75,6 +71,13 @@ bool is_last(const SizedModel& model, const Partition& partition, const proto::P
 
 }  // namespace
 
+void set_cache_sizes(const CacheSizes& sizes, proto::Program& program) {
+  program.set_cache_blocks(static_cast<std::uint32_t>(sizes.blocks));
+  program.set_window_blocks(static_cast<std::uint32_t>(sizes.window_blocks));
+  program.set_source_blocks(static_cast<std::uint32_t>(sizes.source_blocks));
+  program.set_state_slots(static_cast<std::uint32_t>(sizes.state_slots));
+}
+
 std::vector<proto::Load> make_loads(const SizedModel& model, const Partition& partition,
                                     const std::vector<Resources>& ranks) {
   const Workload& workload = model.workload;
@@ -95,7 +98,7 @@ std::vector<proto::Load> make_loads(const SizedModel& model, const Partition& pa
     proto::Load& load = loads.emplace_back(shared);
     *load.mutable_stage() = stage;
     *load.mutable_program() = std::move(programs[stage.rank()]);
-    load.mutable_program()->set_cache_blocks(cache_blocks(workload));
+    set_cache_sizes(cache_sizes(workload), *load.mutable_program());
     load.set_reports_backlog(follows_floating_cut);
     if (stage.node_count() > 0) ranks[stage.rank()].device.give_to(*load.mutable_program());
     if (load.program().has_device())

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "backend/kernel_nodes.h"
 #include "partitioner/planning/sized_model.h"
 #include "proto/control.pb.h"
 
@@ -11,5 +12,7 @@ namespace stagepipe {
 [[nodiscard]] std::vector<proto::Load> make_loads(const SizedModel& model,
                                                   const Partition& partition,
                                                   const std::vector<Resources>& ranks);
+
+void set_cache_sizes(const CacheSizes& sizes, proto::Program& program);
 
 }  // namespace stagepipe

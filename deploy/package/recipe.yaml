@@ -38,6 +38,9 @@ requirements:
     - libutf8proc
     - oniguruma
     - libzip
+    - libsndfile
+    - soxr
+    - eigen
     - libvulkan-loader
     - libvulkan-headers
     - libcurl

@@ -57,7 +57,7 @@ class Gatherer:
     def add_licences(self) -> None:
         folder = self.package / "licences"
         shutil.copytree(self.build / "lib/stagepipe/xgrammar", folder / "xgrammar")
-        compiled_in = {"nanobind", "cli11", "tomlplusplus", "ca-certificates"}
+        compiled_in = {"nanobind", "cli11", "eigen", "tomlplusplus", "ca-certificates"}
         for record in (TOOLCHAIN / "conda-meta").glob("*.json"):
             about = json.loads(record.read_text())
             texts = Path(about.get("extracted_package_dir", ""), "info/licenses")

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "graph/passes/last_logits.h"
+#include "graph/passes/phases/joining.h"
 #include "model/graph_edits.h"
 #include "model/walk.h"
 #include "partitioner/planning/prepared_model.h"
@@ -24,12 +25,39 @@ GenerationCheck::GenerationCheck(const PlanChoices& choices, const proto::Plan& 
       remove_attribute(node, "accuracy_level");
     }
   });
+  if (decoder_.encoder) {
+    for (const Phase phase : {Phase::encoder, Phase::cross})
+      unsplit_.emplace(phase, only_phase(model, phase));
+    model = only_phase(model, Phase::decoder);
+  }
   for (const auto& [name, type] : declared_inputs(model.proto.graph()))
     signature_.inputs.push_back({.name = name, .type = type});
-  unsplit_ = std::make_unique<UnsplitModel>(model);
+  unsplit_.emplace(Phase::decoder, model);
 }
 
-double GenerationCheck::regret(const Tokens& prompt, const Tokens& tokens) {
+NamedValues GenerationCheck::source_caches(const Generation& generation,
+                                           const SourceEncoder& encoder) {
+  const Tokens& tokens = generation.tokens;
+  const NamedValues encoded =
+      unsplit_.at(Phase::encoder)
+          .run(encoder.inputs(
+              tokens.empty() ? generation.features
+                             : from_integers(DataType::int64, {1, std::ssize(tokens)}, tokens)));
+  const NamedValues made =
+      unsplit_.at(Phase::cross).run({{SourceEncoder::encoded, encoded.front().value}});
+  NamedValues caches;
+  for (const Decoder::Cache& cache : decoder_.source_caches) {
+    caches.push_back(
+        {cache.names.input, std::ranges::find(made, cache.names.output, &NamedValue::name)->value});
+  }
+  return caches;
+}
+
+double GenerationCheck::regret(const Generation& generation, const Tokens& tokens) {
+  const std::optional<SourceEncoder>& encoder = decoder_.encoder;
+  const Tokens prompt =
+      encoder ? Tokens{decoder_.config.start_token.value_or(0)} : generation.tokens;
+  const NamedValues sources = encoder ? source_caches(generation, *encoder) : NamedValues();
   Tokens all = prompt;
   all.append_range(tokens);
   NamedValues pasts;
@@ -48,9 +76,10 @@ double GenerationCheck::regret(const Tokens& prompt, const Tokens& tokens) {
        past = end++) {
     NamedValues inputs =
         decoder_inputs(signature_, decoder_, std::span(all).subspan(past, end - past),
-                       static_cast<std::int64_t>(past));
+                       static_cast<std::int64_t>(past), generation.tokens.size());
     inputs.append_range(pasts);
-    const NamedValues outputs = unsplit_->run(std::move(inputs));
+    inputs.append_range(sources);
+    const NamedValues outputs = unsplit_.at(Phase::decoder).run(std::move(inputs));
     const auto output = [&](const std::string& name) {
       return std::ranges::find(outputs, name, &NamedValue::name)->value;
     };

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "coordinator/generation/generation.h"
 #include "partitioner/planning/plan_choices.h"
 #include "partitioner/planning/workload.h"
@@ -14,13 +16,16 @@ class GenerationCheck {
   GenerationCheck(const PlanChoices& choices, const proto::Plan& plan, Decoder decoder);
 
   // Returns the largest. Throws `failed` if rounding cannot explain it.
-  [[nodiscard]] double regret(const Tokens& prompt, const Tokens& tokens);
+  [[nodiscard]] double regret(const Generation& generation, const Tokens& tokens);
 
  private:
+  [[nodiscard]] NamedValues source_caches(const Generation& generation,
+                                          const SourceEncoder& encoder);
+
   Decoder decoder_;
   Signature signature_;
   double allowed_ = 1e-3;
-  std::unique_ptr<UnsplitModel> unsplit_;
+  std::map<Phase, UnsplitModel> unsplit_;
 };
 
 }  // namespace stagepipe

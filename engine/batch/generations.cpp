@@ -1,5 +1,6 @@
 #include "engine/batch/generations.h"
 
+#include <algorithm>
 #include <random>
 
 #include "base/clock.h"
@@ -43,6 +44,13 @@ Generation random_prompt(const Workload& workload, std::size_t length, std::size
   Generation prompt{.tokens = Tokens(length), .max_tokens = new_tokens, .cache_salt = std::nullopt};
   for (std::int64_t& token : prompt.tokens)
     token = static_cast<std::int64_t>(random() % std::max<std::int64_t>(vocabulary, 2));
+  if (const auto& encoder = workload.decoding.decoder.encoder;
+      encoder && encoder->takes_features()) {
+    prompt.tokens.clear();
+    prompt.features = make_value(DataType::fp32, encoder->feature_shape);
+    std::ranges::generate(prompt.features.bytes.as<float>(),
+                          [&] { return std::generate_canonical<float, 24>(random) - 0.5F; });
+  }
   return prompt;
 }
 

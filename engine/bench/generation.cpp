@@ -30,13 +30,18 @@ Generation make_prompt(const Workload& workload, const BenchOptions& options,
                     options.new_tokens.value_or(48), number);
   if (!samples.empty()) {
     const NamedValues& sample = samples[number % samples.size()];
-    const std::string& name = workload.decoding.decoder.config.tokens;
+    const std::string name =
+        prompt.tokens.empty() ? "input_features" : workload.decoding.decoder.config.tokens;
     const auto ids = std::ranges::find(sample, name, &NamedValue::name);
     if (ids == sample.end())
       fail(ErrorKind::invalid, "--input: each request needs {}", quote(name));
-    prompt.tokens = to_doubles(ids->value) | std::ranges::to<Tokens>();
+    if (prompt.tokens.empty())
+      prompt.features = ids->value;
+    else
+      prompt.tokens = to_doubles(ids->value) | std::ranges::to<Tokens>();
   }
-  if (prompt.tokens.size() + options.new_tokens.value_or(1) > context) {
+  if (!workload.decoding.decoder.encoder &&
+      prompt.tokens.size() + options.new_tokens.value_or(1) > context) {
     fail(ErrorKind::invalid,
          "a prompt of {} tokens and {} new ones are past a context of {}; ask for fewer, or raise "
          "--max-context",

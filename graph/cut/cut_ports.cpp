@@ -5,6 +5,7 @@
 #include "graph/cut/residuals.h"
 #include "model/graph_edits.h"
 #include "model/value_type.h"
+#include "model/walk.h"
 
 namespace stagepipe {
 
@@ -92,8 +93,9 @@ void CutPorts::make_unsigned(onnx::NodeProto& node, const Graph::Node& original)
 // Each gets one more reader, of a kind that is never computed ahead and dropped.
 void CutPorts::keep_scales_shared() {
   if (is_on_device_ || nodes_.size() == graph_.nodes().size()) return;
+  const std::unordered_set<std::string> here = names_made(part_);
   for (const ValueId id : graph_.fixed_values_behind(begin_, end_)) {
-    if (!facts_.shared_scales.contains(id)) continue;
+    if (!facts_.shared_scales.contains(id) || !here.contains(graph_[id].name)) continue;
     onnx::NodeProto& reader = *part_.add_node() =
         make_node("RandomUniformLike", {graph_[id].name}, graph_[id].name + "/shared");
     set_attribute(reader, "dtype", onnx::TensorProto::FLOAT);

@@ -157,9 +157,10 @@ class KernelReplacer {
 
 bool suits_device(const onnx::NodeProto& node) {
   if (is_product(node)) return matrix_form(node).zeros != kernels::MatrixForm::Zeros::floats;
-  if (!is_paged_attention(node)) return !marked_domain(node) && !is_experts(node);
+  if (!is_paged_attention(node)) return !marked_domain(node) && node.domain() != kernel_domain;
   const kernels::CacheForm form = cache_form(node);
-  return form.is_fp16 && form.size % 8 == 0 && float_attribute(node, "softcap") == 0;
+  return form.is_fp16 && form.size % 8 == 0 && float_attribute(node, "softcap") == 0 &&
+         source_number(node) == 0 && input_of(node, AttentionInput::biases).empty();
 }
 
 void use_device_kernels(onnx::ModelProto& model, proto::Segment& segment) {

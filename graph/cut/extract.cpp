@@ -12,6 +12,7 @@
 #include "graph/cut/stage_model.h"
 #include "model/external_data.h"
 #include "model/graph_edits.h"
+#include "model/sort.h"
 #include "model/walk.h"
 
 namespace stagepipe {
@@ -32,15 +33,18 @@ void bind_port(proto::Binding& binding, const std::string& name, ValueId id) {
   binding.set_id(std::to_underlying(id));
 }
 
-onnx::ModelProto write_segment(CutFacts& facts, Position begin, Position end, bool is_on_device,
-                               proto::Segment& segment) {
+onnx::ModelProto write_segment(CutFacts& facts, Position begin, Position end, Phase phase,
+                               bool is_on_device, proto::Segment& segment) {
   const Graph& graph = facts.graph;
   onnx::ModelProto model = start_model(graph, begin, end);
   onnx::GraphProto& part = *model.mutable_graph();
   CutPorts ports(facts, part, begin, end, is_on_device);
-  const auto nodes = std::span(graph.nodes()).subspan(begin, end - begin);
+  const auto nodes = std::span(graph.nodes()).subspan(begin, end - begin) |
+                     std::views::filter([&](auto& node) { return node.phase == phase; }) |
+                     std::ranges::to<std::vector>();
   const std::set<ValueId> read = values_read(nodes);
   for (const ValueId id : facts.liveness.live_at(begin)) {
+    if (graph[id].phase != phase) continue;
     if (!facts.liveness.is_live(id, end)) segment.add_releases(std::to_underlying(id));
     if (!read.contains(id)) continue;
     bind_port(*segment.add_inputs(), ports.add_input(id), id);
@@ -59,11 +63,16 @@ onnx::ModelProto write_segment(CutFacts& facts, Position begin, Position end, bo
     }
     ports.make_unsigned(copy, node);
   }
+  if (nodes.size() < end - begin) {  // The other phases' constants go.
+    sort_nodes(part);
+    drop_unread_weights(part);
+  }
   ports.keep_scales_shared();
   if (is_on_device && segment.has_kernel_nodes()) use_device_kernels(model, segment);
   if (is_on_device) add_index_checks(model);
   label_segment(nodes, segment);
   segment.set_begin(static_cast<std::uint32_t>(begin));
+  segment.set_phase(std::to_underlying(phase));
   return model;
 }
 
@@ -137,10 +146,13 @@ std::vector<proto::Program> extract_programs(const Graph& graph,
     proto::Program& program = programs.emplace_back(start_program(model));
     std::set<std::string> locations;
     for (const auto [begin, end] : bounds | std::views::pairwise) {
-      if (begin == end) continue;
-      proto::Segment& segment = *program.add_segments();
-      onnx::ModelProto part = write_segment(facts, begin, end, is_on_device, segment);
-      set_model(segment, std::move(part), model, locations);
+      for (const Phase phase : std::span(graph.nodes()).subspan(begin, end - begin) |
+                                   std::views::transform(&Graph::Node::phase) |
+                                   std::ranges::to<std::set>()) {
+        proto::Segment& segment = *program.add_segments();
+        onnx::ModelProto part = write_segment(facts, begin, end, phase, is_on_device, segment);
+        set_model(segment, std::move(part), model, locations);
+      }
     }
     list_files(model, locations, program);
   }

@@ -10,7 +10,8 @@ namespace stagepipe {
 
 // A program for each stage. A segment's graph has its nodes and only the weights that they need;
 // its inputs are the live values that it reads, and its outputs those it makes that stay live. Only
-// tensors may be live at a bound. `on_device` is empty, or has an entry for each stage.
+// tensors may be live at a bound. Each phase gets segments of its own. `on_device` is empty, or has
+// an entry for each stage.
 [[nodiscard]] std::vector<proto::Program> extract_programs(const Graph& graph,
                                                            const std::vector<SegmentBounds>& stages,
                                                            const std::vector<bool>& on_device = {});

@@ -90,7 +90,26 @@ std::optional<std::int64_t> rotary_positions(const Graph& graph) {
   return std::nullopt;
 }
 
+// With a batch of one; and three times over, if that is what the input takes.
+Value as_input_row(const ValueType& type, std::span<const std::int64_t> numbers) {
+  const std::size_t rank = type.dimensions ? type.dimensions->size() : 2;
+  Shape shape{std::ssize(numbers)};
+  if (rank >= 2) shape.insert(shape.begin(), 1);
+  if (rank != 3) return from_integers(type.element, shape, numbers);
+  shape.insert(shape.begin(), 3);
+  return from_integers(
+      type.element, shape,
+      std::views::repeat(numbers, 3) | std::views::join | std::ranges::to<std::vector>());
+}
+
 }  // namespace
+
+std::string source_output_for(const std::string& input) {
+  constexpr std::string_view prefix = "past_key_values.";
+  return input.starts_with(prefix) && input.contains(".encoder.")
+             ? fmt::format("{}present.{}", cross_prefix, input.substr(prefix.size()))
+             : "";
+}
 
 std::optional<Decoder> find_decoder(const onnx::GraphProto& graph, const DecoderConfig& config) {
   const auto has_output = [&](const std::string& name) {
@@ -100,11 +119,21 @@ std::optional<Decoder> find_decoder(const onnx::GraphProto& graph, const Decoder
   if (!has_output(config.logits) || !std::ranges::contains(inputs, config.tokens, &ValueInfo::name))
     return std::nullopt;
   Decoder decoder{.config = config};
+  const bool has_encoder = has_output(SourceEncoder::result);
   for (const auto& [name, type] : inputs) {
     const std::vector<Dimension> axes = type.dimensions.value_or(std::vector<Dimension>());
     if (!is_number(type.element)) return std::nullopt;
+    if (has_encoder &&
+        (phase_of(name) != Phase::decoder || name == source_mask || name == position_list))
+      continue;
     if (name == config.tokens || name == config.mask || name == config.positions) {
-      if (axes.size() != 2) return std::nullopt;
+      // A model that also sees images has three positions for each token.
+      const bool has_three = name == config.positions && axes.size() == 3 && axes[0].size == 3;
+      if (axes.size() != 2 && !has_three) return std::nullopt;
+    } else if (const std::string made = source_output_for(name); has_output(made)) {
+      if (axes.size() != 4 || axes[1].size <= 0 || axes[3].size <= 0) return std::nullopt;
+      decoder.source_caches.push_back(
+          {{name, made}, type.element, axes[1].size, axes[3].size, axes[2].size});
     } else if (name == "num_logits_to_keep" || name == "logits_to_keep") {
       decoder.logit_count = name;
     } else if (name != decoder_flag) {
@@ -143,18 +172,27 @@ void measure_decoder(const Graph& graph, Decoder& decoder) {
 }
 
 InputShapes decoder_shapes(const Graph& graph, const Decoder& decoder, std::int64_t tokens,
-                           std::int64_t past) {
+                           std::int64_t past, std::size_t source_length) {
   InputShapes shapes;
+  const auto source = static_cast<std::int64_t>(source_length);
   for (const ValueId id : graph.inputs()) {
     const std::string& name = graph[id].name;
     shapes[name] = Shape(declared_dimensions(graph, id).size(), 1);
     if (name == decoder.config.tokens || name == decoder.config.positions)
-      shapes[name] = {1, tokens};
+      shapes[name] = shapes[name].size() == 3 ? Shape{3, 1, tokens} : Shape{1, tokens};
+    if (name == position_list) shapes[name] = {tokens};
+    if (name == source_mask) shapes[name] = {1, source};
     if (name == decoder.config.mask) shapes[name] = {1, past + tokens};
   }
   for (const Decoder::Cache& cache : decoder.caches)
     shapes[cache.names.input] = {1, cache.heads, past, cache.size};
   for (const Decoder::Recurrent& kept : decoder.recurrent) shapes[kept.names.input] = kept.shape;
+  for (const Decoder::Cache& cache : decoder.source_caches)
+    shapes[cache.names.input] = {1, cache.heads, cache.length > 0 ? cache.length : source,
+                                 cache.size};
+  if (decoder.encoder) {
+    for (const auto& [name, shape] : decoder.encoder->shapes(source_length)) shapes[name] = shape;
+  }
   return shapes;
 }
 
@@ -163,21 +201,24 @@ InputNumbers decoder_numbers(const Decoder& decoder, std::int64_t past) {
 }
 
 NamedValues decoder_inputs(const Signature& signature, const Decoder& decoder,
-                           std::span<const std::int64_t> tokens, std::int64_t past) {
+                           std::span<const std::int64_t> tokens, std::int64_t past,
+                           std::size_t source_length) {
   std::vector<std::int64_t> positions(tokens.size());
   std::ranges::iota(positions, past);
   const std::vector<std::int64_t> mask(past + tokens.size(), 1);
+  const std::vector<std::int64_t> source_ones(source_length, 1);
   const std::map<std::string, std::span<const std::int64_t>> rows{
       {decoder.config.tokens, tokens},
       {decoder.config.positions, positions},
-      {decoder.config.mask, mask}};
+      {position_list, positions},
+      {decoder.config.mask, mask},
+      {source_mask, source_ones}};
   const InputNumbers numbers = decoder_numbers(decoder, past);
   NamedValues inputs;
   for (const auto* ports : {&signature.inputs, &signature.overridable}) {
     for (const auto& [name, id, type] : *ports) {
       if (const auto row = rows.find(name); row != rows.end())
-        inputs.push_back(
-            {name, from_integers(type.element, {1, std::ssize(row->second)}, row->second)});
+        inputs.push_back({name, as_input_row(type, row->second)});
       if (const auto number = numbers.find(name); number != numbers.end())
         inputs.push_back({name, one_number(type, number->second)});
     }
@@ -194,6 +235,8 @@ State decoder_state(const Graph& graph, const Decoder& decoder) {
   }
   for (const Decoder::Recurrent& kept : decoder.recurrent)
     state.pairs.emplace_back(find_state_pair(graph, kept.names, false)).initial_shape = kept.shape;
+  for (const Decoder::Cache& cache : decoder.source_caches)
+    state.pairs.emplace_back(find_state_pair(graph, cache.names, false)).is_source = true;
   return state;
 }
 

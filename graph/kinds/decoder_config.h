@@ -25,6 +25,9 @@ struct DecoderConfig {
   std::vector<StateNames> caches;  // Beside past_key_values.*. "%d" stands for a layer's number.
   std::optional<std::int64_t> head_size;
   std::optional<std::int64_t> position_count;
+  // Of an encoder-decoder.
+  std::optional<std::int64_t> start_token;
+  std::vector<std::int64_t> feature_shape;  // Empty unless its encoder takes audio.
 };
 
 }  // namespace stagepipe

@@ -20,7 +20,22 @@ struct PackedInput {
   static constexpr const char* cumulative_lengths = "packed.cumulative_lengths";
   static constexpr const char* past_lengths = "packed.past_lengths";  // [sequences]
   static constexpr const char* block_table = "packed.block_table";    // [sequences, blocks]
+  static constexpr const char* window_table = "packed.window_table";  // For layers with a window.
+  // Where each sequence's state is, or -1 for zeros; and where it goes. [sequences, 2]
+  static constexpr const char* state_slots = "packed.state_slots";
+  // As `past_lengths` and `block_table`, of the encoder's result.
+  static constexpr const char* source_lengths = "packed.source_lengths";
+  static constexpr const char* source_table = "packed.source_table";
   static constexpr const char* sampled_rows = "packed.sampled_rows";  // [rows of logits]
+};
+
+// Where a sequence's other caches are, if its model has them.
+struct OtherPlaces {
+  std::vector<std::int32_t> window_blocks;  // Empty: the same as its other blocks.
+  std::int32_t state_before = -1;
+  std::int32_t state_after = 0;
+  std::vector<std::int32_t> source_blocks;
+  std::size_t source_length = 0;
 };
 
 // One sequence's part of a microbatch.
@@ -30,10 +45,12 @@ struct PackedRun {
   std::size_t prompt_length = 0;
   std::span<const std::int32_t> blocks;  // Enough for the past and the tokens.
   std::size_t sampled = 0;               // So many of its last tokens get logits.
+  OtherPlaces places;
 };
 
 [[nodiscard]] std::vector<ValueInfo> packed_input_types();
-// If no run is sampled, the first token is: some operators fail on no rows.
+// Those that the signature has. If no run is sampled, the first token is: some operators fail on no
+// rows.
 [[nodiscard]] NamedValues packed_inputs(const Signature& signature,
                                         std::span<const PackedRun> runs);
 
@@ -43,6 +60,7 @@ struct PackedExtent {
   std::size_t sequences = 1;
   std::size_t context = 1;
   std::size_t guesses = 0;
+  std::size_t source_length = 1;
 };
 [[nodiscard]] InputShapes packed_shapes(const PackedExtent& extent);
 // Inputs of that extent, whose sequences all end at the context's end, in block 0.

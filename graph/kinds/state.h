@@ -12,9 +12,10 @@ namespace stagepipe {
 struct StatePair {
   ValueId input{};
   ValueId output{};
-  Shape initial_shape;   // Of one sequence's zeros.
-  int length_axis = -1;  // The one that grows, if any does.
-  Position begin = 0;    // The nodes that touch its bytes lie between these.
+  Shape initial_shape;     // Of one sequence's zeros.
+  int length_axis = -1;    // The one that grows, if any does.
+  bool is_source = false;  // Its output is of the cross phase.
+  Position begin = 0;      // The nodes that touch its bytes lie between these.
   Position end = 0;
   std::vector<Position> shape_readers;  // A decoder's may lie in other stages.
 };

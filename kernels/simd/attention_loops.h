@@ -126,6 +126,13 @@ class AttentionLoops {
            scratch + row * size);
     }
     score<Rows>(attention, span, scratch, tile.is_cold);
+    for (std::size_t row = 0; attention.biases != nullptr && row < Rows; ++row) {
+      const float* biases =
+          attention.biases + (head_of(row) + 1) * attention.bias_length - end_of(row);
+      float* scores = span.scores + row * span.stride;
+      for (std::size_t key = begin_of(row), end = end_of(row); key < end; ++key)
+        scores[key - span.begin] += biases[key];
+    }
 
     float shares[Rows];
     float* results[Rows];

@@ -49,6 +49,38 @@ bool shrink_plain(Capacity& capacity, const StateChoices& choices) {
 
 }  // namespace
 
+std::size_t running_sequences(const CacheNeeds& needs, const Capacity& capacity) {
+  constexpr std::uint32_t short_sequence = 128;
+  if (!needs.has_state) return capacity.max_sequences;
+  return std::clamp<std::size_t>(
+      capacity.cache_tokens / std::min(capacity.max_context, short_sequence), 1,
+      capacity.max_sequences);
+}
+
+CacheSizes cache_sizes(const CacheNeeds& needs, std::size_t max_tokens, const Capacity& capacity) {
+  constexpr std::size_t ahead = 32;  // Guesses, which may be dropped.
+  const std::size_t sequences = running_sequences(needs, capacity);
+  CacheSizes sizes{.blocks = blocks_for(capacity.cache_tokens)};
+  // Each sequence holds its window and the run that it is at; as much again is for prefixes.
+  const std::size_t window_blocks =
+      2 * sequences * (blocks_for(needs.window) + blocks_for(std::max(max_tokens, ahead)) + 2);
+  if (needs.window > 0 && window_blocks < sizes.blocks) sizes.window_blocks = window_blocks;
+  // Its state, that at its last block's end, and one more for prefixes.
+  if (needs.has_state) sizes.state_slots = 3 * sequences + 2;
+  if (needs.encoder) {
+    sizes.source_blocks = sizes.blocks *
+                          blocks_for(needs.encoder->max_length(capacity.max_context)) /
+                          blocks_for(capacity.max_context);
+  }
+  return sizes;
+}
+
+CacheSizes cache_sizes(const Workload& workload) {
+  const Decoding& decoding = workload.decoding;
+  return decoding.is_packed ? cache_sizes(decoding.needs, decoding.max_tokens, workload.capacity)
+                            : CacheSizes();
+}
+
 std::vector<Capacity> decoder_capacities(const Decoding& decoding, const StateChoices& choices) {
   Capacity capacity{choices.max_sequences.value_or(usual_sequences),
                     wanted_context(decoding.decoder, choices)};

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 #include "backend/kernel_nodes.h"
 #include "graph/cut/device_kernels.h"
+#include "graph/liveness.h"
 #include "model/walk.h"
 #include "partitioner/estimate.h"
 #include "partitioner/operator_time.h"
@@ -16,6 +18,31 @@ namespace {
 
 constexpr std::uint32_t usual_max_rows = 64;
 constexpr std::uint32_t usual_spare_rows = 16;
+// An encoder's time is spread over an answer of so many tokens.
+constexpr double usual_answer_tokens = 64;
+
+std::size_t source_length(const Decoder& decoder, std::size_t context) {
+  return decoder.encoder ? decoder.encoder->max_length(context) : 1;
+}
+
+std::size_t usual_source_length(const Workload& workload) {
+  return source_length(workload.decoding.decoder, std::min(workload.capacity.max_context, 128U));
+}
+
+// An encoder's frames are large but few. So they count in every stage's memory, and in no cut's
+// time.
+void set_source_frames_apart(SizedModel& model, const Sizes& sizes) {
+  const Graph& graph = model.graph;
+  const std::vector<std::uint64_t> bytes = Liveness(graph).sum_at_positions(
+      [&](ValueId id) { return graph[id].phase == Phase::decoder ? 0 : sizes.bytes[id]; });
+  model.source_bytes = 0;
+  for (auto [cut, own] : std::views::zip(model.costs.cuts, bytes)) {
+    cut.bytes -= own;
+    if (cut.allowed && !cut.is_last_resort) model.source_bytes = std::max(model.source_bytes, own);
+    if (own > 0 && cut.is_last_resort) cut.allowed = false;
+  }
+  for (Costs::Node& node : model.costs.nodes) node.live_bytes += 3 * model.source_bytes;
+}
 
 std::size_t usual_position(const Capacity& capacity) {
   return std::min(capacity.max_context / 2, 256U);
@@ -33,10 +60,44 @@ void time_nodes(SizedModel& model, const Sizes& one, const Sizes& many, std::siz
         std::ranges::any_of(node.reads, [&](ValueId id) { return is_sampled[id] != 0; });
     for (const ValueId id : node.outputs) is_sampled[id] = for_sampled ? 1 : 0;
     const auto first = static_cast<double>(estimate_nanoseconds(graph, one, node));
+    if (node.phase != Phase::decoder) {
+      model.token_times.push_back({first / usual_answer_tokens, first / usual_answer_tokens, true});
+      continue;
+    }
     const auto all = static_cast<double>(estimate_nanoseconds(graph, many, node));
     const std::size_t further = std::max((for_sampled ? rows : tokens) - 1, 1UZ);
     model.token_times.push_back(
         {first, std::max(all - first, 0.0) / static_cast<double>(further), for_sampled});
+  }
+}
+
+CacheNeeds find_cache_needs(const SizedModel& model, const PlanChoices& choices) {
+  CacheNeeds needs{.encoder = model.workload.decoding.decoder.encoder};
+  for (const Graph::Node& node : model.graph.nodes()) {
+    if (is_recurrence(*node.proto)) needs.has_state = true;
+    // A device's caches, and a draft's, all have the same blocks.
+    if (is_paged_attention(*node.proto) && !choices.resources.has_devices() && !choices.is_draft)
+      needs.window = std::max<std::size_t>(needs.window, integer_attribute(*node.proto, "window"));
+  }
+  return needs;
+}
+
+// What a node with a cache takes for each token, beyond what its shapes show.
+double cache_nanoseconds(const onnx::NodeProto& node, const Workload& workload) {
+  const auto from_memory = static_cast<double>(uncached_nanoseconds(cache_unit_bytes(node)));
+  if (is_recurrence(node)) return 2 * from_memory;
+  if (source_number(node) == 0)
+    return attention_nanoseconds(node) * static_cast<double>(usual_position(workload.capacity));
+  return (attention_nanoseconds(node) + from_memory / kernels::CacheForm::block_tokens) *
+         static_cast<double>(usual_source_length(workload));
+}
+
+void keep_stores_with_their_attentions(SizedModel& model) {
+  std::set<std::int64_t> open;
+  for (const auto& [node, cut] : std::views::zip(model.graph.nodes(), model.costs.cuts)) {
+    if (!open.empty()) cut.allowed = false;
+    const std::int64_t number = source_number(*node.proto);
+    if (number > 0 && open.erase(number) == 0) open.insert(number);
   }
 }
 
@@ -56,12 +117,18 @@ void size_packed(SizedModel& model, const PlanChoices& choices) {
       std::min({capacity.max_sequences, choices.max_batch > 0 ? choices.max_batch : usual_max_rows,
                 decoding.max_tokens});
   Speculation& speculation = decoding.speculation;
-  if (choices.drafts_ngrams) speculation.drafter = Speculation::Drafter::ngram;
-  if (choices.drafts_ngrams || choices.draft)
+  const Decoder& decoder = decoding.decoder;
+  if ((choices.drafts_ngrams || choices.draft) && decoder.can_speculate()) {
+    if (choices.drafts_ngrams) speculation.drafter = Speculation::Drafter::ngram;
     speculation.spare_rows = std::min(usual_spare_rows, decoding.max_tokens - decoding.max_rows);
-  model.sizes = size_values(graph, packed_shapes({decoding.max_tokens, decoding.max_rows,
-                                                  capacity.max_context, speculation.spare_rows}));
-  const Sizes one = size_values(graph, packed_shapes({}));
+  }
+  decoding.needs = find_cache_needs(model, choices);
+  const std::size_t longest_source = source_length(decoder, capacity.max_context);
+  model.sizes = size_values(
+      graph, packed_shapes(decoder, {decoding.max_tokens, decoding.max_rows, capacity.max_context,
+                                     speculation.spare_rows, longest_source}));
+  const Sizes one = size_values(
+      graph, packed_shapes(decoder, {.source_length = usual_source_length(model.workload)}));
   time_nodes(model, one, model.sizes, decoding.max_tokens,
              decoding.max_rows + speculation.spare_rows);
 
@@ -71,11 +138,12 @@ void size_packed(SizedModel& model, const PlanChoices& choices) {
   for (Position position = 0; position < graph.nodes().size(); ++position) {
     TokenTime& time = model.token_times[position];
     if (!time.is_for_sampled) token_nanoseconds += time.further_nanoseconds;
-    if (!is_paged_attention(*graph.nodes()[position].proto)) continue;
-    const double each = attention_nanoseconds(*graph.nodes()[position].proto);
-    position_nanoseconds += each;
-    time.first_nanoseconds += each * static_cast<double>(usual_position(capacity));
-    time.further_nanoseconds += each * static_cast<double>(usual_position(capacity));
+    const onnx::NodeProto& node = *graph.nodes()[position].proto;
+    if (cache_unit_bytes(node) == 0) continue;
+    if (is_paged_attention(node) && source_number(node) == 0)
+      position_nanoseconds += attention_nanoseconds(node);
+    time.first_nanoseconds += cache_nanoseconds(node, model.workload);
+    time.further_nanoseconds += cache_nanoseconds(node, model.workload);
     layers.push_back(position);
   }
   decoding.position_cost = position_nanoseconds / token_nanoseconds;
@@ -85,7 +153,7 @@ void size_packed(SizedModel& model, const PlanChoices& choices) {
 
   model.costs = measure_costs(graph, model.sizes);
   const PackedExtent usual = usual_extent(model.workload);
-  model.timed_shapes = packed_shapes(usual);
+  model.timed_shapes = packed_shapes(decoder, usual);
   for (Position position = 0; position < graph.nodes().size(); ++position) {
     model.costs.nodes[position].nanoseconds = static_cast<std::uint64_t>(
         decoding_nanoseconds(model, position, position + 1, usual.tokens, usual.sequences));
@@ -99,18 +167,22 @@ void size_packed(SizedModel& model, const PlanChoices& choices) {
   for (const Position layer : layers) {
     const kernels::CacheForm form = cache_form(*graph.nodes()[layer].proto);
     model.costs.nodes[layer].live_bytes +=
-        4 * sizeof(float) * kernels::attention_scratch_floats(capacity.max_context, form.size);
+        4 * sizeof(float) *
+        kernels::attention_scratch_floats(
+            std::max<std::size_t>(capacity.max_context, longest_source), form.size);
     model.costs.nodes[layer].held_weights.emplace_back();  // The cache: see `reserve_caches`.
   }
-  model.costs.cuts.back().bytes = decoding.max_rows * sizeof(std::int64_t);
+  keep_stores_with_their_attentions(model);
   prefer_narrow_cuts(measure_costs(graph, one).cuts, layers, model.costs);
+  set_source_frames_apart(model, model.sizes);
+  model.costs.cuts.back().bytes = decoding.max_rows * sizeof(std::int64_t);
 }
 
 void reserve_caches(SizedModel& model) {
+  const CacheSizes sizes = cache_sizes(model.workload);
   for (auto [node, cost] : std::views::zip(model.graph.nodes(), model.costs.nodes)) {
-    if (!is_paged_attention(*node.proto)) continue;
-    const std::uint64_t bytes =
-        blocks_for(model.workload.capacity.cache_tokens) * cache_form(*node.proto).block_bytes();
+    if (cache_unit_bytes(*node.proto) == 0) continue;
+    const std::uint64_t bytes = sizes.units_of(*node.proto) * cache_unit_bytes(*node.proto);
     cost.held_weights.back() = {.held_bytes = bytes, .state_bytes = bytes};
   }
 }
@@ -120,8 +192,9 @@ void size_plain(SizedModel& model, const PlanChoices& choices) {
   Decoding& decoding = model.workload.decoding;
   const std::int64_t context = model.workload.capacity.max_context;
   const std::uint64_t sequences = model.workload.capacity.max_sequences;
-  const auto sizes_of = [&](const Graph& which, std::int64_t tokens, std::int64_t past) {
-    Sizes sizes = size_values(which, decoder_shapes(which, decoding.decoder, tokens, past),
+  const auto sizes_of = [&](const Graph& which, std::int64_t tokens, std::int64_t past,
+                            std::size_t source) {
+    Sizes sizes = size_values(which, decoder_shapes(which, decoding.decoder, tokens, past, source),
                               decoder_numbers(decoding.decoder, past));
     for (const Decoder::Cache& cache : decoding.decoder.caches) {
       const ValueId present = which.id_of(cache.names.output);
@@ -132,16 +205,18 @@ void size_plain(SizedModel& model, const PlanChoices& choices) {
       std::erase(sizes.unsized, which.id_of(kept.names.output));
     return sizes;
   };
+  decoding.needs.encoder = decoding.decoder.encoder;
   decoding.max_tokens = decoding.takes_one_token ? 1 : static_cast<std::uint32_t>(context);
   model.state = decoder_state(graph, decoding.decoder);
-  model.sizes = sizes_of(graph, decoding.max_tokens, context - decoding.max_tokens);
+  model.sizes = sizes_of(graph, decoding.max_tokens, context - decoding.max_tokens,
+                         source_length(decoding.decoder, context));
   model.costs = measure_stateful_costs(graph, model.sizes, model.state, sequences,
                                        choices.cuts.needs_axis_counts);
   if (model.source) {
     // The If holds a branch's values, and each branch packs the weights for itself.
     const Graph branch(*model.source);
     const Costs inner =
-        measure_stateful_costs(branch, sizes_of(branch, context, 0),
+        measure_stateful_costs(branch, sizes_of(branch, context, 0, 1),
                                decoder_state(branch, decoding.decoder), sequences, false);
     const StageTotals all = StageTotals::over(inner, 0, inner.nodes.size());
     Costs::Node& choice = model.costs.nodes[model.state.pairs.front().end - 1];
@@ -150,7 +225,8 @@ void size_plain(SizedModel& model, const PlanChoices& choices) {
   }
 
   const Sizes usual =
-      sizes_of(graph, 1, static_cast<std::int64_t>(usual_position(model.workload.capacity)));
+      sizes_of(graph, 1, static_cast<std::int64_t>(usual_position(model.workload.capacity)),
+               usual_source_length(model.workload));
   model.timed_shapes = usual.input_shapes;
   time_nodes(model, usual, model.sizes, decoding.max_tokens, 1);
   std::vector<Position> layers;
@@ -162,18 +238,27 @@ void size_plain(SizedModel& model, const PlanChoices& choices) {
   }
   for (auto [cost, time] : std::views::zip(model.costs.nodes, model.token_times))
     cost.nanoseconds = static_cast<std::uint64_t>(time.first_nanoseconds);
-  model.costs.cuts.back().bytes = sizeof(std::int64_t);  // The logits stay on the last stage.
   std::ranges::sort(layers);
   prefer_narrow_cuts(measure_costs(graph, without_state(usual, model.state)).cuts,
                      layers | std::views::stride(2) | std::ranges::to<std::vector>(), model.costs);
+  set_source_frames_apart(model, without_state(model.sizes, model.state));
+  model.costs.cuts.back().bytes = sizeof(std::int64_t);  // The logits stay on the last stage.
 }
 
 }  // namespace
 
 PackedExtent usual_extent(const Workload& workload) {
   const std::size_t sequences = std::min(workload.decoding.max_rows, 8U);
-  return {std::min<std::size_t>(workload.decoding.max_tokens, 3 * sequences), sequences,
-          std::max(usual_position(workload.capacity), 3 * sequences)};
+  // An encoder-decoder's prompts go to its encoder.
+  const std::size_t tokens = (workload.decoding.decoder.encoder ? 1 : 3) * sequences;
+  return {std::min<std::size_t>(workload.decoding.max_tokens, tokens), sequences,
+          std::max(usual_position(workload.capacity), tokens), 0, usual_source_length(workload)};
+}
+
+InputShapes packed_shapes(const Decoder& decoder, const PackedExtent& extent) {
+  InputShapes shapes = packed_shapes(extent);
+  if (decoder.encoder) shapes.merge(decoder.encoder->shapes(extent.source_length));
+  return shapes;
 }
 
 double decoding_nanoseconds(const SizedModel& model, Position begin, Position end,
@@ -195,9 +280,15 @@ void size_decoder(SizedModel& model, const PlanChoices& choices) {
 }
 
 void set_capacity(SizedModel& model, const Capacity& capacity, const PlanChoices& choices) {
-  if (std::exchange(model.workload.capacity, capacity) == capacity) return;
+  const Capacity old = std::exchange(model.workload.capacity, capacity);
+  if (old == capacity) return;
   for (const auto& follower : model.followers) set_capacity(*follower, capacity, choices);
-  model.workload.decoding.is_packed ? reserve_caches(model) : size_plain(model, choices);
+  const Decoding& decoding = model.workload.decoding;
+  if (!decoding.is_packed) return size_plain(model, choices);
+  if (source_length(decoding.decoder, old.max_context) !=
+      source_length(decoding.decoder, capacity.max_context))
+    size_packed(model, choices);
+  reserve_caches(model);
 }
 
 }  // namespace stagepipe

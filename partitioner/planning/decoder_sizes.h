@@ -12,6 +12,8 @@ void set_capacity(SizedModel& model, const Capacity& capacity, const PlanChoices
 
 // The microbatch of a packed decoder that cuts are balanced for: some new tokens, and a chunk.
 [[nodiscard]] PackedExtent usual_extent(const Workload& workload);
+// Of its inputs, and of those of any encoder's two phases.
+[[nodiscard]] InputShapes packed_shapes(const Decoder& decoder, const PackedExtent& extent);
 // Of nodes `begin` to `end`, for a microbatch of that many tokens and sampled ones.
 [[nodiscard]] double decoding_nanoseconds(const SizedModel& model, Position begin, Position end,
                                           std::size_t tokens, std::size_t sampled);

@@ -63,8 +63,9 @@ Costs::Node on_device(const SizedModel& model, Position position) {
                        launch_nanoseconds + static_cast<double>(on_cpu.nanoseconds) / device_speed),
                    .load_bytes = on_cpu.load_bytes};
   // A stage's results wait on the host while the next microbatch comes in.
-  cost.live_bytes = model.costs.cuts[position + 1].bytes;
-  std::uint64_t live = model.costs.cuts[position].bytes + scratch_bytes(graph, model.sizes, node);
+  cost.live_bytes = model.costs.cuts[position + 1].bytes + 4 * model.source_bytes;
+  std::uint64_t live = model.costs.cuts[position].bytes + model.source_bytes +
+                       scratch_bytes(graph, model.sizes, node);
   for (const ValueId id : node.outputs) live += model.sizes.bytes[id];
   for (const ValueId id : node.reads) {
     const bool is_expanded =

@@ -8,6 +8,7 @@ namespace stagepipe {
 std::shared_ptr<SizedModel> open_draft(const Workload& decoder, const PlanChoices& choices) try {
   PlanChoices own = *choices.draft;
   own.operators = choices.operators;
+  own.is_draft = true;
   own.state = {.may_generate = true, .max_sequences = decoder.decoding.max_rows};
   // Past its own positions, the model goes on without it.
   if (own.config.position_count > decoder.capacity.max_context)
@@ -17,6 +18,12 @@ std::shared_ptr<SizedModel> open_draft(const Workload& decoder, const PlanChoice
   if (!prepared.decoding.is_packed) {
     fail(ErrorKind::invalid, "{} must be a decoder that can be packed{}", quote(own.model.string()),
          prepared.kind == ModelKind::decoder ? ", and " + prepared.decoding.why_plain : "");
+  }
+  if (!prepared.decoding.decoder.can_speculate()) {
+    fail(ErrorKind::invalid,
+         "{} has recurrent state or an encoder, and so cannot guess; take a plain decoder, or "
+         "--draft ngram",
+         quote(own.model.string()));
   }
   const std::int64_t vocabulary = prepared.decoding.decoder.vocabulary;
   if (!choices.draft_has_same_tokenizer && vocabulary != decoder.decoding.decoder.vocabulary) {

@@ -32,6 +32,9 @@ using TextFiles = std::map<std::string, std::filesystem::path>;
 // Everything from the user that decides a plan.
 struct PlanChoices {
   std::filesystem::path model;  // A file; or a bundle's folder, with its plan in `cuts.saved`.
+  // Of an encoder-decoder: the encoder's file, and the decoder's without a past unless `model` is
+  // merged.
+  std::vector<std::filesystem::path> other_graphs;
   std::size_t bundle_stage_count = 0;  // 0 unless it is a bundle.
   std::string name;                    // What a server calls it by default.
   DecoderConfig config;
@@ -49,6 +52,7 @@ struct PlanChoices {
   std::optional<std::uint32_t> tensor_parallel;
   bool drafts_ngrams = false;
   std::shared_ptr<const PlanChoices> draft;  // Only its model, name and files count.
+  bool is_draft = false;                     // Then it goes by its model's blocks.
   bool draft_has_same_tokenizer = false;     // If not known to, their logits must be as long.
   // Loads a `weightless_program` on a rank's device, and names the nodes that it leaves to the CPU.
   // Without this, a device is taken to run all that it could be given.

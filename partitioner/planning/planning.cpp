@@ -123,8 +123,10 @@ void predict_decoding(const SizedModel& model, Partition& partition) {
     plan.set_requests_per_second(
         plan.requests_per_second() +
         std::min(static_cast<double>(rows) / slowest, static_cast<double>(sequences) / latency));
-    plan.set_prompt_tokens_per_second(plan.prompt_tokens_per_second() +
-                                      static_cast<double>(chunk) / slowest_chunk);
+    if (!decoding.decoder.encoder) {
+      plan.set_prompt_tokens_per_second(plan.prompt_tokens_per_second() +
+                                        static_cast<double>(chunk) / slowest_chunk);
+    }
     plan.set_total_sequences(plan.total_sequences() + sequences);
   }
 }
@@ -158,7 +160,13 @@ void describe_decoding(const SizedModel& model, const PlanChoices& choices, Part
   if (std::ranges::contains(model.graph.model().fixed_inputs, decoder_flag,
                             &onnx::TensorProto::name))
     plan.mutable_fixed_inputs()->try_emplace(decoder_flag, 1);
-  if (choices.drafts_ngrams) plan.set_draft("ngram");
+  if (decoding.speculation.drafter == Speculation::Drafter::ngram) plan.set_draft("ngram");
+  if ((choices.drafts_ngrams || choices.draft) && !decoding.decoder.can_speculate()) {
+    partition.warnings.push_back(
+        fmt::format("--draft is off: {}", decoding.decoder.encoder
+                                              ? "it is not for encoder-decoders"
+                                              : "recurrent state cannot take back a wrong guess"));
+  }
   if (model.draft) {
     plan.set_draft(printable(choices.draft->name));
     plan.set_draft_bytes(draft_memory(model).held_bytes);
@@ -189,7 +197,8 @@ Partition plan_as_it_is(const SizedModel& model, const std::vector<Resources>& r
     (*plan.mutable_fixed_inputs())[as_utf8(name)] = number;
   if (model.workload.kind == ModelKind::decoder) describe_decoding(model, choices, result);
   add_followers(model, ranks, result);
-  if (model.workload.decoding.is_packed) compare_groups_with_stages(model, ranks, plan);
+  if (model.workload.decoding.is_packed && !model.workload.decoding.decoder.encoder)
+    compare_groups_with_stages(model, ranks, plan);
   return result;
 }
 

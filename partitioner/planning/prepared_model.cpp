@@ -1,11 +1,15 @@
 #include "partitioner/planning/prepared_model.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/error.h"
 #include "base/printable.h"
 #include "graph/passes/last_logits.h"
 #include "graph/passes/packing/pack_decoder.h"
+#include "graph/passes/packing/source_stores.h"
+#include "graph/passes/phases/interleaving.h"
+#include "graph/passes/phases/joining.h"
 #include "graph/passes/prepare.h"
 #include "graph/passes/split_weights.h"
 #include "model/bundle.h"
@@ -50,7 +54,7 @@ void choose_branch(const Model& stored, const Graph& with_past, const PlanChoice
 
 PreparedModel prepare_decoder(const Model& stored, Decoder decoder, const PlanChoices& choices) {
   if (!decoder.config.fault.empty()) throw Error(ErrorKind::invalid, decoder.config.fault);
-  const Graph graph(prepared(stored, choices, true));
+  const Graph graph(decoder.encoder ? stored : prepared(stored, choices, true));
   measure_decoder(graph, decoder);
   PreparedModel result{graph.model(), ModelKind::decoder, {decoder}};
   Decoding& decoding = result.decoding;
@@ -83,9 +87,51 @@ PreparedModel prepare_decoder(const Model& stored, Decoder decoder, const PlanCh
     decoding.why_plain = packed.error();
   }
   decoding.takes_one_token =
+      decoder.encoder ||
       declared_dimensions(graph, graph.id_of(decoder.config.tokens)).back().size == 1;
   if (!decoding.takes_one_token) choose_branch(stored, graph, choices, result);
   keep_whole_caches(result.model);
+  return result;
+}
+
+// Its decoder is prepared as any other, and then joins the two other phases again.
+PreparedModel prepare_encoder_decoder(const Model& joined, const PlanChoices& choices) {
+  if (!choices.state.may_generate || !choices.state.pairs.empty() ||
+      choices.state.max_sequences == 0U || !choices.fixed_inputs.empty()) {
+    fail(ErrorKind::invalid,
+         "an encoder-decoder only generates, from text, audio or --random; for tensors, --state, "
+         "--fix-input or --max-sequences 0, name one of its .onnx files");
+  }
+  std::optional<Decoder> decoder = find_decoder(joined.proto.graph(), choices.config);
+  if (!decoder || decoder->source_caches.empty()) {
+    fail(ErrorKind::invalid,
+         "the decoder in {} must take just input_ids, past_key_values.N.decoder.* and "
+         "past_key_values.N.encoder.*, and perhaps encoder_attention_mask and cache_position; "
+         "export it again with `optimum-cli export onnx`",
+         quote(choices.model.string()));
+  }
+  if (choices.config.fault.empty() && !choices.config.start_token) {
+    fail(ErrorKind::invalid,
+         "an encoder-decoder needs decoder_start_token_id; put the model's config.json beside {}",
+         quote(choices.model.string()));
+  }
+  Model encoder = only_phase(joined, Phase::encoder);
+  decoder->encoder = measure_encoder(Graph(encoder), choices.config);
+  PreparedModel result = prepare_decoder(only_phase(joined, Phase::decoder), *decoder, choices);
+  Decoding& decoding = result.decoding;
+  decoding.exported.inputs.clear();
+  for (const auto& [name, type] : decoder->encoder->declared)
+    decoding.exported.inputs.push_back({name.substr(std::strlen(encoder_prefix)), {}, type});
+  decoding.exported.outputs.clear();
+  if (!decoding.is_packed) {
+    result.model = interleave_phases(joined, *decoder);
+    return result;
+  }
+  add_phase(result.model,
+            with_source_stores(only_phase(joined, Phase::cross), result.model, *decoder));
+  add_phase(result.model, std::move(encoder));
+  result.model = interleave_phases(result.model, *decoder);
+  result.source = std::make_shared<Model>(interleave_phases(joined, *decoder));
   return result;
 }
 
@@ -145,7 +191,8 @@ void size_for_texts(const onnx::GraphProto& graph, PlanChoices& choices) {
 }  // namespace
 
 std::uint32_t wanted_context(const Decoder& decoder, const StateChoices& choices) {
-  constexpr std::int64_t usual = 8192;
+  // An encoder reads its whole source at once, with memory that grows by the square.
+  const std::int64_t usual = decoder.encoder ? 1024 : 8192;
   const std::optional<std::int64_t> positions = decoder.config.position_count;
   if (positions && choices.max_context > positions) {
     fail(ErrorKind::invalid, "--max-context is {}, but the model has only {} positions",
@@ -158,9 +205,21 @@ std::uint32_t wanted_context(const Decoder& decoder, const StateChoices& choices
 Model read_whole_model(const PlanChoices& choices) {
   if (choices.bundle_stage_count > 0)
     return read_bundle(choices.model, choices.bundle_stage_count, choices.operators);
-  Model stored = read_stored_model(choices.model);
-  stored.operators = choices.operators;
-  return stored;
+  const auto read = [&](const std::filesystem::path& file) {
+    Model stored = read_stored_model(file);
+    stored.operators = choices.operators;
+    return stored;
+  };
+  Model stored = read(choices.model);
+  const std::vector<std::filesystem::path>& others = choices.other_graphs;
+  if (others.empty()) return stored;
+  const auto branch = [&](const Model& model, std::int64_t flag) {
+    return prepare_model(model,
+                         has_flag(model) ? FixedInputs{{decoder_flag, flag}} : FixedInputs());
+  };
+  return join_encoder_decoder(prepare_model(read(others.front()), {}),
+                              branch(others.size() > 1 ? read(others.back()) : stored, 0),
+                              branch(stored, 1));
 }
 
 PreparedModel prepare_for(PlanChoices& choices) {
@@ -174,12 +233,17 @@ PreparedModel prepare_for(PlanChoices& choices) {
   }
   if (is_old) saved->set_decoding_reason("the plan is of format version 1; plan again to pack it");
 
-  const std::optional<Decoder> decoder = find_decoder(stored.proto.graph(), choices.config);
+  const bool has_encoder = std::ranges::contains(
+      stored.proto.graph().output(), SourceEncoder::result, &onnx::ValueInfoProto::name);
+  const std::optional<Decoder> decoder =
+      has_encoder ? std::nullopt : find_decoder(stored.proto.graph(), choices.config);
   const auto flag = choices.fixed_inputs.find(decoder_flag);
   PreparedModel result;
-  if (decoder && choices.state.may_generate && choices.state.pairs.empty() &&
-      choices.state.max_sequences != 0U &&
-      (flag == choices.fixed_inputs.end() || flag->second != 0)) {
+  if (has_encoder) {
+    result = prepare_encoder_decoder(stored, choices);
+  } else if (decoder && choices.state.may_generate && choices.state.pairs.empty() &&
+             choices.state.max_sequences != 0U &&
+             (flag == choices.fixed_inputs.end() || flag->second != 0)) {
     result = prepare_decoder(stored, *decoder, choices);
   } else {
     refuse_decoder_options(choices);

@@ -28,7 +28,7 @@ struct PreparedModel {
   std::shared_ptr<const Model> source;
 };
 
-// The model file as it is stored, or the bundle's stages joined.
+// The model file as it is stored; or the bundle's stages, or an encoder-decoder's graphs, joined.
 [[nodiscard]] Model read_whole_model(const PlanChoices& choices);
 
 // Reads it. A saved plan in `choices` is brought up to the present format. Throws `invalid`, also

@@ -60,6 +60,8 @@ void check_speed_options(const PreparedModel& prepared, const PlanChoices& choic
   const bool has_groups = choices.tensor_parallel > 1U;
   if (has_groups && choices.resources.has_devices())
     fail(ErrorKind::invalid, "--tensor-parallel is for ranks on CPUs; leave it out, or --device");
+  if (has_groups && prepared.decoding.decoder.encoder)
+    fail(ErrorKind::invalid, "--tensor-parallel is not for encoder-decoders; leave it out");
   if (prepared.decoding.is_packed || (!has_groups && !choices.draft && !choices.drafts_ngrams))
     return;
   fail(ErrorKind::invalid, "{} needs a decoder that generates packed, and {}; leave it out",
@@ -138,7 +140,8 @@ std::unique_ptr<SizedModel> open_model(PlanChoices& choices) {
       members > 1
           ? size_group(std::make_shared<PreparedModel>(std::move(prepared)), members, choices)
           : std::make_unique<SizedModel>(std::move(prepared), choices);
-  if (choices.draft) attach_draft(*model, open_draft(model->workload, choices));
+  if (choices.draft && model->workload.decoding.decoder.can_speculate())
+    attach_draft(*model, open_draft(model->workload, choices));
   return model;
 }
 

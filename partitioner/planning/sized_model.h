@@ -56,7 +56,9 @@ struct SizedModel {
   Costs costs;
   proto::Calibration measured;  // Its times by node, once it has been calibrated.
   std::optional<std::set<std::string>> cpu_nodes;  // Once a device has said which it declines.
-  std::vector<TokenTime> token_times;              // A decoder's, for each node.
+  std::uint64_t source_bytes =
+      0;  // Of the largest frame of an encoder, which `costs.cuts` leave out.
+  std::vector<TokenTime> token_times;  // A decoder's, for each node.
 
   // In a tensor group, all the above is the first member's.
   std::vector<std::unique_ptr<SizedModel>> followers;

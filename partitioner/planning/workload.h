@@ -23,12 +23,19 @@ struct Speculation {
   std::uint32_t draft_tokens = 0;
 };
 
+// What a packed decoder keeps beside the keys and values of its whole context.
+struct CacheNeeds {
+  std::size_t window = 0;  // The widest of its layers' windows, if they give their old blocks back.
+  bool has_state = false;
+  std::optional<SourceEncoder> encoder;
+};
+
 // How a decoder generates.
 struct Decoding {
   Decoder decoder;
   bool is_packed = false;
   std::string why_plain;
-  Signature exported;                        // Of a packed one, as its file has it.
+  Signature exported;                        // Of one that only generates, as its files have it.
   std::optional<std::size_t> rotary_switch;  // See PackedDecoder.
   // In one microbatch: the sampled sequences, and all tokens.
   std::uint32_t max_rows = 1;
@@ -37,6 +44,9 @@ struct Decoding {
   bool is_on_devices = false;    // Then many tokens take hardly longer than one.
   double position_cost = 0;      // See GenerationScheduler::Limits.
   Speculation speculation;
+  CacheNeeds needs;
+
+  [[nodiscard]] bool only_generates() const { return is_packed || decoder.encoder; }
 };
 
 // What each replica holds state for.

@@ -19,19 +19,22 @@ const StateStore::Entry& StateStore::entry_for(const proto::SequenceStep& step) 
   return found->second;
 }
 
+Value StateStore::initial_value(const proto::StateLayout::Pair& pair) const {
+  Value value{static_cast<DataType>(pair.type()),
+              {pair.initial_shape().begin(), pair.initial_shape().end()}};
+  value.bytes = pool_->allocate(tensor_bytes(value.type, element_count(value.shape).value_or(0)));
+  std::ranges::fill(value.bytes.span(), std::byte{0});
+  return value;
+}
+
 void StateStore::lend(const proto::SequenceStep& step, ValueMap& values) {
   for (const auto& [index, pair] : std::views::enumerate(layout_.pairs())) {
-    Value value{static_cast<DataType>(pair.type()),
-                {pair.initial_shape().begin(), pair.initial_shape().end()}};
-    if (pair.only_shape()) value.shape[pair.length_axis()] = step.past_length();
-    const std::size_t bytes = tensor_bytes(value.type, element_count(value.shape).value_or(0));
+    Value value =
+        step.start() || pair.only_shape() ? initial_value(pair) : entry_for(step).values[index];
     if (pair.only_shape()) {
-      value.bytes = untouched_zeros(bytes);
-    } else if (step.start()) {
-      value.bytes = pool_->allocate(bytes);
-      std::ranges::fill(value.bytes.span(), std::byte{0});
-    } else {
-      value = entry_for(step).values[index];
+      value.shape[pair.length_axis()] = step.past_length();
+      value.bytes =
+          untouched_zeros(tensor_bytes(value.type, element_count(value.shape).value_or(0)));
     }
     values.insert(ValueId{pair.input()}, std::move(value));
   }
@@ -62,17 +65,31 @@ void StateStore::check_next(const proto::StateLayout::Pair& pair, const Value& n
 
 void StateStore::keep(const proto::SequenceStep& step, ValueMap& values) {
   Entry entry{step.incarnation(), step.past_length() + step.token_count()};
-  bool keeps_any = false;
   for (const proto::StateLayout::Pair& pair : layout_.pairs()) {
     values.remove(ValueId{pair.input()});
     Value& next = entry.values.emplace_back();
-    if (pair.only_shape()) continue;
+    if (pair.is_source()) next = entry_for(step).values[entry.values.size() - 1];
+    if (pair.only_shape() || pair.is_source()) continue;
     next = values.remove(ValueId{pair.output()}).value_or(Value());
     check_next(pair, next, entry.length);
-    keeps_any = true;
   }
+  replace(step, std::move(entry));
+}
+
+void StateStore::keep_source(const proto::SequenceStep& step, ValueMap& values) {
+  Entry entry{step.incarnation()};
+  for (const proto::StateLayout::Pair& pair : layout_.pairs()) {
+    entry.values.push_back(pair.is_source()
+                               ? values.remove(ValueId{pair.output()}).value_or(Value())
+                               : initial_value(pair));
+  }
+  replace(step, std::move(entry));
+}
+
+void StateStore::replace(const proto::SequenceStep& step, Entry entry) {
   drop(step);
-  if (!keeps_any || step.end()) return;
+  if (step.end() || std::ranges::all_of(layout_.pairs(), &proto::StateLayout::Pair::only_shape))
+    return;
   const auto [kept, is_new] =
       entries_.try_emplace(CorrelationId::from_saved(step.sequence()), std::move(entry));
   if (!is_new) return;

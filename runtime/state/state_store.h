@@ -21,6 +21,8 @@ class StateStore {
   void lend(const proto::SequenceStep& step, ValueMap& values);
   // Takes the state out of `values` again after the run.
   void keep(const proto::SequenceStep& step, ValueMap& values);
+  // Starts a sequence with what the cross phase has left in `values`.
+  void keep_source(const proto::SequenceStep& step, ValueMap& values);
   // Forgets this incarnation, and leaves a later one alone.
   void drop(const proto::SequenceStep& step);
 
@@ -35,6 +37,8 @@ class StateStore {
   };
 
   [[nodiscard]] const Entry& entry_for(const proto::SequenceStep& step) const;
+  [[nodiscard]] Value initial_value(const proto::StateLayout::Pair& pair) const;
+  void replace(const proto::SequenceStep& step, Entry entry);
   void check_next(const proto::StateLayout::Pair& pair, const Value& next,
                   std::uint32_t length) const;
 

@@ -281,6 +281,18 @@ void Service::add_text_routes(Routes& routes) {
     };
     routes[std::string(route)] = {"POST", handle, true};
   }
+  const auto transcribe = [this](HttpRequest& request, Respond& respond) {
+    const auto form = std::make_shared<std::optional<AudioForm>>();
+    const auto read_name = [form](const HttpRequest& whole) {
+      return Fields(form->emplace(parse_form(whole)).others).text("model").value_or("");
+    };
+    const auto submit = [this, form](Engine& engine, HttpRequest&, Call& call, Respond& answer) {
+      if (*form) OpenAiFront(engine, compiler_).transcribe(std::move(**form), call, answer);
+    };
+    calls_.take(std::move(request), std::move(respond),
+                {false, text_error_reply, read_name, submit});
+  };
+  routes[std::string(OpenAiFront::transcriptions)] = {"POST", transcribe, true};
   routes["/v1/models"] = {
       "GET", [this](HttpRequest& request, Respond& respond) {
         const auto id = request.path | std::views::drop(2);

@@ -115,7 +115,9 @@ TokenAnswer::TokenAnswer(const Engine& engine, GenerateRequest& request, Call& c
   Generation& generation = request.generation;
   generation.tokens = model.tokenizer.encode(*request.text).tokens;
   generation.stop_tokens.append_range(model.end_tokens);
-  text_.emplace(model.tokenizer, generation.tokens);
+  const bool has_encoder = engine.parts().pipeline.workload().decoding.decoder.encoder.has_value();
+  if (has_encoder) generation.start_tokens = model.start_tokens;
+  text_.emplace(model.tokenizer, has_encoder ? Tokens() : generation.tokens);
 }
 
 void TokenAnswer::add(const NewToken& token) {

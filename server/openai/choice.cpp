@@ -21,8 +21,8 @@ Choice::Choice(const Tokenizer& tokenizer, const CompletionRequest& request, std
       request_(&request),
       index_(index),
       text_(tokenizer,
-            request.is_chat ? std::span<const Token>()
-                            : request.prompts[index / request.choice_count],
+            request.is_chat || request.has_encoder ? std::span<const Token>()
+                                                   : request.prompts[index / request.choice_count],
             request.stops, request.form.format) {
   if (!request.echoes.empty()) delta_.content = request.echoes[index / request.choice_count];
 }

@@ -61,14 +61,17 @@ std::vector<std::string> read_stops(Fields& fields) {
   return stops;
 }
 
-CompletionRequest read_shared_fields(Fields& fields, const TextModel& model) {
+CompletionRequest read_shared_fields(Fields& fields, const TextModel& model,
+                                     const PromptRoom& room) {
   CompletionRequest request{
+      .has_encoder = room.has_encoder,
       .choice_count = static_cast<std::size_t>(fields.integer("n", 1, max_choices).value_or(1)),
       .generation = {.sampling = read_sampling(fields, model.default_sampling),
                      .cache_salt = fields.text("cache_salt").value_or("")},
       .stops = read_stops(fields),
       .streams = fields.flag("stream").value_or(false),
       .priority = static_cast<std::uint64_t>(fields.integer("priority", 0).value_or(0))};
+  if (room.has_encoder) request.generation.start_tokens = model.start_tokens;
   if (const boost::json::value* tokens = fields.find("stop_token_ids"))
     request.generation.stop_tokens = fields.tokens_in(*tokens, "stop_token_ids");
   if (fields.flag("ignore_eos") != true)
@@ -88,7 +91,7 @@ void add_prompt(CompletionRequest& request, Tokens tokens, const Fields& fields,
                 std::size_t max_context) {
   const char* key = request.is_chat ? "messages" : "prompt";
   if (tokens.empty()) fields.refuse(key, " must give at least one token");
-  if (tokens.size() >= max_context) {
+  if (tokens.size() >= max_context + (request.has_encoder ? 1 : 0)) {
     fields.refuse(key,
                   fmt::format(": {} tokens leave no room in the maximum context length of {}; send "
                               "fewer, or raise --max-context",
@@ -128,9 +131,10 @@ boost::json::object read_template_variables(Fields& fields, const ChatFormat& fo
 
 }  // namespace
 
-CompletionRequest read_chat(Fields& fields, const TextModel& model, std::size_t max_context) {
+CompletionRequest read_chat(Fields& fields, const TextModel& model, const PromptRoom& room) {
   if (!model.chat) throw Error(model.chat.error());
-  CompletionRequest request = read_shared_fields(fields, model);
+  const std::size_t max_context = room.max_context;
+  CompletionRequest request = read_shared_fields(fields, model, room);
   request.is_chat = true;
   const auto old_limit = fields.integer("max_tokens", 1, largest_count);
   request.generation.max_tokens = fields.integer("max_completion_tokens", 1, largest_count)
@@ -162,8 +166,9 @@ CompletionRequest read_chat(Fields& fields, const TextModel& model, std::size_t 
   return request;
 }
 
-CompletionRequest read_completion(Fields& fields, const TextModel& model, std::size_t max_context) {
-  CompletionRequest request = read_shared_fields(fields, model);
+CompletionRequest read_completion(Fields& fields, const TextModel& model, const PromptRoom& room) {
+  const std::size_t max_context = room.max_context;
+  CompletionRequest request = read_shared_fields(fields, model, room);
   request.generation.max_tokens = fields.integer("max_tokens", 1, largest_count).value_or(16);
   request.generation.top_logprobs = fields.integer("logprobs", 0, 20);
   const bool echoes = fields.flag("echo").value_or(false);

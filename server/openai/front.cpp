@@ -35,19 +35,32 @@ void OpenAiFront::post(std::string_view route, const boost::json::value& body, C
   const TextModel& model = engine_.parts().text();
   if (route == "/tokenize") return respond(json_reply(tokenized_json(model.tokenizer, fields)));
   if (route == "/detokenize") return respond(json_reply(detokenized_json(model.tokenizer, fields)));
-  try {
-    check_serves(route);
-  } catch (const Error& error) {
-    const std::vector<std::string_view> others = served_routes();
-    if (others.empty()) throw;
-    throw error.at(
-        fmt::format("this model serves {}, and not this route", fmt::join(others, " and ")));
-  }
+  require_route(route);
   if (route == embeddings) return start_embeddings(engine_, fields, std::move(call), respond);
   if (route == rerank) return start_reranking(engine_, fields, std::move(call), respond);
-  const std::size_t max_context = engine_.parts().pipeline.workload().capacity.max_context;
-  complete((route == chat ? read_chat : read_completion)(fields, model, max_context),
-           std::move(call), respond);
+  const Workload& workload = engine_.parts().pipeline.workload();
+  const PromptRoom room{workload.capacity.max_context,
+                        workload.decoding.decoder.encoder.has_value()};
+  complete((route == chat ? read_chat : read_completion)(fields, model, room), std::move(call),
+           respond);
+}
+
+void OpenAiFront::transcribe(AudioForm form, Call call, Respond& respond) {
+  Fields fields(form.others);
+  if (const std::optional<std::string> name = fields.text("model")) check_name(*name);
+  require_route(transcriptions);
+  if (!form.file) fields.refuse("file", " is missing");
+  start_transcription(engine_, fields, std::move(form.file).value_or(Buffer()), std::move(call),
+                      respond);
+}
+
+void OpenAiFront::require_route(std::string_view route) const try {
+  check_serves(route);
+} catch (const Error& error) {
+  const std::vector<std::string_view> others = served_routes();
+  if (others.empty()) throw;
+  throw error.at(
+      fmt::format("this model serves {}, and not this route", fmt::join(others, " and ")));
 }
 
 void OpenAiFront::complete(CompletionRequest request, Call call, Respond& respond) {
@@ -87,13 +100,19 @@ void OpenAiFront::check_serves(std::string_view route) const {
   const TextModel& model = parts.text();
   if (route == embeddings || route == rerank)
     return void(parts.encoder(route == rerank ? Encoder::Task::rank : Encoder::Task::embed));
+  if (route == transcriptions) {
+    const std::optional<SourceEncoder>& encoder =
+        parts.pipeline.workload().decoding.decoder.encoder;
+    if (model.speech && encoder && encoder->takes_features()) return;
+    fail(ErrorKind::invalid, "audio needs a folder with Whisper's encoder, decoder and tokenizer");
+  }
   parts.pipeline.check({.tokens = {0}});
   if (route == chat && !model.chat) throw Error(model.chat.error());
 }
 
 std::vector<std::string_view> OpenAiFront::served_routes() const {
   std::vector<std::string_view> served;
-  for (const std::string_view route : {chat, completions, embeddings, rerank}) {
+  for (const std::string_view route : {chat, completions, embeddings, rerank, transcriptions}) {
     try {
       check_serves(route);
       served.push_back(route);
@@ -107,6 +126,7 @@ std::vector<std::string_view> OpenAiFront::served_routes() const {
 std::string_view OpenAiFront::usual_route() const {
   const std::vector<std::string_view> served = served_routes();
   if (served.empty() || served.front() == rerank) check_serves(embeddings);
+  if (served.at(0) == transcriptions) check_serves(completions);
   return served.at(0);
 }
 

@@ -89,5 +89,14 @@ const TEXT_BODIES = {
   "/v1/rerank": { query: "A pet", documents: ["A stone", "A cat"] },
 };
 
+// A form has no escapes. A name that would need them is left out, as the only model's may be.
+const modelField = (name) => (/^[\w./-]+$/.test(name) ? [`-F model=${name}`] : []);
+
 export const textCommand = (route, url, { metadata, hasKey }) =>
-  curl(url, hasKey, [`-d '${json({ model: metadata.name, ...TEXT_BODIES[route] })}'`]);
+  curl(
+    url,
+    hasKey,
+    route in TEXT_BODIES
+      ? [`-d '${json({ model: metadata.name, ...TEXT_BODIES[route] })}'`]
+      : ["-F file=@speech.wav", ...modelField(metadata.name)],
+  );

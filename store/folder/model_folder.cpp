@@ -44,14 +44,26 @@ void read_builders(element root, DecoderConfig& config) {
   config.position_count = find_size(root, {"/model/context_length"});
 }
 
+void read_start_token(element root, DecoderConfig& config) {
+  if (std::int64_t token = 0; root["decoder_start_token_id"].get(token) == simdjson::SUCCESS)
+    config.start_token = token;
+}
+
 void read_transformers(element root, DecoderConfig& config) {
+  read_start_token(root, config);
+  const auto bands = find_size(root, {"/num_mel_bins"});
+  const auto length = find_size(root, {"/max_source_positions"});
+  if (bands && length) config.feature_shape = {1, *bands, 2 * *length};
   if (element text; root["text_config"].get(text) == simdjson::SUCCESS && text.is_object())
     root = text;
   config.head_size = find_size(root, {"/head_dim"});
   const auto width = find_size(root, {"/hidden_size", "/n_embd"});
   const auto heads = find_size(root, {"/num_attention_heads", "/n_head"});
   if (!config.head_size && width && heads) config.head_size = *width / *heads;
-  config.position_count = find_size(root, {"/max_position_embeddings", "/n_positions"});
+  // T5's positions are relative, and its n_positions only says what it was trained on.
+  if (find_size(root, {"/relative_attention_num_buckets"})) return;
+  config.position_count =
+      find_size(root, {"/max_position_embeddings", "/n_positions", "/max_target_positions"});
 }
 
 DecoderConfig read_config(const fs::path& file) {
@@ -60,12 +72,38 @@ DecoderConfig read_config(const fs::path& file) {
     simdjson::dom::parser parser;
     const element root = parser.parse(read_text_file(file));
     (file.filename() == config_names.front() ? read_builders : read_transformers)(root, config);
+    const fs::path settings = file.parent_path() / "generation_config.json";
+    if (bool has_encoder = false;
+        root["is_encoder_decoder"].get(has_encoder) == simdjson::SUCCESS && has_encoder &&
+        !config.start_token && fs::exists(settings))
+      read_start_token(parser.parse(read_text_file(settings)), config);
   } catch (const std::exception& exception) {
     config.fault =
         fmt::format("cannot read the model's configuration {}; mend it or move it away: {}",
                     quote(file.string()), exception.what());
   }
   return config;
+}
+
+// Their names may have one ending, such as "_q4.onnx", if no other set of them is there.
+std::vector<std::string> encoder_decoder_graphs(const std::vector<std::string>& files,
+                                                const std::string& folder) {
+  const std::string stem = folder + "encoder_model";
+  std::vector<std::vector<std::string>> sets;
+  for (const std::string& encoder : files) {
+    if (!encoder.starts_with(stem)) continue;
+    const auto named = [&](const char* name) {
+      return folder + name + encoder.substr(stem.size());
+    };
+    std::vector<std::string> set{named("decoder_model_merged"), encoder};
+    if (!std::ranges::contains(files, set.front()))
+      set = {named("decoder_with_past_model"), encoder, named("decoder_model")};
+    if (!std::ranges::all_of(set, [&](auto& file) { return std::ranges::contains(files, file); }))
+      continue;
+    if (encoder == stem + ".onnx") return set;
+    sets.push_back(std::move(set));
+  }
+  return sets.size() == 1 ? sets.front() : std::vector<std::string>();
 }
 
 }  // namespace
@@ -120,22 +158,32 @@ std::vector<std::string> onnx_files_in(const fs::path& folder) {
   return files;
 }
 
-std::optional<std::string> usual_model(const std::vector<std::string>& files) {
+std::vector<std::string> usual_graphs(const std::vector<std::string>& files) {
   for (const char* usual : {"onnx/model.onnx", "model.onnx"}) {
-    if (std::ranges::contains(files, usual)) return usual;
+    if (std::ranges::contains(files, usual)) return {usual};
   }
-  // Optimum's older exports of a decoder come as three files, and this one does all.
   for (const std::string folder : {"onnx/", ""}) {
+    if (auto graphs = encoder_decoder_graphs(files, folder); !graphs.empty()) return graphs;
+    // Optimum's older exports of a decoder come as three files, and this one does all.
     if (std::ranges::contains(files, folder + "decoder_model_merged.onnx") &&
         !std::ranges::contains(files, folder + "encoder_model.onnx"))
-      return folder + "decoder_model_merged.onnx";
+      return {folder + "decoder_model_merged.onnx"};
   }
-  return files.size() == 1 ? std::optional(files.front()) : std::nullopt;
+  return files.size() == 1 ? files : std::vector<std::string>();
 }
 
-fs::path find_model_in(const fs::path& folder) {
+std::vector<fs::path> find_graphs_in(const fs::path& folder) {
   const std::vector<std::string> files = onnx_files_in(folder);
-  if (const std::optional<std::string> file = usual_model(files)) return folder / *file;
+  std::vector<fs::path> graphs;
+  for (const std::string& file : usual_graphs(files)) graphs.push_back(folder / file);
+  if (!graphs.empty()) return graphs;
+  if (std::ranges::contains(files, "encoder_model.onnx") &&
+      std::ranges::contains(files, "decoder_model.onnx")) {
+    fail(ErrorKind::invalid,
+         "the decoder in {} keeps no past; export it with a task that ends in -with-past, or name "
+         "one of its files",
+         quote(folder.string()));
+  }
   if (files.empty()) {
     fail(
         ErrorKind::invalid,

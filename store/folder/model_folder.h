@@ -44,11 +44,13 @@ inline constexpr std::array text_file_names{"genai_config.json",
 // By their paths within it, up to two folders down.
 [[nodiscard]] std::vector<std::string> onnx_files_in(const std::filesystem::path& folder);
 
-// Among a folder's .onnx files, the one with a usual name, or else the only one.
-[[nodiscard]] std::optional<std::string> usual_model(const std::vector<std::string>& files);
+// Among a folder's .onnx files, the one with a usual name, or else the only one; or an
+// encoder-decoder's, as PlanChoices has them. Empty if that is not clear.
+[[nodiscard]] std::vector<std::string> usual_graphs(const std::vector<std::string>& files);
 
 // Throws `invalid`, listing the candidates.
-[[nodiscard]] std::filesystem::path find_model_in(const std::filesystem::path& folder);
+[[nodiscard]] std::vector<std::filesystem::path> find_graphs_in(
+    const std::filesystem::path& folder);
 
 // The first that one of `folders` has.
 [[nodiscard]] DecoderConfig read_decoder_config(const std::vector<std::filesystem::path>& folders);

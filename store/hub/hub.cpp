@@ -50,10 +50,10 @@ class Repository {
   }
 
   // `place` is a file, a folder, or empty for the whole repository.
-  std::string choose_model(const std::string& place) {
-    if (lowercase(place).ends_with(".onnx")) return place;
+  std::vector<std::string> choose_graphs(const std::string& place) {
+    if (lowercase(place).ends_with(".onnx")) return {place};
     const auto [files, is_whole] = list_files();
-    if (std::ranges::contains(files, place)) return place;
+    if (std::ranges::contains(files, place)) return {place};
     const std::string prefix = place.empty() ? "" : place + "/";
     std::vector<std::string> models;
     for (const std::string& file : files) {
@@ -62,14 +62,16 @@ class Repository {
     }
     // The only one in the cache need not be the only one there is.
     const bool is_guess =
-        !is_whole && models.size() == 1 && !usual_model({models.front(), "another.onnx"});
+        !is_whole && models.size() == 1 && usual_graphs({models.front(), "another.onnx"}).empty();
     if (is_guess) {
       fail(ErrorKind::failed,
            "cannot list the models of {}: {}; the cache has {}, and if you mean that one, add it "
            "to the address",
            quote(id_), offline_.value_or(""), quote(models.front()));
     }
-    if (const std::optional<std::string> model = usual_model(models)) return prefix + *model;
+    std::vector<std::string> graphs = usual_graphs(models);
+    for (std::string& graph : graphs) graph.insert(0, prefix);
+    if (!graphs.empty()) return graphs;
     const std::string whole = place.empty() ? id_ : id_ + "/" + place;
     if (models.empty() && offline_) fail_offline("a model");
     if (models.empty())
@@ -290,16 +292,18 @@ FetchedModel fetch_from_hub(std::string_view address, bool with_text, const std:
   Repository repository(std::string{parts[0]}, std::string{name[0]}, std::move(revision), stop);
   const std::string place =
       fmt::format("{}", fmt::join(parts | std::views::drop(is_long ? 4 : 2), "/"));
-  const std::string file = repository.choose_model(place);
-  fs::path path = repository.fetch(file);
-  for (const std::string& location : data_locations(path)) {
-    repository.fetch((fs::path(file).parent_path() / location).lexically_normal().string());
+  const std::vector<std::string> graphs = repository.choose_graphs(place);
+  const std::string& file = graphs.front();
+  std::vector<fs::path> paths;
+  for (const std::string& graph : graphs) {
+    for (const std::string& location : data_locations(paths.emplace_back(repository.fetch(graph))))
+      repository.fetch((fs::path(graph).parent_path() / location).lexically_normal().string());
   }
   repository.fetch_config(fs::path(file).parent_path());
   const bool lacks_text = with_text && !repository.fetch_text_files(fs::path(file).parent_path());
   repository.remember_revision();
-  if (file == place) return {path, "", lacks_text};
-  return {path, place.empty() ? std::string(name[0]) : fs::path(place).filename().string(),
+  if (file == place) return {paths, "", lacks_text};
+  return {paths, place.empty() ? std::string(name[0]) : fs::path(place).filename().string(),
           lacks_text};
 }
 

@@ -3,13 +3,14 @@
 #include <filesystem>
 #include <stop_token>
 #include <string_view>
+#include <vector>
 
 namespace stagepipe {
 
 inline constexpr std::string_view hub_scheme = "hf://";
 
 struct FetchedModel {
-  std::filesystem::path file;
+  std::vector<std::filesystem::path> graphs;  // As `usual_graphs` gives them.
   std::string folder_name;  // Of the folder or repository that the address named, if not a file.
   bool lacks_text = false;  // Some of the files for text may be missing.
 };

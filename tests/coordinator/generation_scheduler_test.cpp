@@ -48,6 +48,15 @@ struct ToyModel {
 class GenerationSimulation {
  public:
   static constexpr std::size_t max_context = 96;
+  static constexpr std::size_t window = 20;
+
+  // The first hundred seeds have a plain cache alone; then come a window, state, both, and sources.
+  static CacheNeeds needs_for(unsigned seed) {
+    const unsigned kind = seed / 100;
+    if (kind == 4) return {.encoder = SourceEncoder()};
+    if (seed % 4 == 0) return {};
+    return {.window = kind % 2 * window, .has_state = kind >= 2};
+  }
 
   explicit GenerationSimulation(unsigned seed)
       : random_(seed),
@@ -57,14 +66,15 @@ class GenerationSimulation {
                 .max_tokens = seed % 4 != 0 ? 8 + seed % 40 : max_context,
                 .position_cost = 0.01,
                 .rotary_switch = ToyModel::rotary_switch,
-                .speculation = {.drafter =
-                                    static_cast<Speculation::Drafter>(seed % 4 != 0 ? seed % 3 : 0),
+                .speculation = {.drafter = static_cast<Speculation::Drafter>(
+                                    seed % 4 != 0 && seed < 200 ? seed % 3 : 0),
                                 .spare_rows = 3,
                                 .token_cost = 0.05,
                                 .draft_cost = 0.03,
                                 .draft_context = max_context,
                                 .draft_tokens = 32},
-                .vocabulary = 1000},
+                .vocabulary = 1000,
+                .needs = needs_for(seed)},
         scheduler_(limits_) {
     restart();
   }
@@ -102,6 +112,9 @@ class GenerationSimulation {
   };
   struct Replica {
     std::vector<Slot> slots;
+    std::map<std::size_t, std::uint64_t> window_slots;
+    std::map<std::int32_t, std::uint64_t> states;
+    std::map<std::int32_t, GenerationId> sources;
     std::map<std::uint64_t, std::vector<std::uint64_t>> caches;  // Plain, by incarnation.
     std::deque<std::variant<Generations::Microbatch, Generations::Release>> ring;
     std::deque<Generations::Microbatch> drafts;  // They may overtake the others.
@@ -116,6 +129,7 @@ class GenerationSimulation {
       prompt.tokens.push_back(i < common ? family + static_cast<std::int64_t>(i / 32)
                                          : static_cast<std::int64_t>(random_() % 50));
     if (random_() % 5 != 0) prompt.cache_salt = std::to_string(random_() % 2);
+    if (limits_.needs.encoder) prompt.source_length = 1 + random_() % max_context;
     const auto fault = random_() % 30;
     if (fault == 0) prompt.tokens[random_() % prompt.tokens.size()] = ToyModel::poison;
     if (fault == 1) prompt.tokens.back() = ToyModel::nan;
@@ -141,6 +155,7 @@ class GenerationSimulation {
     }
     rings_ = {rings_.epoch + 1, std::vector<std::size_t>(1 + random_() % 3, 1 + random_() % 4),
               1 + random_() % 8, max_context + block_tokens * (random_() % 16)};
+    if (limits_.needs.window > 0) rings_.cache_tokens *= 1 + random_() % 8;  // Or it is not apart.
     replicas_.assign(rings_.depths.size(), {std::vector<Slot>(rings_.cache_tokens)});
     const auto report = [&] {
       for (const std::uint64_t number : std::exchange(lost, {}))
@@ -165,13 +180,46 @@ class GenerationSimulation {
       EXPECT_EQ(slot(position).salt, client.prompt.cache_salt);
     }
     EXPECT_EQ(entries.size(), row.past_length);
+    const bool is_sound = !limits_.is_packed || has_its_other_caches(replica, row, entries);
     for (const std::int64_t token : row.tokens) {
       entries.push_back(ToyModel::entry(entries.empty() ? 0 : entries.back(), token, entries.size(),
                                         row.prompt_length));
       if (limits_.is_packed) slot(entries.size() - 1) = {entries.back(), client.prompt.cache_salt};
     }
     if (!limits_.is_packed) replica.caches[row.incarnation] = entries;
+    write_other_caches(replica, row, entries);
+    if (!is_sound) entries.assign(entries.size(), 0);  // A row that counts then gets wrong tokens.
     return entries;
+  }
+
+  static std::size_t window_slot(const Generations::Row& row, std::size_t position) {
+    return row.places.window_blocks.at(position / block_tokens) * block_tokens +
+           position % block_tokens;
+  }
+
+  bool has_its_other_caches(Replica& replica, const Generations::Row& row,
+                            const std::vector<std::uint64_t>& entries) const {
+    const OtherPlaces& places = row.places;
+    for (std::size_t position = entries.size() - std::min(entries.size(), window - 1);
+         !places.window_blocks.empty() && position < entries.size(); ++position) {
+      if (replica.window_slots[window_slot(row, position)] != entries[position]) return false;
+    }
+    if (limits_.needs.has_state &&
+        (entries.empty() ? places.state_before != -1
+                         : replica.states[places.state_before] != entries.back()))
+      return false;
+    return places.source_blocks.size() == blocks_for(places.source_length) &&
+           std::ranges::all_of(places.source_blocks, [&](std::int32_t block) {
+             return replica.sources[block] == row.id;
+           });
+  }
+
+  static void write_other_caches(Replica& replica, const Generations::Row& row,
+                                 const std::vector<std::uint64_t>& entries) {
+    for (std::size_t position = row.past_length;
+         !row.places.window_blocks.empty() && position < entries.size(); ++position)
+      replica.window_slots[window_slot(row, position)] = entries[position];
+    replica.states[row.places.state_after] = entries.back();
   }
 
   // Mostly right; at times wrong, or a token that breaks the model.
@@ -210,6 +258,11 @@ class GenerationSimulation {
     const auto& microbatch = std::get<Generations::Microbatch>(frame);
     if (replica.skipped.erase(microbatch.number) > 0) return spoil(replica, microbatch);
     Generations::Stepped stepped{microbatch.number, Tokens()};
+    if (microbatch.phase == Phase::cross) {
+      for (const std::int32_t block : microbatch.rows.at(0).places.source_blocks)
+        replica.sources[block] = microbatch.rows.front().id;
+    }
+    if (microbatch.phase != Phase::decoder) return handle(stepped);
     for (const Generations::Row& row : microbatch.rows) {
       const std::vector<std::uint64_t> entries = run_row(replica, row);
       for (const proto::Sampling& sampling : row.samplings) {
@@ -230,6 +283,8 @@ class GenerationSimulation {
   // A failed or skipped microbatch has written only some layers.
   void spoil(Replica& replica, const Generations::Microbatch& microbatch) const {
     for (const Generations::Row& row : microbatch.rows) {
+      write_other_caches(replica, row,
+                         std::vector<std::uint64_t>(row.past_length + row.tokens.size()));
       for (std::size_t i = row.past_length;
            limits_.is_packed && i < row.past_length + row.tokens.size(); ++i)
         replica.slots[row.blocks[i / block_tokens] * block_tokens + i % block_tokens] = {
@@ -272,7 +327,7 @@ class GenerationSimulation {
           replicas_.at(microbatch->replica).drafts.push_back(*microbatch);
           continue;
         }
-        check(*microbatch);
+        if (microbatch->phase == Phase::decoder) check(*microbatch);
         replicas_.at(microbatch->replica).ring.emplace_back(*microbatch);
       } else if (const auto* skip = std::get_if<Generations::Skip>(&action)) {
         for (Replica& replica : replicas_) replica.skipped.insert(skip->microbatch);
@@ -300,7 +355,7 @@ class GenerationSimulation {
 
 TEST(GenerationScheduler, EveryGenerationGetsItsOwnTokensOrOneError) {
   GenerationCounts total;
-  for (unsigned seed = 0; seed < 100 && !HasFailure(); ++seed) {
+  for (unsigned seed = 0; seed < 500 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     GenerationSimulation simulation(seed);
     for (int i = 0; i < 2000; ++i) simulation.step();
@@ -331,7 +386,7 @@ TEST(GenerationScheduler, TheMostUrgentTakesTheNextPlace) {
 }
 
 TEST(BlockAllocator, ComparesTokensAndWhatCameBefore) {
-  BlockAllocator allocator(8);
+  BlockAllocator allocator({.blocks = 8});
   const auto blocks_of = [](std::initializer_list<std::array<std::int64_t, 2>> starts) {
     Tokens tokens;
     for (const auto& start : starts) {

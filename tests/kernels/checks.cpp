@@ -104,7 +104,7 @@ class Checker {
     const Floats huge(input.size(), form.is_fp16 ? 7e4F : INFINITY);
     misfit.values.first = huge.data();
     misfit.cache = cache.data();
-    expect(!attend(misfit, set_, {}), "a value past the cache's range is taken");
+    expect(!store_keys(misfit, set_, {}), "a value past the cache's range is taken");
   }
 
   int failures = 0;
@@ -190,7 +190,8 @@ class Checker {
       for (Attention::Rows* rows : {&part.queries, &part.keys, &part.values})
         rows->first += first * rows->stride;
       part.result = &result[first * width];
-      expect(attend(part, set_, threads(thread_count)), "finite values are refused");
+      expect(store_keys(part, set_, threads(thread_count)), "finite values are refused");
+      attend(part, set_, threads(thread_count));
     }
     return result;
   }

@@ -23,9 +23,9 @@ def language_model(name: str) -> Path:
 
 
 @contextlib.contextmanager
-def sentence_peers(kind: str, folder: Path) -> Iterator[Callable[[Any], Any]]:
-    """Gives a function that asks tools/language/sentence_peer.py."""
-    words = [str(ROOT / "tools" / "language" / "sentence_peer.sh"), kind, str(folder)]
+def language_peer(name: str, kind: str, model: Path | str) -> Iterator[Callable[[Any], Any]]:
+    """Gives a function that asks tools/language/NAME_peer.py."""
+    words = [str(ROOT / "tools" / "language" / f"{name}_peer.sh"), kind, str(model)]
     with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer:
 
         def ask(request: Any) -> Any:

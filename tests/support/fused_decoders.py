@@ -21,7 +21,9 @@ class FusedDecoder:
 
     `attention` adds to the attributes of each GroupQueryAttention. With another `operator`, the
     rotation is a node of its own. Past `switch` tokens, an If picks other rotary tables. With
-    `experts`, each perceptron is a mixture as in GPT-OSS, and `mixing` adds to its attributes.
+    `experts`, each perceptron is a mixture as in GPT-OSS, and `mixing` adds to its attributes. The
+    `recurrent` layers have a convolution and a linear attention, as in Qwen3.5. Only the `windowed`
+    ones have a window of 24.
     """
 
     layers: int = 4
@@ -48,6 +50,8 @@ class FusedDecoder:
     experts: int = 0
     chosen: int = 2
     mixing: dict[str, Any] = field(default_factory=dict)
+    recurrent: tuple[int, ...] = ()
+    windowed: tuple[int, ...] = ()
 
     def save(self, path: Path) -> Path:
         self._graph = GraphWriter(self.floats)
@@ -64,7 +68,8 @@ class FusedDecoder:
         head = self._matrix(self._width, self.vocabulary, 2)
         hidden = self._embed(head)
         for layer in range(self.layers):
-            hidden = self._graph.add("Add", [hidden, self._attend(layer, self._norm(hidden))])
+            mix = self._recur if layer in self.recurrent else self._attend
+            hidden = self._graph.add("Add", [hidden, mix(layer, self._norm(hidden))])
             hidden = self._graph.add("Add", [hidden, self._perceptron(self._norm(hidden))])
         hidden = self._norm(hidden)
         if self.pruned:
@@ -85,13 +90,19 @@ class FusedDecoder:
         inputs = [declare(name, TensorProto.INT64, ["batch", axis]) for name, axis in rows.items()]
         outputs = [declare("logits", kind, ["batch", "rows", self.vocabulary])]
         size = "kv_cache_dim" if grouped else self.size
-        for cache in (f"{i}.{part}" for i in range(self.layers) for part in ("key", "value")):
+        attending = [i for i in range(self.layers) if i not in self.recurrent]
+        for cache in (f"{i}.{part}" for i in attending for part in ("key", "value")):
             inputs.append(
                 declare(f"past_key_values.{cache}", kind, ["batch", self.cache_heads, "past", size])
             )
             outputs.append(
                 declare(f"present.{cache}", kind, ["batch", self.cache_heads, "total", size])
             )
+        states = {"conv": [2 * self._width, 3], "recurrent": [self.heads, self.size, self.size]}
+        for layer in self.recurrent:
+            for name, shape in states.items():
+                inputs.append(declare(f"past.{layer}.{name}", kind, ["batch", *shape]))
+                outputs.append(declare(f"present.{layer}.{name}", kind, ["batch", *shape]))
         return self._graph.model(inputs, outputs, 23 if self.operator == "Attention" else 21)
 
     def _rotary_tables(self, length: str) -> list[str]:
@@ -186,6 +197,7 @@ class FusedDecoder:
                 "num_heads": self.heads,
                 "kv_num_heads": self.cache_heads,
                 "do_rotary": 1,
+                "local_window_size": 24 if layer in self.windowed else -1,
             }
         else:
             parts[:2] = [
@@ -204,6 +216,37 @@ class FusedDecoder:
             }[self.operator]
         mixed = self._graph.add(self.operator, inputs, presents, **settings | self.attention)
         return self._product(mixed, self._matrix(self._width, self._width, 1.5))
+
+    def _recur(self, layer: int, rows: str) -> str:
+        """Its state decays slowly, so that a fault in it lasts."""
+        graph, width, half = self._graph, self._width, self.heads // 2
+        both = self._product(rows, self._matrix(width, 2 * width, 1.5))
+        inputs = [graph.add("Transpose", [both], perm=[0, 2, 1]), graph.normal(2 * width, 1, 4)]
+        inputs += [graph.normal(2 * width) if self.bias else "", f"past.{layer}.conv"]
+        both = graph.add(
+            "CausalConvWithState", inputs, [f"present.{layer}.conv"], activation="silu"
+        )
+        keys, values = f"keys {layer}", f"values {layer}"
+        parts = [
+            graph.add("Transpose", [both], perm=[0, 2, 1]),
+            graph.number([width // 2] * 2 + [width]),
+        ]
+        queries = graph.add("Split", parts, [keys, values], axis=-1)
+        keys = graph.add("Reshape", [keys, graph.number([0, 0, half, self.size])])
+        keys = graph.add(
+            "Reshape", [graph.add("LpNormalization", [keys]), graph.number([0, 0, -1])]
+        )
+        decays, rates = (
+            graph.add("Sigmoid", [self._product(rows, self._matrix(width, self.heads))])
+            for _ in range(2)
+        )
+        decays = graph.add("Mul", [decays, graph.normal(1, scale=0, mean=-0.03)])
+        inputs = [queries, keys, values, f"past.{layer}.recurrent", decays, rates]
+        state = [f"present.{layer}.recurrent"]
+        mixed = graph.add(
+            "LinearAttention", inputs, state, q_num_heads=half, kv_num_heads=self.heads
+        )
+        return self._product(mixed, self._matrix(width, width))
 
     def _stack(self, depth: int, columns: int) -> list[str]:
         """One matrix of every expert, with its scales and its bias."""

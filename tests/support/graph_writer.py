@@ -8,7 +8,15 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-CONTRIB = ("NBits", "Quantized", "QueryAttention", "HeadAttention", "Embedding", "MoE")
+CONTRIB: tuple[str, ...] = (
+    "NBits",
+    "Quantized",
+    "QueryAttention",
+    "HeadAttention",
+    "Embedding",
+    "MoE",
+)
+CONTRIB += ("WithState", "LinearAttention")
 
 
 class GraphWriter:

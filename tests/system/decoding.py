@@ -33,6 +33,10 @@ class Decoder:
             model /= "model.onnx"
         self.session = _session(model, exact)
         self._inputs = {value.name for value in self.session.get_inputs()}
+        self._three = any(
+            value.name == "position_ids" and len(value.shape) == 3
+            for value in self.session.get_inputs()
+        )
         self._empty = {
             value.name: np.zeros(
                 (1, value.shape[1], 0, head_size or value.shape[3]),
@@ -43,7 +47,9 @@ class Decoder:
         }
         for value in self.session.get_inputs():
             if value.name.startswith("past."):
-                self._empty[value.name] = np.zeros((1, *value.shape[1:]), np.float32)
+                self._empty[value.name] = np.zeros(
+                    (1, *value.shape[1:]), np.float16 if "16" in value.type else np.float32
+                )
 
     def inputs(self, tokens, past):
         start = next(iter(past.values())).shape[2]
@@ -51,7 +57,7 @@ class Decoder:
         feeds = {
             "input_ids": np.array([tokens]),
             "attention_mask": np.ones((1, end), np.int64),
-            "position_ids": np.arange(start, end)[None],
+            "position_ids": np.tile(np.arange(start, end), (3, 1, 1) if self._three else (1, 1)),
             "use_cache_branch": np.array([start > 0]),
             "num_logits_to_keep": np.array(0),
         }
@@ -86,3 +92,38 @@ class Decoder:
         """The same, for a model whose answers do not depend on how tokens are grouped."""
         rows = self.run([*prompt, *tokens[:-1]])[0][len(prompt) - 1 :]
         return [float(row.max() - row[token]) for row, token in zip(rows, tokens, strict=True)]
+
+
+class EncoderDecoderLoop:
+    """A source is a list of tokens, or an array of features."""
+
+    def __init__(self, folder):
+        self._sessions = [
+            _session(folder / f"{name}_model.onnx", True)
+            for name in ("encoder", "decoder", "decoder_with_past")
+        ]
+        self._start = json.loads((folder / "config.json").read_text())["decoder_start_token_id"]
+
+    def _run(self, index, feeds):
+        session = self._sessions[index]
+        results = session.run(None, {each.name: feeds[each.name] for each in session.get_inputs()})
+        names = (each.name.replace("present", "past_key_values") for each in session.get_outputs())
+        return feeds | dict(zip(names, results, strict=True))
+
+    def steps(self, source, start=None):
+        """Yields each step's logits, and is sent the token that follows."""
+        ones = np.ones((1, len(source)), np.int64)
+        feeds = {"input_ids": np.array([source]), "input_features": np.array([source])}
+        feeds = self._run(0, feeds | {"attention_mask": ones, "encoder_attention_mask": ones})
+        feeds["encoder_hidden_states"] = feeds["last_hidden_state"]
+        feeds = self._run(1, feeds | {"input_ids": np.array([start or [self._start]])})
+        while True:
+            token = yield feeds["logits"][0, -1]
+            feeds = self._run(2, feeds | {"input_ids": np.array([[token]])})
+
+    def regrets(self, source, tokens):
+        steps = self.steps(source)
+        rows = [steps.send(token) for token in [None, *tokens[:-1]]]
+        return [float(row.max() - row[token]) for row, token in zip(rows, tokens, strict=True)]
+
+    regrets_at_once = regrets

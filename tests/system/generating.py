@@ -10,6 +10,7 @@ from harness import call, concurrently, stagepipe
 from streams import events, streamed_tokens
 
 GENERATE = "/v2/models/m/generate"
+HITS = "stagepipe_prefix_hit_tokens_total"
 
 
 def generate(server, prompt, count, headers=None, **options):
@@ -44,6 +45,14 @@ def metric(server, name, headers=None):
     request = urllib.request.Request(server.url + "/metrics", headers=headers or {})
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
         return float(re.search(rf"^{name}{{.*}} (\S+)$", reply.read().decode(), re.M)[1])
+
+
+def hits_of(server, oracle, prompt, key="", **options):
+    """How many of its tokens the prefix cache had."""
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    before = metric(server, HITS, headers)
+    assert_greedy(oracle, prompt, tokens_of(server, prompt, 20, headers=headers, **options), 20)
+    return metric(server, HITS, headers) - before
 
 
 def plan_of(model, *options, ranks=None):

@@ -21,6 +21,7 @@ AS_GPT_OSS = {"activation_alpha": 1.702, "activation_beta": 1.0, "swiglu_limit":
     ("form", "group"),
     [
         ({"bias": True, "mixing": AS_GPT_OSS}, 1),
+        ({"bias": True, "chosen": 3}, 3),
         ({"bits": 4, "bias": True, "mixing": AS_GPT_OSS, "sinks": True}, 1),
         ({"bits": 4, "bias": True, "chosen": 3}, 3),
         ({"bits": 4, "block": 16, "chosen": 1}, 1),
@@ -45,8 +46,9 @@ def test_rounded_experts_give_the_same_tokens_whatever_the_company(path):
         assert concurrently(lambda prompt: tokens_of(server, prompt, 20), batch, 9) == alone
 
 
-def test_a_layer_larger_than_a_rank_is_shared_in_a_group(path):
-    FusedDecoder(layers=1, size=128, inner=1024, experts=128, bits=4).save(path)
+@pytest.mark.parametrize(("bits", "experts"), [(4, 128), (0, 24)])
+def test_a_layer_larger_than_a_rank_is_shared_in_a_group(path, bits, experts):
+    FusedDecoder(layers=1, size=128, inner=1024, experts=experts, bits=bits).save(path)
     budget = path.stat().st_size + 16 * 2**20
     options = ["--memory", budget, "--max-context", 64, "--tensor-parallel", 4]
     with Server(path, *options, ranks=4) as server:

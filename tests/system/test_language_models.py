@@ -8,7 +8,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from decoders import prompts
-from decoding import Decoder
+from decoding import Decoder, EncoderDecoderLoop
 from exports import language_model
 from generating import (
     GENERATE,
@@ -28,6 +28,7 @@ pytestmark = [pytest.mark.full, pytest.mark.timeout(1800)]
 TOPICS = """tides, volcanoes, bread, the Roman Empire, photosynthesis, sorting in Python, bicycles,
     jazz, vaccines, the Moon, chess, rainbows, inflation, honeybees, glaciers, the printing press"""
 FAMILIES = ["llama", "qwen2", "qwen3", "mistral", "gemma", "gemma2", "granite", "phi", "phi3"]
+MODERN = ["gpt_oss", "lfm2", "lfm2_moe", "qwen3_5", "qwen3_5_moe"]
 
 
 def folder_of(name):
@@ -115,6 +116,9 @@ def test_a_real_model_gives_the_same_tokens_whatever_the_company():
         ("qwen2-int4", 0.3),
         ("gpt_oss-fp32", 1e-4),
         ("gpt_oss-int4", 1),
+        ("lfm2_moe-fp32", 1e-4),
+        ("qwen3_5_moe-fp32", 1e-4),
+        ("qwen3_5_moe-int4", 1),
     ],
 )
 def test_small_random_models_of_each_family(name, rounding):
@@ -125,16 +129,27 @@ def test_small_random_models_of_each_family(name, rounding):
             assert_all_greedy(server, Decoder(folder), prompts(12, 1, 200, 512), 30, rounding)
 
 
-@pytest.mark.parametrize("name", ["lfm2-fp32", "lfm2_moe-fp32"])
-def test_hybrids_keep_their_state_on_their_ranks(name):
-    folder = folder_of(name)
-    for ranks in (1, 3):
-        with Server(folder, ranks=ranks) as server:
-            assert "recurrent" in server.get("/api/v1/plan")["decoding_reason"]
-            assert_all_greedy(server, Decoder(folder), prompts(9, 1, 200, 512), 30, 1e-4)
-            assert_within_estimates(server)
-            assert_greedy_through_a_loss(server, Decoder(folder), 1e-4)
-    stagepipe("run", folder, "--random", 2, "--verify", ranks=2)
+@pytest.mark.parametrize("ranks", [1, 2, 3])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"{family}-{form}" for family in MODERN for form in ("fp32", "int4")),
+        *(f"{family}-optimum" for family in ("flan_t5_small", "bart")),
+    ],
+)
+def test_experts_hybrids_and_encoder_decoders(name, ranks):
+    folder, rounding = folder_of(name), 1 if name.endswith("int4") else 1e-3
+    oracle = (EncoderDecoderLoop if name.endswith("optimum") else Decoder)(folder)
+    with Server(folder, ranks=ranks) as server:
+        assert server.get("/api/v1/plan")["decoding"] == "packed"
+        assert_all_greedy(server, oracle, prompts(9, 1, 200, 512), 30, rounding)
+        assert_within_estimates(server)
+        assert_greedy_through_a_loss(server, oracle, rounding)
+
+
+@pytest.mark.parametrize("name", ["qwen3_5-fp32", "bart-optimum", "whisper_tiny-optimum"])
+def test_they_also_run_plain(name):
+    stagepipe("run", folder_of(name), "--decoding", "plain", "--random", 2, "--verify", ranks=2)
 
 
 @pytest.mark.parametrize(

@@ -24,12 +24,18 @@ USES = {
     "coordinator": ["partitioner", "link"],
     "store": ["partitioner"],
     "text": ["base"],
-    "engine": ["worker", "coordinator", "store", "text"],
+    "audio": ["base"],
+    "engine": ["worker", "coordinator", "store", "text", "audio"],
     "server": ["engine"],
     "cli": ["server"],
     "python": ["server"],
 }
-OUTER = {"link", "partitioner", "text"}  # They reach the folders below through libstagepipe.so.
+OUTER = {
+    "link",
+    "partitioner",
+    "text",
+    "audio",
+}  # They reach the folders below through libstagepipe.so.
 HOMES = {
     "mpi.h": {"link"},
     "onnxruntime": {"backend", "graph"},
@@ -39,6 +45,8 @@ HOMES = {
     "grpcpp/": {"server"},
     "hwloc": {"base"},
     "xgrammar/": {"text"},
+    "sndfile": {"audio"},
+    "soxr": {"audio"},
     "nanobind/": {"python"},
     "CLI/": {"cli"},
 }

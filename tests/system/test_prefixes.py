@@ -4,18 +4,9 @@ import pytest
 
 from decoders import decoder, prompts
 from decoding import Decoder
-from generating import GENERATE, assert_greedy, metric, tokens_of
+from generating import GENERATE, hits_of, metric
 from harness import eventually, send, stopped
 from server import Server
-
-HITS = "stagepipe_prefix_hit_tokens_total"
-
-
-def hits_of(server, oracle, prompt, key="", **options):
-    headers = {"Authorization": f"Bearer {key}"} if key else {}
-    before = metric(server, HITS, headers)
-    assert_greedy(oracle, prompt, tokens_of(server, prompt, 20, headers=headers, **options), 20)
-    return metric(server, HITS, headers) - before
 
 
 @pytest.mark.parametrize(("ranks", "options"), [(2, []), (4, ["--replicas", 2])])

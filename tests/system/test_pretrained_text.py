@@ -7,7 +7,7 @@ import jsonschema
 import numpy as np
 import pytest
 
-from exports import language_model, sentence_peers
+from exports import language_model, language_peer
 from generating import assert_within_estimates
 from harness import call, concurrently, stagepipe
 from odd_texts import odd_texts
@@ -37,7 +37,10 @@ def folder_of(name):
 @pytest.mark.parametrize("name", ["minilm", "mpnet", "e5"])
 def test_vectors_equal_those_of_sentence_transformers(name):
     folder = folder_of(f"{name}-encoder")
-    with sentence_peers("sentence-transformers", folder) as peer, Server(folder, ranks=2) as server:
+    with (
+        language_peer("sentence", "sentence-transformers", folder) as peer,
+        Server(folder, ranks=2) as server,
+    ):
         ours = [
             each.embedding
             for each in client_of(server).embeddings.create(model="m", input=TEXTS).data
@@ -56,7 +59,10 @@ def test_vectors_equal_those_of_sentence_transformers(name):
 def test_scores_equal_those_of_sentence_transformers():
     folder = folder_of("marco-encoder")
     body = {"query": SENTENCES[0], "documents": [text for text in TEXTS if text]}
-    with sentence_peers("cross-encoder", folder) as peer, Server(folder, ranks=2) as server:
+    with (
+        language_peer("sentence", "cross-encoder", folder) as peer,
+        Server(folder, ranks=2) as server,
+    ):
         results = sorted(
             call(server, "POST", "/v1/rerank", body)[1]["results"], key=lambda each: each["index"]
         )

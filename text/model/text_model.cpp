@@ -36,6 +36,15 @@ Tokens read_end_tokens(ConfigFiles& files, const Tokenizer& tokenizer) {
   return {tokens.begin(), tokens.end()};
 }
 
+Tokens read_start_tokens(ConfigFiles& files) {
+  for (const char* name : {"generation_config.json", "config.json"}) {
+    const boost::json::value& start = files.find(name, "/decoder_start_token_id");
+    const boost::json::value& forced = files.find(name, "/forced_bos_token_id");
+    if (start.is_int64() && forced.is_int64()) return {start.get_int64(), forced.get_int64()};
+  }
+  return {};
+}
+
 Sampling read_default_sampling(ConfigFiles& files) {
   const bool is_transformers = files.find("generation_config.json", "").is_object();
   const std::string name = is_transformers ? "generation_config.json" : "genai_config.json";
@@ -65,9 +74,11 @@ std::expected<ChatFormat, Error> read_chat_format(ConfigFiles& files) {
 TextModel::TextModel(ConfigFiles files)
     : tokenizer(read_tokenizer(files)),
       end_tokens(read_end_tokens(files, tokenizer)),
+      start_tokens(read_start_tokens(files)),
       default_sampling(read_default_sampling(files)),
       chat(read_chat_format(files)),
-      encoder(files) {
+      encoder(files),
+      speech(SpeechFormat::read(files, tokenizer)) {
   if (!end_tokens.empty() && !encoder.pooling) grammars.emplace(tokenizer, end_tokens);
 }
 

@@ -7,6 +7,7 @@
 #include "text/grammar/grammars.h"
 #include "text/model/chat_format.h"
 #include "text/model/encoder_settings.h"
+#include "text/model/speech_format.h"
 
 namespace stagepipe {
 
@@ -17,9 +18,11 @@ struct TextModel {
 
   Tokenizer tokenizer;
   Tokens end_tokens;
+  Tokens start_tokens;  // Of an encoder-decoder that forces the first token of a text.
   Sampling default_sampling;
   std::expected<ChatFormat, Error> chat;
   EncoderSettings encoder;
+  std::optional<SpeechFormat> speech;
   std::optional<Grammars> grammars;  // If it has end tokens.
 };
 

@@ -23,6 +23,10 @@ PRETRAINED = {
     "smollm2_360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
     "smollm2_1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
     "gpt2": "openai-community/gpt2",
+    "flan_t5_small": "google/flan-t5-small",
+    "flan_t5_base": "google/flan-t5-base",
+    "whisper_tiny": "openai/whisper-tiny",
+    "whisper_base": "openai/whisper-base",
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
     "mpnet": "sentence-transformers/all-mpnet-base-v2",
     "e5": "intfloat/e5-small-v2",
@@ -42,6 +46,15 @@ SMALL = {
     "pad_token_id": 0,
 }
 LONG_ROPE = {"type": "longrope", "short_factor": [1.0] * 16, "long_factor": [4.0] * 16}
+QWEN3_5 = {
+    "layer_types": ["linear_attention", "full_attention"] * 2,
+    "head_dim": 64,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 32,
+    "rope_parameters": {"rope_type": "default", "mrope_section": [3, 3, 2]},
+}
 FAMILIES: dict[str, dict[str, Any]] = {
     "llama": {},
     "qwen2": {},
@@ -58,6 +71,17 @@ FAMILIES: dict[str, dict[str, Any]] = {
         "num_dense_layers": 1,
         "num_experts": 8,
         "moe_intermediate_size": 64,
+    },
+    "qwen3_5": QWEN3_5,
+    "qwen3_5_moe": QWEN3_5
+    | {"num_experts": 16, "moe_intermediate_size": 64, "shared_expert_intermediate_size": 64},
+    "bart": {
+        "encoder_layers": 3,
+        "decoder_layers": 3,
+        "decoder_attention_heads": 4,
+        "encoder_ffn_dim": 192,
+        "decoder_ffn_dim": 192,
+        "init_std": 0.3,
     },
     "phi3": {"original_max_position_embeddings": 128, "rope_scaling": LONG_ROPE},
 }
@@ -84,8 +108,12 @@ def published_experts(model: Any) -> dict[str, Any]:
 
 def save_random(family: str, folder: Path) -> None:
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(family, **SMALL | FAMILIES[family])
-    model = transformers.AutoModelForCausalLM.from_config(config)
+    sizes, kind = SMALL | FAMILIES[family], "Seq2SeqLM" if family == "bart" else "CausalLM"
+    if family.startswith("qwen3_5"):  # It is published with a vision tower, which is not exported.
+        vision = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "out_hidden_size": 128}
+        sizes, kind = {"text_config": sizes, "vision_config": vision}, "ImageTextToText"
+    config = transformers.AutoConfig.for_model(family, **sizes)
+    model = getattr(transformers, f"AutoModelFor{kind}").from_config(config)
     for name, parameter in model.named_parameters():
         if parameter.dim() == 1 or name.endswith("bias"):  # Constants would hide faults.
             parameter.data += 0.1 * torch.randn_like(parameter)
@@ -104,6 +132,10 @@ def export(name: str, output: Path, scratch: Path) -> None:
         from optimum.exporters.onnx import main_export
 
         task = "text-generation-with-past"
+        if model.startswith("whisper"):
+            task = "automatic-speech-recognition-with-past"
+        elif transformers.AutoConfig.from_pretrained(source).is_encoder_decoder:
+            task = "text2text-generation-with-past"
         if form == "encoder":
             output = shutil.copytree(source, output) / "onnx"
             task = "text-classification" if model == "marco" else "feature-extraction"

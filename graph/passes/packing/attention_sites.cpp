@@ -69,6 +69,12 @@ class SiteMatcher {
     if (!value_view.factors.empty()) decline("{} scales its values", describe_node(*site.last));
     site.keys = {key_view.added, true};
     site.values = {value_view.added, true};
+    if (key_view.added.empty() != value_view.added.empty())
+      decline("{} mixes a source's cache with another", describe_node(*site.last));
+    if (key_view.added.empty()) {
+      site.source_keys = key_view.cache;
+      site.source_values = value_view.cache;
+    }
     site.factors.append_range(key_view.factors);
     take_sizes(*key_view.cache, *value_view.cache, *site.last, site);
   }
@@ -230,7 +236,7 @@ class SiteMatcher {
 };
 
 void check_shapes(const Trials& trials, const Site& site) {
-  const bool is_joined = site.keys.name.empty();
+  const bool is_joined = site.keys.name.empty() && site.source_keys == nullptr;
   const auto check = [&](const Site::Heads& value, std::int64_t heads) {
     for (const Trials::Step& step : trials.steps()) {
       const Shape wanted = value.heads_first ? Shape{1, heads, step.tokens, site.size}
@@ -244,7 +250,7 @@ void check_shapes(const Trials& trials, const Site& site) {
   };
   check(site.queries, site.heads + (is_joined ? 2 * site.cache_heads : 0));
   check(site.result, site.heads);
-  if (is_joined) return;
+  if (site.keys.name.empty()) return;
   check(site.keys, site.cache_heads);
   check(site.values, site.cache_heads);
 }

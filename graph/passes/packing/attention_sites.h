@@ -28,6 +28,9 @@ struct AttentionSite {
   Heads queries;
   Heads keys;  // With no name, the keys and values follow the queries, in one value.
   Heads values;
+  // If it is over the encoder's result, it has no keys and values of its own, but these.
+  const Decoder::Cache* source_keys = nullptr;
+  const Decoder::Cache* source_values = nullptr;
   std::int64_t heads = 0;
   std::int64_t cache_heads = 0;
   std::int64_t size = 0;
@@ -36,8 +39,9 @@ struct AttentionSite {
   std::vector<Factor> factors;  // Further parts of the scale.
   float softcap = 0;
   std::vector<Mask> masks;
-  bool is_causal = false;   // Without any mask.
-  std::int64_t window = 0;  // Likewise. 0: none.
+  bool is_causal = false;     // Without any mask.
+  std::int64_t window = 0;    // Likewise. 0: none.
+  std::vector<float> biases;  // What its masks add, if anything: see kernels::Attention.
   std::string sinks;
   bool has_zero_sinks = false;
 

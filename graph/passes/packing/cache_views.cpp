@@ -97,24 +97,29 @@ const Decoder::Cache* find_cache(const Trials& trials, const std::string& past,
 CacheView trace_cache(const Trials& trials, const std::string& name, CacheLayout layout) {
   CacheView view;
   std::vector<const onnx::NodeProto*> moves;
+  std::string whole = name;
   const onnx::NodeProto* node = trials.producer(name);
   while (node != nullptr) {
     std::optional<std::string> source = take_factor(trials, *node, view.factors);
     if (moves_elements(*node)) moves.push_back(node);
     if (moves_elements(*node) || keeps_numbers(trials, *node)) source = node->input(0);
     if (!source) break;
-    node = trials.producer(*source);
+    node = trials.producer(whole = *source);
   }
   if (node != nullptr && is_standard(*node, "Concat") && node->input_size() == 2 &&
-      (integer_attribute(*node, "axis") + 4) % 4 == 2)
+      (integer_attribute(*node, "axis") + 4) % 4 == 2) {
     view.cache = find_cache(trials, node->input(0), node->output(0));
+    view.added = node->input(1);
+  }
+  for (const Decoder::Cache& cache : trials.decoder().source_caches) {
+    if (cache.names.input == whole) view.cache = &cache;
+  }
   if (view.cache == nullptr)
     decline("{} is not a cache with the new tokens added to it", quote(name));
-  view.added = node->input(1);
 
   for (const Trials::Step& step : trials.steps()) {
     if (step.length() > 8) continue;
-    Origins cache{trials.shape(node->output(0), step)};
+    Origins cache{trials.shape(whole, step)};
     cache.elements.resize(element_count(cache.shape).value_or(0));
     std::ranges::iota(cache.elements, 0);
     Origins moved = cache;

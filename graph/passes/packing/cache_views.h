@@ -27,15 +27,16 @@ enum class CacheLayout : std::uint8_t {
   by_token,    // [1, keys, heads × size]
 };
 
-// A value that is a whole extended cache, with each head perhaps repeated for its group.
+// A value that is a whole extended cache or a source's, with each head perhaps repeated for its
+// group.
 struct CacheView {
   const Decoder::Cache* cache = nullptr;
-  std::string added;  // The new tokens' part, as [1, heads, tokens, size].
+  std::string added;  // The new tokens' part, as [1, heads, tokens, size]. A source's has none.
   std::vector<Factor> factors;
 };
 
-// Follows each element from the cache's Concat to `name`. Declines unless all end where `layout`
-// has them.
+// Follows each element from the cache's Concat, or its input, to `name`. Declines unless all end
+// where `layout` has them.
 [[nodiscard]] CacheView trace_cache(const Trials& trials, const std::string& name,
                                     CacheLayout layout);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <set>
 
 #include "base/printable.h"
@@ -17,17 +18,22 @@ using Mask = AttentionSite::Mask;
 // Added to a score, or in its place, this leaves it no share.
 constexpr double hiding_score = -1e4;
 
-// Flags as [heads, tokens, keys].
-void hide_masked(const Mask& mask, const Trials::Step& step, std::int64_t heads, Bias bias,
-                 std::vector<bool>& visible) {
+// What masks leave of one step's scores. Both are [heads, tokens, keys].
+struct Scores {
+  std::vector<bool> visible;
+  std::vector<float> biases = std::vector<float>(visible.size());
+};
+
+void apply_mask(const Mask& mask, const Trials::Step& step, std::int64_t heads, Bias bias,
+                Scores& scores) {
   const Value& value = step.values.at(mask.name);
   Shape shape = value.shape;
   shape.insert(shape.begin(), 4 - std::min(4UZ, shape.size()), 1);
-  const Shape whole{1, heads, step.tokens, step.length()};
+  const std::int64_t keys = std::ssize(scores.visible) / heads / step.tokens;
   const auto spreads_to = [](std::int64_t size, std::int64_t all) {
     return size == 1 || size == all;
   };
-  if (!std::ranges::equal(shape, whole, spreads_to)) {
+  if (!std::ranges::equal(shape, Shape{1, heads, step.tokens, keys}, spreads_to)) {
     decline("mask {} is {} for {} tokens after {}", quote(mask.name), format_shape(value.shape),
             step.tokens, step.past);
   }
@@ -35,17 +41,18 @@ void hide_masked(const Mask& mask, const Trials::Step& step, std::int64_t heads,
   if (!mask.filler.empty() && !std::ranges::all_of(to_doubles(step.values.at(mask.filler)), hides))
     decline("mask {} does not hide what it masks", quote(mask.name));
   const std::vector<double> numbers = to_doubles(value);
-  for (std::int64_t index = 0; index < std::ssize(visible); ++index) {
-    const std::int64_t row = index / step.length();
+  for (std::int64_t index = 0; index < std::ssize(scores.visible); ++index) {
+    const std::int64_t row = index / keys;
     const double number =
         numbers[((row / step.tokens % shape[1]) * shape[2] + row % step.tokens % shape[2]) *
                     shape[3] +
-                index % step.length() % shape[3]];
+                index % keys % shape[3]];
     if (mask.kind == Mask::Kind::added && number != 0 && !hides(number)) {
-      if (bias == Bias::allowed) continue;
-      decline("mask {} adds a bias to the scores", quote(mask.name));
+      if (bias == Bias::declined) decline("mask {} adds a bias to the scores", quote(mask.name));
+      scores.biases[index] += static_cast<float>(number);
+    } else if ((number != 0) != (mask.kind == Mask::Kind::shows)) {
+      scores.visible[index] = false;
     }
-    if ((number != 0) != (mask.kind == Mask::Kind::shows)) visible[index] = false;
   }
 }
 
@@ -100,35 +107,65 @@ void check_thresholds(const Trials& trials, const AttentionSite& site) {
   }
 }
 
+void check_sees_whole_source(const Trials& trials, const AttentionSite& site) {
+  for (const Trials::Step& step : trials.steps()) {
+    const std::int64_t keys = trials.shape(site.source_keys->names.input, step)[2];
+    Scores scores{std::vector<bool>(site.heads * step.tokens * keys, true)};
+    for (const Mask& mask : site.masks) apply_mask(mask, step, site.heads, Bias::declined, scores);
+    if (std::ranges::contains(scores.visible, false))
+      decline("{} does not see all of the encoder's result", describe_node(*site.last));
+  }
+}
+
+// `table` is the biases of the context's last token.
+bool goes_by_distance(const Scores& scores, const Trials::Step& step, std::int64_t heads,
+                      const std::vector<float>& table) {
+  const std::int64_t context = std::ssize(table) / heads;
+  return std::ranges::all_of(std::views::iota(0Z, std::ssize(scores.biases)), [&](auto index) {
+    const std::int64_t row = index / step.length();
+    const std::int64_t back = step.past + row % step.tokens - index % step.length();
+    return !scores.visible[index] ||
+           scores.biases[index] == table[(row / step.tokens + 1) * context - 1 - back];
+  });
+}
+
 void settle_masks(const Trials& trials, AttentionSite& site, Bias bias) {
   const bool differs_by_head = std::ranges::any_of(site.masks, [&](const Mask& mask) {
     const Shape& shape = trials.steps().front().values.at(mask.name).shape;
     return shape.size() > 2 && shape[shape.size() - 3] > 1;
   });
-  const std::int64_t heads = differs_by_head ? site.heads : 1;
-  const auto flags_at = [&](const Trials::Step& step) {
-    std::vector<bool> visible = site.is_causal
-                                    ? causal_flags(step, heads, site.window)
-                                    : std::vector<bool>(heads * step.tokens * step.length(), true);
-    for (const Mask& mask : site.masks) hide_masked(mask, step, heads, bias, visible);
-    return visible;
+  const std::int64_t heads = differs_by_head || bias == Bias::by_distance ? site.heads : 1;
+  const auto scores_at = [&](const Trials::Step& step) {
+    Scores scores{site.is_causal ? causal_flags(step, heads, site.window)
+                                 : std::vector<bool>(heads * step.tokens * step.length(), true)};
+    for (const Mask& mask : site.masks) apply_mask(mask, step, heads, bias, scores);
+    return scores;
   };
 
   const Trials::Step& last = trials.steps().at(3);
-  const std::int64_t seen = std::ranges::count(flags_at(last), true) / heads;
+  Scores longest = scores_at(last);
+  const std::int64_t seen = std::ranges::count(longest.visible, true) / heads;
   const bool has_own_window =
       seen < std::min(last.length(), site.window > 0 ? site.window : seen + 1);
   const std::int64_t window = has_own_window ? seen : site.window;
   // Only the optional step shows that a prompt has the window too.
   const bool is_proven = !has_own_window || trials.steps().back().is_optional();
   for (const Trials::Step& step : trials.steps()) {
-    if (!is_proven || seen == 0 || flags_at(step) != causal_flags(step, heads, window)) {
+    const Scores scores = scores_at(step);
+    if (!is_proven || seen == 0 || scores.visible != causal_flags(step, heads, window)) {
       decline("the mask of {} is not causal for {} tokens after {}", describe_node(*site.last),
               step.tokens, step.past);
     }
+    if (bias == Bias::by_distance && !goes_by_distance(scores, step, heads, longest.biases))
+      decline("the bias of {} depends on more than distance", describe_node(*site.last));
   }
   site.window = window;
-  check_thresholds(trials, site);
+  // Such a bias has distances in it at which it changes, and the table holds them all.
+  if (bias == Bias::by_distance &&
+      std::ranges::any_of(longest.biases, [](float each) { return each != 0; }))
+    site.biases = std::move(longest.biases);
+  else
+    check_thresholds(trials, site);
 }
 
 }  // namespace
@@ -144,6 +181,8 @@ void settle(const Trials& trials, AttentionSite& site, Bias bias) {
       (!trials.is_length(site.length) || !trials.is_length(site.last_position, -1) ||
        (!site.positions.empty() && trials.position_offset(site.positions) != 0)))
     decline("{} is not given its sequence's own lengths and positions", describe_node(*site.last));
+  if (site.source_keys != nullptr) return check_sees_whole_source(trials, site);
+  if (site.softcap > 0 && bias == Bias::by_distance) bias = Bias::declined;
   if (!site.is_causal || !site.masks.empty()) settle_masks(trials, site, bias);
 }
 

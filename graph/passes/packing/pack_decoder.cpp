@@ -11,6 +11,7 @@
 #include "graph/passes/packing/own_products.h"
 #include "graph/passes/packing/packed_writer.h"
 #include "graph/passes/packing/rotary_switch.h"
+#include "graph/passes/packing/text_positions.h"
 #include "model/sort.h"
 
 namespace stagepipe {
@@ -46,6 +47,8 @@ Needs find_needs(const Trials& trials, const std::vector<AttentionSite>& sites) 
     if (node == nullptr || !trials.is_by_token(name)) continue;
     const auto site = std::ranges::find(sites, node, &AttentionSite::last);
     if (site != sites.end()) check_is_result(*site, name);
+    if (state_input(*node) && name != node->output(0))
+      decline("{} gives its state to other nodes", describe_node(*node));
     if (!needs.nodes.insert(node).second) continue;
 
     if (site != sites.end()) {
@@ -57,6 +60,7 @@ Needs find_needs(const Trials& trials, const std::vector<AttentionSite>& sites) 
     if (!subgraphs(*node).empty()) decline("{} has a subgraph", describe_node(*node));
     for (int index = 0; index < node->input_size(); ++index) {
       const std::string& input = node->input(index);
+      if (index == state_input(*node)) continue;
       if (index >= first_rotary_table(*node).value_or(node->input_size()))
         read_table(input);
       else if (is_standard(*node, "Slice") && index > 0 && !input.empty())
@@ -80,25 +84,31 @@ bool has_narrow_weights(const Graph& graph, const Decoder& decoder) {
 PackedDecoder pack(const Graph& graph, const Decoder& decoder, std::int64_t context,
                    bool cache_is_fp16) {
   if (standard_opset(graph.model().proto) < 11) decline("its opset is older than 11");
-  if (!decoder.recurrent.empty())
-    decline("it has recurrent state, such as {}", quote(decoder.recurrent.front().names.input));
   Trials trials(graph, decoder, context);
   std::vector<AttentionSite> sites = find_attention_sites(trials);
   const Needs needs = find_needs(trials, sites);
   std::erase_if(sites, [&](const AttentionSite& site) { return !needs.nodes.contains(site.last); });
   trials.evaluate(needs.settings);
-  for (AttentionSite& site : sites) settle(trials, site, Bias::declined);
+  // Such a model's own loop never reads a long prompt, whose biases no trial would show.
+  const Bias bias = decoder.source_caches.empty() ? Bias::declined : Bias::by_distance;
+  for (AttentionSite& site : sites) settle(trials, site, bias);
+  const auto last_to_mix = std::ranges::find_last_if(graph.nodes(), [&](const Graph::Node& node) {
+    return needs.nodes.contains(node.proto) &&
+           (state_input(*node.proto) ||
+            std::ranges::contains(sites, node.proto, &AttentionSite::last));
+  });
 
   PackedDecoder packed{graph.model(), Signature::of(graph, trials.steps().front().sizes)};
   onnx::GraphProto& result = *packed.model.proto.mutable_graph();
   PackedWriter writer(trials, result, cache_is_fp16);
   auto site = sites.begin();
   for (const Graph::Node& node : graph.nodes()) {
+    const bool is_last = !last_to_mix.empty() && &node == &last_to_mix.front();
     if (site != sites.end() && site->last == node.proto) {
-      writer.add_attention(*site, site + 1 == sites.end());
-      ++site;
+      writer.add_attention(*site++, is_last);
     } else if (needs.nodes.contains(node.proto)) {
-      writer.add_node(*node.proto);
+      state_input(*node.proto) ? writer.add_recurrence(*node.proto, is_last)
+                               : writer.add_node(*node.proto);
     }
   }
   writer.finish();
@@ -118,8 +128,10 @@ PackedDecoder pack(const Graph& graph, const Decoder& decoder, std::int64_t cont
 std::expected<PackedDecoder, std::string> pack_decoder(const Graph& graph, const Decoder& decoder,
                                                        std::int64_t context,
                                                        std::optional<bool> cache_is_fp16) {
-  if (std::optional<Model> whole = with_all_logits(graph, decoder))
-    return pack_decoder(Graph(*std::move(whole)), decoder, context, cache_is_fp16);
+  for (const auto simplified : {with_all_logits, with_text_positions}) {
+    if (std::optional<Model> model = simplified(graph, decoder))
+      return pack_decoder(Graph(*std::move(model)), decoder, context, cache_is_fp16);
+  }
   try {
     return pack(graph, decoder, context,
                 cache_is_fp16.value_or(has_narrow_weights(graph, decoder)));

@@ -43,7 +43,11 @@ std::string PackedWriter::stand_in(const std::string& name) {
     return trials_.type(name) == DataType::int64 ? value : writer_.cast(value, trials_.type(name));
   };
   if (name == config.tokens) return typed(PackedInput::tokens);
+  if (name == config.positions && trials_.shape(name).size() != 2)
+    decline("it reads three positions for each token in an unknown way");
   if (name == config.positions) return typed(PackedInput::positions);
+  if (name == position_list)
+    return typed(writer_.add("Reshape", {PackedInput::positions, writer_.list({-1})}));
   if (trials_.is_by_token(name) && trials_.producer(name) == nullptr)
     decline("cache {} is read outside an attention", quote(name));
   if (const std::optional<std::int64_t> offset = trials_.counts_positions(name)) {
@@ -54,9 +58,26 @@ std::string PackedWriter::stand_in(const std::string& name) {
     return typed(writer_.add("Reshape", {moved, writer_.list(shape)}));
   }
   if (trials_.is_fixed(name) || trials_.is_by_token(name)) return name;
+  if (const onnx::NodeProto* node = trials_.producer(name);
+      varies(name) && node != nullptr && is_standard(*node, "ConstantOfShape"))
+    return filled(name);
   const Value& value = trials_.constant(name);
   if (value.bytes.size() > 1_MiB) decline("{} is a large computed constant", quote(name));
   return writer_.constant(value);
+}
+
+// The same number throughout, for each token.
+std::string PackedWriter::filled(const std::string& name) {
+  const TokenAxis tokens = token_axis(trials_, name);
+  Value one_token = trials_.steps().front().values.at(name);
+  if (tokens.width != 1) decline("{} has its tokens and its heads on one axis", quote(name));
+  one_token.shape[tokens.axis] = 1;
+  one_token.bytes =
+      one_token.bytes.slice(0, one_token.bytes.size() / trials_.steps().front().tokens);
+  Shape spread(one_token.shape.size(), 1);
+  spread[tokens.axis] = -1;
+  const std::string like = writer_.add("Reshape", {PackedInput::positions, writer_.list(spread)});
+  return writer_.add("Expand", {writer_.constant(one_token), writer_.add("Shape", {like})});
 }
 
 std::string PackedWriter::read(const std::string& name, bool only_sampled) {
@@ -149,21 +170,50 @@ std::string PackedWriter::by_token(const AttentionSite::Heads& heads, std::int64
   if (heads.name.empty()) return "";
   std::string value = read(heads.name);
   if (heads.heads_first) {
-    value = writer_.add("Transpose", {value});
-    set_list_attribute(writer_.last(), "perm", {0, 2, 1, 3});
-    value = writer_.add("Reshape", {value, writer_.list({1, -1, width})});
+    value = writer_.add("Reshape", {transposed(value, {0, 2, 1, 3}), writer_.list({1, -1, width})});
   }
   return as_floats(value, trials_.type(heads.name));
 }
 
+std::string PackedWriter::transposed(const std::string& value, const Shape& order) {
+  std::string result = writer_.add("Transpose", {value});
+  set_list_attribute(writer_.last(), "perm", order);
+  return result;
+}
+
+// From a kernel's [1, tokens, width] to the type of the decoder's value `name`.
+std::string PackedWriter::finish_mixing(std::string result, const std::string& name, bool is_last) {
+  if (is_last) {
+    result = writer_.add("Gather", {result, PackedInput::sampled_rows});
+    set_attribute(writer_.last(), "axis", 1);
+    sampled_.insert(name);
+  }
+  return trials_.type(name) == DataType::fp32 ? result : writer_.cast(result, trials_.type(name));
+}
+
+std::string PackedWriter::bias_table(const AttentionSite& site) {
+  const auto [table, is_new] = bias_tables_.try_emplace(site.biases);
+  if (!is_new) return table->second;
+  const Value value =
+      make_value(DataType::fp32, {site.heads, std::ssize(site.biases) / site.heads});
+  std::ranges::copy(site.biases, value.bytes.as<float>().begin());
+  return table->second = writer_.constant(value);
+}
+
 void PackedWriter::add_attention(const AttentionSite& site, bool is_last) {
-  std::vector<std::string> inputs{by_token(site.queries, site.heads * site.size),
-                                  by_token(site.keys, site.cache_heads * site.size),
-                                  by_token(site.values, site.cache_heads * site.size),
-                                  PackedInput::cumulative_lengths,
-                                  PackedInput::past_lengths,
-                                  PackedInput::block_table};
+  std::vector<std::string> inputs{
+      by_token(site.queries, site.heads * site.size),
+      by_token(site.keys, site.cache_heads * site.size),
+      by_token(site.values, site.cache_heads * site.size),
+      PackedInput::cumulative_lengths,
+      PackedInput::past_lengths,
+      site.window > 0 ? PackedInput::window_table : PackedInput::block_table};
   inputs.resize(AttentionInput::count);
+  if (site.source_keys != nullptr) {
+    inputs[AttentionInput::past_lengths] = PackedInput::source_lengths;
+    inputs[AttentionInput::block_table] = PackedInput::source_table;
+  }
+  if (!site.biases.empty()) inputs[AttentionInput::biases] = bias_table(site);
   std::int64_t pairs = 0;
   if (!site.cosines.empty()) {
     const std::optional<RotarySwitch> choice = find_rotary_switch(trials_, site.cosines);
@@ -197,18 +247,17 @@ void PackedWriter::add_attention(const AttentionSite& site, bool is_last) {
   set_attribute(node, "interleaved", site.interleaved ? 1 : 0);
   set_float_attribute(node, "scale", site.scale);
   set_float_attribute(node, "softcap", site.softcap);
-
-  if (is_last) {
-    result = writer_.add("Gather", {result, PackedInput::sampled_rows});
-    set_attribute(writer_.last(), "axis", 1);
-    sampled_.insert(site.result.name);
+  if (site.source_keys != nullptr) {
+    const Decoder::Cache* first = trials_.decoder().source_caches.data();
+    set_attribute(node, "source", ++source_count_);
+    set_attribute(node, "source_keys", site.source_keys - first);
+    set_attribute(node, "source_values", site.source_values - first);
   }
-  if (const DataType type = trials_.type(site.result.name); type != DataType::fp32)
-    result = writer_.cast(result, type);
+
+  result = finish_mixing(result, site.result.name, is_last);
   if (site.result.heads_first) {
     result = writer_.add("Reshape", {result, writer_.list({1, -1, site.heads, site.size})});
-    result = writer_.add("Transpose", {result});
-    set_list_attribute(writer_.last(), "perm", {0, 2, 1, 3});
+    result = transposed(result, {0, 2, 1, 3});
   }
   stand_ins_[site.result.name] = result;
 }

@@ -38,11 +38,16 @@ class NodeProof {
       return only(1) || (is_one_of(node_, {"Gather"}) && only(0) && axis(0) != tokens());
     if (is_one_of(node_, {"Concat"})) return lines_up() && axis(0) != tokens(node_.output(0));
     if (is_one_of(node_, {"Split"})) return only(0) && axis(0) != tokens();
+    if (is_one_of(node_, {"TopK", "LpNormalization"})) return only(0) && axis(-1) != tokens();
+    if (is_one_of(node_, {"GatherElements", "ScatterElements"}))
+      return std::ranges::all_of(node_.input(), varies_) && lines_up() && axis(0) != tokens();
     if (is_one_of(node_, {"Slice"})) return only(0) && !slices_tokens(trials_, node_);
     if (is_one_of(node_, {"Softmax", "LayerNormalization", "SimplifiedLayerNormalization",
                           "RMSNormalization"}))
       return only(0) && axis(default_softmax_axis()) > tokens();
-    if (is_one_of(node_, {}, {"SkipLayerNormalization", "SkipSimplifiedLayerNormalization"}))
+    if (is_one_of(node_, {},
+                  {"SkipLayerNormalization", "SkipSimplifiedLayerNormalization", "GatedRMSNorm",
+                   "GatedAdd", "LinearAttentionGate"}))
       return lines_up() && tokens() < rank(node_.input(0)) - 1;
     if (is_one_of(node_, {}, {"MoE", "QMoE"})) return routes_by_token();
     if (is_one_of(node_, {}, {"RotaryEmbedding"})) return turns_by_position(1);

@@ -29,9 +29,9 @@ Trials::Trials(const Graph& graph, const Decoder& decoder, std::int64_t context)
     : graph_(graph), decoder_(decoder), sources_(graph) {
   for (const ValueId id : graph.inputs()) {
     const std::string& name = graph[id].name;
-    if (name == decoder.config.positions)
+    if (name == decoder.config.positions || name == position_list)
       sources_[id] = Source::positions;
-    else if (name != decoder.config.mask && name != decoder.logit_count)
+    else if (name != decoder.config.mask && name != source_mask && name != decoder.logit_count)
       sources_[id] = Source::content;
   }
   follow_sources();

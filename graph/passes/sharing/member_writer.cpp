@@ -1,6 +1,7 @@
 #include "graph/passes/sharing/member_writer.h"
 
 #include <numeric>
+#include <ranges>
 
 #include "backend/kernel_nodes.h"
 #include "model/external_data.h"
@@ -152,6 +153,43 @@ void MemberWriter::meet(Position position, NodeWriter& writer, std::string value
   set_attribute(writer.last(), "N", joined_columns);
   if (type != DataType::fp32) writer.cast(value, type);
   writer.last().set_output(0, result);
+}
+
+// The node routes among its own experts, and makes their weights sum to 1. So it gets only the
+// logits of those that the whole would choose, and its result counts by their share of the weights.
+void MemberWriter::keep_foreign_experts(Position position) {
+  const onnx::NodeProto& whole = *graph_.nodes()[position].proto;
+  const std::string& logits = whole.input(1);
+  const std::int64_t count = shape_of(logits).back();
+  const std::int64_t chosen = integer_attribute(whole, "k", 1);
+  if (integer_attribute(whole, "normalize_routing_weights") != 1 ||
+      integer_attribute(whole, "use_sparse_mixer") != 0 ||
+      standard_opset(graph_.model().proto) < 13)
+    throw Unshareable();
+  const IndexRange own = even_part(count, 1, member_, members_);
+  NodeWriter writer = writer_at(position);
+  const DataType type = sizes_.types[graph_.id_of(logits)].element;
+  const std::string best = writer.add("TopK", {logits, writer.list({chosen})});
+  writer.last().add_output(best + "/places");
+  // The chosen experts' numbers, and `others` for the rest, in this member's columns.
+  const auto spread = [&](const std::string& numbers, std::int64_t others) {
+    const std::string all =
+        writer.add("Expand", {writer.constant(from_integers(type, {}, std::array{others})),
+                              writer.add("Shape", {logits})});
+    const std::string scattered = writer.add("ScatterElements", {all, best + "/places", numbers});
+    set_attribute(writer.last(), "axis", 1);
+    return writer.add(
+        "Slice", {scattered, writer.list({own.begin}), writer.list({own.end}), writer.list({1})});
+  };
+  const std::string share =
+      writer.add("ReduceSum", {spread(writer.add("Softmax", {best}), 0), writer.list({1})});
+  std::vector<std::string> inputs{whole.input(0), spread(best, -60000)};
+  for (const std::string& name : whole.input() | std::views::drop(2))
+    inputs.push_back(take_outer(name, count, own));
+  const std::string part = writer.add_like(whole, inputs);
+  writer.last().set_name(whole.name());
+  set_attribute(writer.last(), "k", std::min(chosen, own.size()));
+  meet(position, writer, writer.add("Mul", {part, share}), 0);
 }
 
 void MemberWriter::keep_experts(Position position) {

@@ -41,6 +41,7 @@ class MemberWriter {
   void keep_table_rows(Position position);
   // It has some of the experts, and the members sum their results.
   void keep_experts(Position position);
+  void keep_foreign_experts(Position position);  // The same, for ONNX Runtime's MoE and QMoE.
 
   std::map<Position, NodeList> nodes;  // In place of those.
   onnx::GraphProto constants;          // Weights, and nodes that read only those.

@@ -198,9 +198,28 @@ class Region {
     if (heads > 0) set_attribute(node, "num_heads", share.ranges.front().size() / size);
   }
 
+  // Each of its results is wanted for the same heads, which lie on another axis.
+  void share_across_split(const onnx::NodeProto& node, const Share& first) {
+    const Shape first_shape = writer_.shape_of(node.output(0));
+    const std::size_t axis = first.axis(first_shape);
+    for (const std::string& output : node.output()) {
+      const auto wish = wishes_.find(graph_.id_of(output));
+      require(wish != wishes_.end() &&
+              wish->second.share ==
+                  Share::along(writer_.shape_of(output), axis, first.indices(first_shape)));
+    }
+    std::ignore = writer_.rewrite(position_);
+    ask(node.input(0),
+        Share::along(writer_.shape_of(node.input(0)), axis, first.indices(first_shape)));
+  }
+
   void share_split(const onnx::NodeProto& node) {
     const Shape source = writer_.shape_of(node.input(0));
     const std::size_t axis = axis_of(integer_attribute(node, "axis"), source);
+    if (const auto first = wishes_.find(graph_.id_of(node.output(0)));
+        first != wishes_.end() &&
+        first->second.share.axis(writer_.shape_of(node.output(0))) != axis)
+      return share_across_split(node, first->second.share);
     std::vector<IndexRange> indices;
     Shape sizes;
     std::int64_t start = 0;

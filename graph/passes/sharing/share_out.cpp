@@ -106,6 +106,8 @@ std::vector<Model> share_out(const Graph& graph, std::uint32_t members) {
     if (is_paged_attention(node)) check_is_shared(group, position, node, members);
     if (is_experts(node))
       group.attempt([&](MemberWriter& writer) { writer.keep_experts(position); });
+    if (is_contrib(node, "MoE") || is_contrib(node, "QMoE"))
+      group.attempt([&](MemberWriter& writer) { writer.keep_foreign_experts(position); });
     if (looks_tokens_up(node))
       group.attempt([&](MemberWriter& writer) { writer.keep_table_rows(position); });
     if (!is_matrix_product(graph, node) || group.has_shared(position)) continue;

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "stagepipe/value.h"
+
 namespace stagepipe {
 
 using Tokens = std::vector<std::int64_t>;
@@ -44,7 +46,7 @@ class TokenFilter {
 };
 
 struct Generation {
-  Tokens tokens;
+  Tokens tokens;  // Of an encoder-decoder, they are the encoder's.
   std::size_t max_tokens = 128;
   Sampling sampling;
   Tokens stop_tokens;
@@ -52,6 +54,9 @@ struct Generation {
   std::optional<std::string> cache_salt = "";
   std::optional<std::uint32_t> top_logprobs;  // See NewToken. 20 at most.
   std::shared_ptr<TokenFilter> filter;
+  // For an encoder-decoder.
+  Value features;       // FP32, with a batch of 1, if its encoder takes those in place of tokens.
+  Tokens start_tokens;  // What its decoder goes on from. By default, decoder_start_token_id.
 };
 
 enum class Finish : std::uint8_t { not_yet, length, stop };
