@@ -107,6 +107,39 @@ class Checker {
     expect(!store_keys(misfit, set_, {}), "a value past the cache's range is taken");
   }
 
+  void check_delta_rule(unsigned seed) {
+    start("delta rule", seed);
+    const std::size_t count = 2 + draw(6);
+    DeltaRule rule{.heads = 4,
+                   .query_heads = 1UZ << draw(3),
+                   .key_heads = 1UZ << draw(3),
+                   .key_size = 1 + draw(6),
+                   .value_size = 1 + draw(100),
+                   .scale = 0.5F};
+    Floats numbers = floats(count * rule.heads * (rule.key_size + rule.value_size) + 4);
+    for (float& number : numbers) number /= 2;
+    rule.queries = numbers.data();
+    rule.keys = &numbers[1];
+    rule.values = &numbers[2];
+    rule.log_decays = &numbers[3];
+    rule.rates = &numbers[4];
+    const Floats first = floats(rule.heads * rule.key_size * rule.value_size);
+    const auto in_two_runs = [&](std::size_t cut, std::size_t thread_count) {
+      Floats result(count * rule.heads * rule.value_size);
+      Floats state(first.size());
+      rule.result = result.data();
+      for (const StateRun& run : {StateRun{0, cut, first.data(), state.data()},
+                                  StateRun{cut, count, state.data(), state.data()}})
+        apply_delta_rule(rule, {&run, 1}, set_, threads(thread_count));
+      return result;
+    };
+    const Floats all = in_two_runs(count, 1);
+    const std::vector<double> expected =
+        reference::by_delta_rule(rule, count, {first.begin(), first.end()});
+    for (std::size_t i = 0; i < all.size(); ++i) expect_near(all[i], expected[i]);
+    expect(in_two_runs(1 + draw(count - 1), 3) == all, "runs change the result");
+  }
+
   int failures = 0;
   std::uint64_t hash = 0;
 
@@ -224,6 +257,7 @@ int main() {  // NOLINT(bugprone-exception-escape)
     Checker checker(*set);
     for (unsigned seed = 0; seed < 400; ++seed) checker.check_product(seed);
     for (unsigned seed = 0; seed < 80; ++seed) checker.check_attention(seed);
+    for (unsigned seed = 0; seed < 40; ++seed) checker.check_delta_rule(seed);
     std::printf("%s %016llx\n", set->name, static_cast<unsigned long long>(checker.hash));
     failures += checker.failures;
     if (fused_hash == 0) fused_hash = checker.hash;

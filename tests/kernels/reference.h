@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "kernels/attention.h"
+#include "kernels/recurrence.h"
 
 // What the kernels compute, in the plainest way and in doubles.
 namespace stagepipe::kernels::reference {
@@ -69,6 +70,29 @@ inline std::vector<double> attended(const Attention& whole, std::size_t token, s
       result[i] += weight * cached(whole.values.first[seen * whole.values.stride + shared + i]);
   }
   for (double& element : result) element /= total;
+  return result;
+}
+
+inline std::vector<double> by_delta_rule(const DeltaRule& rule, std::size_t tokens,
+                                         std::vector<double> state) {
+  std::vector<double> result(tokens * rule.heads * rule.value_size);
+  for (std::size_t index = 0; index < result.size(); ++index) {
+    const std::size_t place = index / rule.value_size;
+    const std::size_t head = place % rule.heads;
+    const auto of = [&](const float* rows, std::size_t heads, std::size_t i) -> double {
+      return rows[(place / rule.heads * heads + head / (rule.heads / heads)) * rule.key_size + i];
+    };
+    const auto cell = [&](std::size_t i) -> double& {
+      return state[(head * rule.key_size + i) * rule.value_size + index % rule.value_size];
+    };
+    double error = rule.values[index];
+    for (std::size_t i = 0; i < rule.key_size; ++i)
+      error -= (cell(i) *= std::exp(rule.log_decays[place])) * of(rule.keys, rule.key_heads, i);
+    for (std::size_t i = 0; i < rule.key_size; ++i) {
+      cell(i) += rule.rates[place] * error * of(rule.keys, rule.key_heads, i);
+      result[index] += rule.scale * cell(i) * of(rule.queries, rule.query_heads, i);
+    }
+  }
   return result;
 }
 

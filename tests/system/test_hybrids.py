@@ -29,7 +29,7 @@ def oracle_of(path, **form):
     [
         (HYBRID, ["--decoding", "packed"]),
         (HYBRID, ["--decoding", "plain"]),
-        (HYBRID | {"bits": 4, "bias": True, "size": 88}, ["--cache-tokens", 512]),
+        (HYBRID | {"bits": 4, "bias": True, "size": 80}, ["--cache-tokens", 512]),
         ({"recurrent": (0,), "windowed": (1,)}, ["--tensor-parallel", 3]),
         (WINDOWED, ["--draft", "ngram"]),
     ],
