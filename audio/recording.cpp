@@ -48,6 +48,21 @@ struct Recording::State {
          max_hours);
   }
 
+  [[nodiscard]] bool is(int format) const { return (form.format & SF_FORMAT_TYPEMASK) == format; }
+
+  // libsndfile stops where the first header says, or by an MP3's first rate if it has none.
+  void check_is_all_read() const {
+    constexpr std::size_t small_tags = 4096;
+    const std::string_view rest = file.bytes.text().substr(file.place);
+    if ((!is(SF_FORMAT_MPEG) && !is(SF_FORMAT_OGG)) || rest.size() < small_tags ||
+        rest.substr(0, small_tags).contains("APETAGEX"))
+      return;
+    fail(ErrorKind::invalid,
+         "the audio goes on for {} bytes past the length that its header gives, as in files that "
+         "were joined or streamed; convert it with ffmpeg",
+         rest.size());
+  }
+
   // A twentieth of a second or less, with its channels mixed.
   std::vector<float> read() {
     const std::size_t channels = form.channels;
@@ -57,6 +72,7 @@ struct Recording::State {
     if (sf_error(sound.get()) != SF_ERR_NO_ERROR)
       fail(ErrorKind::invalid, "the audio file is damaged: {}", sf_strerror(sound.get()));
     check_length(frames_read += count);
+    if (count == 0) check_is_all_read();
     for (sf_count_t frame = 0; frame < count; ++frame) {
       const auto own = std::span(frames).subspan(frame * channels, channels);
       frames[frame] = std::reduce(own.begin(), own.end()) / static_cast<float>(channels);
@@ -87,7 +103,8 @@ Recording::Recording(Buffer file, int rate)
   if (form.samplerate < 1 || form.samplerate > max_rate)
     fail(ErrorKind::invalid, "the audio's rate is {} Hz, and may be {} at most", form.samplerate,
          max_rate);
-  if (form.frames != SF_COUNT_MAX) state_->check_length(form.frames);  // A stream does not say.
+  // A stream does not say, and an MP3's may be a guess.
+  if (form.frames != SF_COUNT_MAX && !state_->is(SF_FORMAT_MPEG)) state_->check_length(form.frames);
   soxr_error_t error = nullptr;
   state_->resampler.reset(soxr_create(form.samplerate, rate, 1, &error, nullptr, nullptr, nullptr));
   if (error != nullptr) fail(ErrorKind::failed, "the audio cannot be resampled: {}", error);

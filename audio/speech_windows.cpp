@@ -25,20 +25,24 @@ std::size_t SpeechWindows::quietest_end() const {
 }
 
 std::optional<std::vector<float>> SpeechWindows::next() {
-  constexpr float silence = 1e-3F;
-  while (true) {
-    recording_.fill(ahead_, size_ + 1);
-    if (ahead_.empty() && !has_begun_) fail(ErrorKind::invalid, "the audio has no samples");
-    if (ahead_.empty()) return std::nullopt;
-    const auto end = ahead_.begin() + static_cast<std::ptrdiff_t>(
-                                          ahead_.size() > size_ ? quietest_end() : ahead_.size());
-    std::vector<float> window(ahead_.begin(), end);
-    ahead_.erase(ahead_.begin(), end);
-    const bool is_only_one = !std::exchange(has_begun_, true) && ahead_.empty();
-    if (is_only_one ||
-        std::ranges::any_of(window, [](float each) { return std::abs(each) > silence; }))
-      return window;
+  constexpr float silence = 5e-5F;  // It is dither, in 16 bits.
+  recording_.fill(ahead_, size_ + 1);
+  if (ahead_.empty() && !has_begun_) {
+    fail(
+        ErrorKind::invalid,
+        "the audio has no samples, by its header; if its recorder did not finish the file, convert "
+        "it with ffmpeg");
   }
+  if (ahead_.empty()) return std::nullopt;
+  const auto end = ahead_.begin() + static_cast<std::ptrdiff_t>(
+                                        ahead_.size() > size_ ? quietest_end() : ahead_.size());
+  std::vector<float> window(ahead_.begin(), end);
+  ahead_ = std::vector(end, ahead_.end());
+  const bool is_only_one = !std::exchange(has_begun_, true) && ahead_.empty();
+  if (!is_only_one &&
+      std::ranges::all_of(window, [](float each) { return std::abs(each) < silence; }))
+    window.clear();
+  return window;
 }
 
 }  // namespace stagepipe

@@ -8,7 +8,7 @@
 namespace stagepipe {
 
 // A recording in pieces that a model hears at once. Each but the last ends at the quietest moment
-// of its last third, so that words stay whole. Of several, silent ones are left out.
+// of its last third, so that words stay whole. Of several, a silent one comes empty.
 class SpeechWindows {
  public:
   SpeechWindows(Buffer file, int rate, std::size_t window_samples)

@@ -14,7 +14,8 @@ namespace stagepipe {
 inline constexpr const char* kernel_domain = "stagepipe.kernels";
 
 // A MatMulNBits of floats, with the same attributes, and `zeros` and `scales` as a MatrixForm has
-// them. Its inputs are the rows, and then those of one matrix, or of a gate and another.
+// them. Its inputs are the rows, and then those of one matrix, or of a gate and another. With 32
+// `bits`, it is a MatMul by a matrix of floats.
 inline constexpr const char* product_type = "QuantisedProduct";
 struct MatrixInput {
   static constexpr int weights = 0;

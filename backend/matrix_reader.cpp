@@ -17,7 +17,7 @@ MatrixReader::MatrixReader(const onnx::NodeProto& node, const Weights& weights,
                            const std::filesystem::path& folder)
     : node_(node), weights_(weights), folder_(folder), form_(matrix_form(node)) {
   for (const auto type : {MatrixForm::Scales::bf16, MatrixForm::Scales::fp16}) {
-    if (form_.scales != MatrixForm::Scales::fp32) return;
+    if (form_.bits == 32 || form_.scales != MatrixForm::Scales::fp32) return;
     const bool holds_all = std::ranges::all_of(pieces(), [&](const Columns& columns) {
       return kernels::holds_exactly(type, read_floats(MatrixInput::scales, columns));
     });
@@ -66,8 +66,21 @@ std::vector<float> MatrixReader::read_zeros(const Columns& columns) const {
   return zeros;
 }
 
+// These lie row by row.
+void MatrixReader::pack_floats_into(std::byte* packed) const {
+  const std::size_t row_bytes = form_.columns * sizeof(float);
+  const std::size_t step = std::max(1UZ, 1_MiB / row_bytes);
+  for (std::size_t first = 0; first < form_.depth; first += step) {
+    const std::string rows =
+        read_tensor_bytes(*tensor(0, MatrixInput::weights), folder_, first * row_bytes,
+                          std::min(step, form_.depth - first) * row_bytes);
+    kernels::pack_rows(form_, first, std::as_bytes(std::span(rows)), packed);
+  }
+}
+
 void MatrixReader::pack_into(std::byte* packed) const {
   std::memset(packed, 0, form_.bytes());
+  if (form_.bits == 32) return pack_floats_into(packed);
   for (const Columns& columns : pieces()) {
     const std::string codes = read(MatrixInput::weights, columns);
     const std::vector<float> scales = read_floats(MatrixInput::scales, columns);

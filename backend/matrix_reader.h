@@ -33,6 +33,7 @@ class MatrixReader {
     std::size_t count = 0;
   };
 
+  void pack_floats_into(std::byte* packed) const;
   [[nodiscard]] std::vector<Columns> pieces() const;
   [[nodiscard]] const onnx::TensorProto* tensor(int matrix, int part) const;
   [[nodiscard]] std::string read(int part, const Columns& columns) const;

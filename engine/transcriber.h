@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+
 #include "base/task_thread.h"
 #include "engine/admission.h"
 #include "text/model/speech_format.h"
@@ -13,11 +15,11 @@ struct Transcription {
   double temperature = 0;
 };
 
-// Turns sound files into text: each is one call, and a generation for each of its windows. A file
-// is decoded only a few windows ahead, on a thread of the transcriber's. Thread-safe.
+// Turns sound files into text: each is one call, and a generation for each of its windows. It opens
+// only as many files, and decodes only as many windows, as keep the ranks busy. Thread-safe.
 class Transcriber {
  public:
-  // It runs on that thread, and must not block.
+  // It runs on a thread of the transcriber's, and must not block.
   using OnText = std::move_only_function<void(std::expected<std::string, Error>)>;
 
   Transcriber(Pipeline& pipeline, Admission& admission)
@@ -28,14 +30,22 @@ class Transcriber {
                   OnText on_text);
 
  private:
-  struct Open;
+  struct File;
+  using Files = std::deque<std::shared_ptr<File>>;
 
-  void advance(const std::shared_ptr<Open>& open);
-  void send_window(const std::shared_ptr<Open>& open, std::span<const float> samples);
-  void end(Open& open, std::expected<std::string, Error> text);
+  void advance();
+  void read_window(const std::shared_ptr<File>& file);
+  void send(const std::shared_ptr<File>& file, Value features);
+  void take(File& file, std::size_t window, const std::expected<NewToken, Error>& event);
+  void end(File& file, std::expected<std::string, Error> text);
 
   Pipeline& pipeline_;
   Admission& admission_;
+
+  // For `thread_` alone.
+  Files waiting_;
+  Files open_;               // They take turns.
+  std::size_t running_ = 0;  // Windows.
   TaskThread thread_;
 };
 

@@ -38,6 +38,18 @@ bool holds_exactly(MatrixForm::Scales type, std::span<const float> scales) {
   });
 }
 
+void pack_rows(const MatrixForm& form, std::size_t first, std::span<const std::byte> rows,
+               std::byte* packed) {
+  const std::size_t row_bytes = form.columns * sizeof(float);
+  for (std::size_t start = 0; start < row_bytes; start += MatrixForm::step_bytes) {
+    std::byte* const panel = packed + start / MatrixForm::step_bytes * form.panel_bytes();
+    for (std::size_t row = 0; row < rows.size() / row_bytes; ++row) {
+      std::memcpy(panel + (first + row) * MatrixForm::step_bytes, &rows[row * row_bytes + start],
+                  std::min(MatrixForm::step_bytes, row_bytes - start));
+    }
+  }
+}
+
 void pack_column(const MatrixForm& form, std::size_t column, std::size_t half,
                  const StoredColumn& stored, std::byte* packed) {
   const std::size_t lane = column % form.panel_width() + half * form.panel_width();

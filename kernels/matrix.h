@@ -12,6 +12,8 @@ namespace stagepipe::kernels {
 // block holds its columns' scales, then their zero points, then its weights. Those come in steps of
 // 128 bytes, four for each column: so one broadcast of four activations feeds whole vectors, and no
 // sum across lanes is needed. With 4 bits, the high nibbles hold the next four weights.
+//
+// With 32 bits the weights are floats, and a block has nothing else.
 struct MatrixForm {
   static constexpr std::size_t panel_columns = 32;
   static constexpr std::size_t step_bytes = 4 * panel_columns;
@@ -21,7 +23,7 @@ struct MatrixForm {
 
   std::size_t depth = 0;
   std::size_t columns = 0;
-  std::size_t bits = 4;    // Or 8.
+  std::size_t bits = 4;    // Or 8 or 32.
   std::size_t block = 32;  // A power of two, from 16 on.
   Scales scales = Scales::fp32;
   Zeros zeros = Zeros::midpoint;
@@ -32,7 +34,7 @@ struct MatrixForm {
   [[nodiscard]] std::size_t panel_width() const { return panel_columns / (is_gated ? 2 : 1); }
   [[nodiscard]] std::size_t panels() const { return (columns + panel_width() - 1) / panel_width(); }
   [[nodiscard]] std::size_t scale_bytes() const {
-    return panel_columns * (scales == Scales::fp32 ? 4 : 2);
+    return bits == 32 ? 0 : panel_columns * (scales == Scales::fp32 ? 4 : 2);
   }
   // Integers take twice their room, which keeps every step on a cache line's start.
   [[nodiscard]] std::size_t zero_bytes() const {
@@ -59,5 +61,9 @@ struct StoredColumn {
 // second.
 void pack_column(const MatrixForm& form, std::size_t column, std::size_t half,
                  const StoredColumn& stored, std::byte* packed);
+
+// For a matrix of floats: whole `rows` of it, from row `first` on.
+void pack_rows(const MatrixForm& form, std::size_t first, std::span<const std::byte> rows,
+               std::byte* packed);
 
 }  // namespace stagepipe::kernels

@@ -42,6 +42,12 @@ struct Costs {
   std::vector<Node> nodes;
   std::vector<Node> device_nodes;  // The same nodes on a rank with a device, if there is one.
   std::vector<Cut> cuts;           // By position. The first holds the inputs, the last the outputs.
+  // A source, and its encoder's result. Each passes rank 0 too, and no cut counts them.
+  std::uint64_t source_input_bytes = 0;
+
+  [[nodiscard]] std::uint64_t input_bytes() const {
+    return cuts.front().bytes + source_input_bytes;
+  }
 
   [[nodiscard]] const Node& node(Position position, bool on_device) const {
     return (on_device ? device_nodes : nodes)[position];

@@ -198,11 +198,12 @@ Partition partition(const Graph& graph, const Sizes& sizes, Costs costs,
     pay_for_a_segment_at_each_node(costs.device_nodes);
   }
   std::vector<Resources> ranks = given_ranks;
-  if (ranks.size() > 1) ranks.front().result_bytes = costs.cuts.back().bytes;
+  if (ranks.size() > 1)
+    ranks.front().result_bytes = costs.cuts.back().bytes + costs.source_input_bytes;
   // With replicas, rank 0 takes in every microbatch of the window at once, lest one ring hold up
   // another.
   if (choices.replicas != 1 || (choices.saved && has_replicas(*choices.saved)))
-    ranks.front().reserved_bytes += 4 * ranks.size() * costs.cuts.front().bytes;
+    ranks.front().reserved_bytes += 4 * ranks.size() * costs.input_bytes();
   if (!choices.cut_after.empty()) allow_only_cuts_after(choices.cut_after, graph, ranks, costs);
   const std::vector<Ring> rings = choose_rings(graph, sizes, costs, ranks, choices);
 

@@ -171,7 +171,6 @@ void GenerationScheduler::on(const Restarted& event) {
   replicas_.clear();
   const Capacity capacity{static_cast<std::uint32_t>(rings_.max_sequences),
                           static_cast<std::uint32_t>(limits_.max_context), rings_.cache_tokens};
-  max_running_ = running_sequences(limits_.needs, capacity);
   const CacheSizes sizes =
       limits_.is_packed ? cache_sizes(limits_.needs, limits_.max_tokens, capacity) : CacheSizes();
   for (const std::size_t depth : rings_.depths) {
@@ -276,7 +275,7 @@ void GenerationScheduler::admit() {
     // The replica with the least to do for it: what runs there, and what it lacks of the prompt.
     std::multimap<std::size_t, std::uint32_t> by_work;
     for (const auto& [index, replica] : std::views::enumerate(replicas_)) {
-      if (replica.running.size() >= max_running_) continue;
+      if (replica.running.size() >= rings_.max_sequences) continue;
       const std::size_t cached =
           replicas_.size() > 1 ? replica.blocks.cached_blocks(generation.table.salt, tokens) : 0;
       by_work.emplace(

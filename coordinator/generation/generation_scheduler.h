@@ -220,8 +220,7 @@ class GenerationScheduler {
 
   Limits limits_;
   Rings rings_;
-  std::size_t max_running_ = 0;  // On each replica.
-  bool has_rings_ = false;       // False from the first sign of a restart until its event.
+  bool has_rings_ = false;  // False from the first sign of a restart until its event.
   std::vector<Replica> replicas_;
   std::unordered_map<GenerationId, Generation> generations_;
   Line waiting_;

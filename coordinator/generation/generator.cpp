@@ -10,10 +10,9 @@
 
 namespace stagepipe {
 
-Generator::Generator(Dispatcher& dispatcher, Pool& request_pool, Signature signature,
-                     Decoding decoding, std::size_t max_context)
+Generator::Generator(Dispatcher& dispatcher, Signature signature, Decoding decoding,
+                     std::size_t max_context)
     : dispatcher_(dispatcher),
-      request_pool_(request_pool),
       signature_(std::move(signature)),
       decoding_(std::move(decoding)),
       max_context_(max_context),
@@ -182,19 +181,6 @@ void Generator::send(GenerationScheduler::Microbatch microbatch) {
       });
 }
 
-// As a copy: a result that is kept where it arrived would hold up those that it waits for.
-std::expected<Tokens, Error> Generator::keep_encoded(GenerationId id, const Answer& answer) try {
-  const auto client = clients_.find(id);
-  if (client == clients_.end()) return {};
-  Value& encoded = client->second.encoded = answer.outputs.at(0).value;
-  encoded.bytes = copy_into(request_pool_, std::exchange(encoded.bytes, {}).text());
-  return {};
-} catch (const std::exception&) {
-  return std::unexpected(Error(
-      ErrorKind::overloaded,
-      "the queue has no room for the encoder's result; try again, or raise --max-queued-bytes"));
-}
-
 void Generator::keep_logprobs(const GenerationScheduler::Microbatch& microbatch,
                               const Answer& answer) {
   int index = 0;
@@ -224,12 +210,15 @@ void Generator::take(const GenerationScheduler::Microbatch& microbatch, const Re
         microbatch.number, {metadata.drafts().begin(), metadata.drafts().end()}, busy_ns});
   }
   if (microbatch.phase != Phase::decoder) {
+    const auto client = clients_.find(microbatch.rows.front().id);
+    if (result && microbatch.phase == Phase::encoder && client != clients_.end()) {
+      // As a copy: a result that is kept where it arrived would hold up those that it waits for.
+      const Value& encoded = result->outputs.at(0).value;
+      client->second.encoded = {encoded.type, encoded.shape,
+                                Buffer(std::string(encoded.bytes.text()))};
+    }
     return handle(GenerationScheduler::Stepped{
-        microbatch.number, result.and_then([&](const Answer& answer) {
-          return microbatch.phase == Phase::cross
-                     ? Tokens()
-                     : keep_encoded(microbatch.rows.front().id, answer);
-        })});
+        microbatch.number, result.transform([](const Answer&) { return Tokens(); })});
   }
   if (result) keep_logprobs(microbatch, *result);
   const std::uint64_t right_before = scheduler_.counts().right_guesses;

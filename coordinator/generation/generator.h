@@ -22,7 +22,7 @@ class Generator {
   using Listener = std::move_only_function<void(std::expected<NewToken, Error>)>;
 
   // It must outlive the dispatcher's last `attach`. `signature` is the graph's own.
-  Generator(Dispatcher& dispatcher, Pool& request_pool, Signature signature, Decoding decoding,
+  Generator(Dispatcher& dispatcher, Signature signature, Decoding decoding,
             std::size_t max_context);
 
   // Throws `invalid` for an unfit prompt, and for a setting out of range.
@@ -51,11 +51,9 @@ class Generator {
   void steer(GenerationId id, const std::function<void(Steering&)>& change);
   void send(GenerationScheduler::Microbatch microbatch);
   void take(const GenerationScheduler::Microbatch& microbatch, const Result& result);
-  [[nodiscard]] std::expected<Tokens, Error> keep_encoded(GenerationId id, const Answer& answer);
   void keep_logprobs(const GenerationScheduler::Microbatch& microbatch, const Answer& answer);
 
   Dispatcher& dispatcher_;
-  Pool& request_pool_;
   Signature signature_;
   Decoding decoding_;
   std::size_t max_context_;

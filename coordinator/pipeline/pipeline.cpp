@@ -78,7 +78,7 @@ bool Pipeline::has_sequence(const CorrelationId& id) const {
 
 void Pipeline::start_generator() {
   const Decoding& decoding = workload_.decoding;
-  generator_ = std::make_unique<Generator>(dispatcher_, *request_pool_, signature_, decoding,
+  generator_ = std::make_unique<Generator>(dispatcher_, signature_, decoding,
                                            workload_.capacity.max_context);
   if (decoding.only_generates()) signature_ = decoding.exported;
   const std::optional<Error> error = generator_->warm_up();

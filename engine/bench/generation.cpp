@@ -68,7 +68,8 @@ proto::Benchmark::Run measure_generation(Engine& engine, const BenchOptions& opt
     std::vector<std::int64_t> times;
     const auto prompt = [&](std::size_t /*index*/) {
       Generation next = make_prompt(engine.parts().pipeline.workload(), options, samples, number++);
-      read += next.tokens.size();
+      const auto& encoder = engine.parts().pipeline.workload().decoding.decoder.encoder;
+      read += encoder ? encoder->max_length(next.tokens.size()) : next.tokens.size();
       return next;
     };
     const auto take = [&](std::size_t /*index*/, const std::expected<Generated, Error>& result) {

@@ -8,8 +8,10 @@
 #include "backend/ort/lowering.h"
 #include "graph/cut/cut_ports.h"
 #include "graph/cut/device_kernels.h"
+#include "graph/cut/float_products.h"
 #include "graph/cut/index_checks.h"
 #include "graph/cut/stage_model.h"
+#include "graph/kinds/packed.h"
 #include "model/external_data.h"
 #include "model/graph_edits.h"
 #include "model/sort.h"
@@ -70,6 +72,10 @@ onnx::ModelProto write_segment(CutFacts& facts, Position begin, Position end, Ph
   ports.keep_scales_shared();
   if (is_on_device && segment.has_kernel_nodes()) use_device_kernels(model, segment);
   if (is_on_device) add_index_checks(model);
+  const bool is_packed = std::ranges::contains(graph.model().proto.graph().input(),
+                                               PackedInput::tokens, &onnx::ValueInfoProto::name);
+  if (is_packed && phase == Phase::decoder && !is_on_device && use_own_float_products(model))
+    segment.set_has_kernel_nodes(true);
   label_segment(nodes, segment);
   segment.set_begin(static_cast<std::uint32_t>(begin));
   segment.set_phase(std::to_underlying(phase));

@@ -93,6 +93,7 @@ class ProductLoops {
     const bool is_narrow = product.form.bits == 4;
     if (!product.rounds()) {
       with_constant<max_exact_rows>(rows, [&]<std::size_t Rows> {
+        if (product.form.bits == 32) return sum_floats<Rows>(product, tile);
         is_narrow ? sum_exact<4, Rows>(product, tile) : sum_exact<8, Rows>(product, tile);
       });
       return;
@@ -260,6 +261,35 @@ class ProductLoops {
       for (std::size_t i = 0; i < Rows * vectors; ++i) {
         store(tile.sums + i / vectors * width + column + i % vectors * lanes,
               totals[i / vectors][i % vectors]);
+      }
+    }
+  }
+
+  // A few rows take no longer than the matrix takes to arrive, if that is asked for early enough.
+  template <std::size_t Rows>
+  [[gnu::noinline]] static void sum_floats(const Product& product, const Tile& tile) {
+    constexpr std::size_t vectors = Rows <= 2 && lanes < 16 ? 4 : 2;
+    const std::byte* const end = tile.panel + product.form.panel_bytes();
+    for (std::size_t column = 0; column < width; column += vectors * lanes) {
+      Floats sums[Rows][vectors] = {};
+      const auto* runs = reinterpret_cast<const ExactRun*>(product.scratch) + tile.first_row;
+      for (const std::byte* next = tile.panel; next < end; runs += product.row_count) {
+#pragma GCC unroll 2
+        for (std::size_t step = 0; step < 32; ++step, next += step_bytes) {
+          __builtin_prefetch(next + prefetch_bytes);
+          __builtin_prefetch(next + prefetch_bytes + 64);
+#pragma GCC unroll 32
+          for (std::size_t i = 0; i < Rows * vectors; ++i) {
+            Floats& sum = sums[i / vectors][i % vectors];
+            sum = Cpu::fma(splat<Floats>(runs[i / vectors].values[step]),
+                           load<Floats>(next + 4 * (column + i % vectors * lanes)), sum);
+          }
+        }
+      }
+#pragma GCC unroll 32
+      for (std::size_t i = 0; i < Rows * vectors; ++i) {
+        store(tile.sums + i / vectors * width + column + i % vectors * lanes,
+              sums[i / vectors][i % vectors]);
       }
     }
   }

@@ -12,7 +12,8 @@ namespace {
 
 constexpr std::uint32_t usual_sequences = 16;
 constexpr std::uint32_t least_context = 256;
-// A plain decoder gives up sequences before it gives up more of its context than this.
+// A plain decoder, or a hybrid, gives up sequences before it gives up more of its context than
+// this.
 constexpr std::uint32_t least_plain_context = 1024;
 
 std::uint64_t in_whole_blocks(std::uint64_t tokens) {
@@ -27,13 +28,17 @@ bool shrink(Number& number, std::uint64_t least, std::uint64_t unit) {
   return true;
 }
 
-bool shrink_packed(Capacity& capacity, const StateChoices& choices) {
+bool shrink_packed(Capacity& capacity, const StateChoices& choices, bool has_state) {
   constexpr std::uint64_t unit = kernels::CacheForm::block_tokens;
-  if (choices.cache_tokens) return false;
-  if (!choices.max_sequences &&
+  if (!choices.cache_tokens && !choices.max_sequences &&
       shrink(capacity.cache_tokens, in_whole_blocks(capacity.max_context), unit))
     return true;
-  if (choices.max_context || !shrink(capacity.max_context, least_context, unit)) return false;
+  const bool keeps_context = choices.cache_tokens || choices.max_context;
+  if (has_state && !choices.max_sequences &&
+      (keeps_context || capacity.max_context <= least_plain_context) &&
+      shrink(capacity.max_sequences, 1, 1))
+    return true;
+  if (keeps_context || !shrink(capacity.max_context, least_context, unit)) return false;
   capacity.cache_tokens = choices.max_sequences.value_or(1) * in_whole_blocks(capacity.max_context);
   return true;
 }
@@ -49,17 +54,9 @@ bool shrink_plain(Capacity& capacity, const StateChoices& choices) {
 
 }  // namespace
 
-std::size_t running_sequences(const CacheNeeds& needs, const Capacity& capacity) {
-  constexpr std::uint32_t short_sequence = 128;
-  if (!needs.has_state) return capacity.max_sequences;
-  return std::clamp<std::size_t>(
-      capacity.cache_tokens / std::min(capacity.max_context, short_sequence), 1,
-      capacity.max_sequences);
-}
-
 CacheSizes cache_sizes(const CacheNeeds& needs, std::size_t max_tokens, const Capacity& capacity) {
   constexpr std::size_t ahead = 32;  // Guesses, which may be dropped.
-  const std::size_t sequences = running_sequences(needs, capacity);
+  const std::size_t sequences = capacity.max_sequences;
   CacheSizes sizes{.blocks = blocks_for(capacity.cache_tokens)};
   // Each sequence holds its window and the run that it is at; as much again is for prefixes.
   const std::size_t window_blocks =
@@ -68,9 +65,9 @@ CacheSizes cache_sizes(const CacheNeeds& needs, std::size_t max_tokens, const Ca
   // Its state, that at its last block's end, and one more for prefixes.
   if (needs.has_state) sizes.state_slots = 3 * sequences + 2;
   if (needs.encoder) {
-    sizes.source_blocks = sizes.blocks *
-                          blocks_for(needs.encoder->max_length(capacity.max_context)) /
-                          blocks_for(capacity.max_context);
+    const std::size_t each = blocks_for(needs.encoder->max_length(capacity.max_context));
+    sizes.source_blocks =
+        std::min(sequences * each, sizes.blocks * each / blocks_for(capacity.max_context));
   }
   return sizes;
 }
@@ -102,7 +99,8 @@ std::vector<Capacity> decoder_capacities(const Decoding& decoding, const StateCh
                                     capacity.max_sequences * in_whole_blocks(capacity.max_context)))
                               : std::uint64_t{capacity.max_sequences} * capacity.max_context;
   std::vector<Capacity> capacities{capacity};
-  while (decoding.is_packed ? shrink_packed(capacity, choices) : shrink_plain(capacity, choices))
+  while (decoding.is_packed ? shrink_packed(capacity, choices, decoding.needs.has_state)
+                            : shrink_plain(capacity, choices))
     capacities.push_back(capacity);
   return capacities;
 }

@@ -13,9 +13,7 @@ namespace stagepipe {
 [[nodiscard]] std::vector<Capacity> decoder_capacities(const Decoding& decoding,
                                                        const StateChoices& choices);
 
-// How many sequences of a packed decoder may run at once. A small cache has room for few states.
-[[nodiscard]] std::size_t running_sequences(const CacheNeeds& needs, const Capacity& capacity);
-// Its ranks and its scheduler agree on these. `max_tokens` is of one microbatch.
+// A packed decoder's ranks and its scheduler agree on these. `max_tokens` is of one microbatch.
 [[nodiscard]] CacheSizes cache_sizes(const CacheNeeds& needs, std::size_t max_tokens,
                                      const Capacity& capacity);
 // All 0 unless it is a packed decoder.

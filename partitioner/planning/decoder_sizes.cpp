@@ -36,6 +36,7 @@ void set_source_frames_apart(SizedModel& model, const Sizes& sizes) {
   const std::vector<std::uint64_t> bytes = Liveness(graph).sum_at_positions(
       [&](ValueId id) { return graph[id].phase == Phase::decoder ? 0 : sizes.bytes[id]; });
   model.source_bytes = 0;
+  model.costs.source_input_bytes = bytes.front();
   for (auto [cut, own] : std::views::zip(model.costs.cuts, bytes)) {
     cut.bytes -= own;
     if (cut.allowed && !cut.is_last_resort) model.source_bytes = std::max(model.source_bytes, own);
@@ -69,17 +70,6 @@ void time_nodes(SizedModel& model, const Sizes& one, const Sizes& many, std::siz
     model.token_times.push_back(
         {first, std::max(all - first, 0.0) / static_cast<double>(further), for_sampled});
   }
-}
-
-CacheNeeds find_cache_needs(const SizedModel& model, const PlanChoices& choices) {
-  CacheNeeds needs{.encoder = model.workload.decoding.decoder.encoder};
-  for (const Graph::Node& node : model.graph.nodes()) {
-    if (is_recurrence(*node.proto)) needs.has_state = true;
-    // A device's caches, and a draft's, all have the same blocks.
-    if (is_paged_attention(*node.proto) && !choices.resources.has_devices() && !choices.is_draft)
-      needs.window = std::max<std::size_t>(needs.window, integer_attribute(*node.proto, "window"));
-  }
-  return needs;
 }
 
 // What a node with a cache takes for each token, beyond what its shapes show.
@@ -122,7 +112,6 @@ void size_packed(SizedModel& model, const PlanChoices& choices) {
     if (choices.drafts_ngrams) speculation.drafter = Speculation::Drafter::ngram;
     speculation.spare_rows = std::min(usual_spare_rows, decoding.max_tokens - decoding.max_rows);
   }
-  decoding.needs = find_cache_needs(model, choices);
   const std::size_t longest_source = source_length(decoder, capacity.max_context);
   model.sizes = size_values(
       graph, packed_shapes(decoder, {decoding.max_tokens, decoding.max_rows, capacity.max_context,
@@ -205,7 +194,6 @@ void size_plain(SizedModel& model, const PlanChoices& choices) {
       std::erase(sizes.unsized, which.id_of(kept.names.output));
     return sizes;
   };
-  decoding.needs.encoder = decoding.decoder.encoder;
   decoding.max_tokens = decoding.takes_one_token ? 1 : static_cast<std::uint32_t>(context);
   model.state = decoder_state(graph, decoding.decoder);
   model.sizes = sizes_of(graph, decoding.max_tokens, context - decoding.max_tokens,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backend/kernel_nodes.h"
 #include "base/error.h"
 #include "base/printable.h"
 #include "graph/passes/last_logits.h"
@@ -13,6 +14,7 @@
 #include "graph/passes/prepare.h"
 #include "graph/passes/split_weights.h"
 #include "model/bundle.h"
+#include "model/walk.h"
 
 namespace stagepipe {
 namespace {
@@ -52,6 +54,17 @@ void choose_branch(const Model& stored, const Graph& with_past, const PlanChoice
   result.source = std::make_shared<Model>(prepared(stored, choices, false));
 }
 
+CacheNeeds find_cache_needs(const Model& packed, const PlanChoices& choices) {
+  CacheNeeds needs;
+  for (const onnx::NodeProto& node : packed.proto.graph().node()) {
+    if (is_recurrence(node)) needs.has_state = true;
+    // A device's caches, and a draft's, all have the same blocks.
+    if (is_paged_attention(node) && !choices.resources.has_devices() && !choices.is_draft)
+      needs.window = std::max<std::size_t>(needs.window, integer_attribute(node, "window"));
+  }
+  return needs;
+}
+
 PreparedModel prepare_decoder(const Model& stored, Decoder decoder, const PlanChoices& choices) {
   if (!decoder.config.fault.empty()) throw Error(ErrorKind::invalid, decoder.config.fault);
   const Graph graph(decoder.encoder ? stored : prepared(stored, choices, true));
@@ -74,7 +87,8 @@ PreparedModel prepare_decoder(const Model& stored, Decoder decoder, const PlanCh
       decoding = {.decoder = decoder,
                   .is_packed = true,
                   .exported = std::move(packed->signature),
-                  .rotary_switch = packed->rotary_switch};
+                  .rotary_switch = packed->rotary_switch,
+                  .needs = find_cache_needs(packed->model, choices)};
       result.source =
           std::make_shared<Model>(std::exchange(result.model, std::move(packed->model)));
       result.passes = {Pass::pack};
@@ -119,6 +133,7 @@ PreparedModel prepare_encoder_decoder(const Model& joined, const PlanChoices& ch
   decoder->encoder = measure_encoder(Graph(encoder), choices.config);
   PreparedModel result = prepare_decoder(only_phase(joined, Phase::decoder), *decoder, choices);
   Decoding& decoding = result.decoding;
+  decoding.needs.encoder = decoder->encoder;
   decoding.exported.inputs.clear();
   for (const auto& [name, type] : decoder->encoder->declared)
     decoding.exported.inputs.push_back({name.substr(std::strlen(encoder_prefix)), {}, type});

@@ -116,7 +116,7 @@ TokenAnswer::TokenAnswer(const Engine& engine, GenerateRequest& request, Call& c
   generation.tokens = model.tokenizer.encode(*request.text).tokens;
   generation.stop_tokens.append_range(model.end_tokens);
   const bool has_encoder = engine.parts().pipeline.workload().decoding.decoder.encoder.has_value();
-  if (has_encoder) generation.start_tokens = model.start_tokens;
+  if (has_encoder) model.answer_rules.apply_to(generation);
   text_.emplace(model.tokenizer, has_encoder ? Tokens() : generation.tokens);
 }
 

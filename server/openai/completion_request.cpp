@@ -71,7 +71,7 @@ CompletionRequest read_shared_fields(Fields& fields, const TextModel& model,
       .stops = read_stops(fields),
       .streams = fields.flag("stream").value_or(false),
       .priority = static_cast<std::uint64_t>(fields.integer("priority", 0).value_or(0))};
-  if (room.has_encoder) request.generation.start_tokens = model.start_tokens;
+  if (room.has_encoder) model.answer_rules.apply_to(request.generation);
   if (const boost::json::value* tokens = fields.find("stop_token_ids"))
     request.generation.stop_tokens = fields.tokens_in(*tokens, "stop_token_ids");
   if (fields.flag("ignore_eos") != true)

@@ -31,6 +31,7 @@ class Completions {
       // Neighbouring seeds must not give each other's choices.
       if (generation.sampling.seed)
         *generation.sampling.seed += index % request_.choice_count * 0x9E3779B97F4A7C15;
+      if (generation.filter) generation.filter = generation.filter->copy();
       if (make_filter) generation.filter = make_filter();
     }
     return all;

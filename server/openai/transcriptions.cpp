@@ -41,9 +41,10 @@ void start_transcription(Engine& engine, Fields& fields, Buffer file, Call call,
   if (!temperature || !(*temperature >= 0 && *temperature <= 2))
     fields.refuse("temperature", " must be a number from 0 to 2");
   asked.temperature = temperature.value_or(0);
-  if (const std::optional<std::string> language = fields.text("language")) {
+  fields.allow_only("chunking_strategy", "auto");
+  if (const std::string language = word("language", "auto"); language != "auto") {
     try {
-      asked.language = speech->language_named(*language);
+      asked.language = speech->language_named(language);
     } catch (const Error& error) {
       fields.refuse("language", fmt::format(": {}", error.what()));
     }

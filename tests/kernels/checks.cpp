@@ -59,6 +59,31 @@ class Checker {
     }
   }
 
+  void check_float_product(unsigned seed) {
+    start("product of floats", seed);
+    const MatrixForm form{.depth = 1 + draw(100), .columns = 1 + draw(100), .bits = 32};
+    const Floats weights = floats(form.depth * form.columns);
+    std::vector<std::byte> packed(form.bytes());
+    const std::size_t first = draw(form.depth);
+    pack_rows(form, 0, std::as_bytes(std::span(weights).first(first * form.columns)),
+              packed.data());
+    pack_rows(form, first, std::as_bytes(std::span(weights).subspan(first * form.columns)),
+              packed.data());
+    const Product product{.form = form, .matrix = packed.data()};
+    const Floats rows = floats((1 + draw(21)) * form.depth);
+    const Floats all = run(product, rows, 1);
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      double sum = 0;
+      for (std::size_t k = 0; k < form.depth; ++k)
+        sum += double{rows[i / form.columns * form.depth + k]} *
+               weights[k * form.columns + i % form.columns];
+      expect_near(all[i], sum);
+    }
+    expect(std::ranges::equal(run(product, std::span(rows).first(form.depth), 3),
+                              std::span(all).first(form.columns)),
+           "a row differs alone");
+  }
+
   void check_attention(unsigned seed) {
     start("attention", seed);
     constexpr std::array sizes{4UZ, 16UZ, 40UZ, 64UZ, 80UZ, 128UZ};
@@ -256,6 +281,7 @@ int main() {  // NOLINT(bugprone-exception-escape)
   for (const InstructionSet* set : usable_instruction_sets()) {
     Checker checker(*set);
     for (unsigned seed = 0; seed < 400; ++seed) checker.check_product(seed);
+    for (unsigned seed = 0; seed < 40; ++seed) checker.check_float_product(seed);
     for (unsigned seed = 0; seed < 80; ++seed) checker.check_attention(seed);
     for (unsigned seed = 0; seed < 40; ++seed) checker.check_delta_rule(seed);
     std::printf("%s %016llx\n", set->name, static_cast<unsigned long long>(checker.hash));

@@ -22,8 +22,8 @@ def read_wave(path: Path) -> tuple[NDArray[Any], int]:
         return np.frombuffer(file.readframes(-1), "<i2") / 32768, file.getframerate()
 
 
-def converted(path: Path, suffix: str) -> Path:
-    subprocess.run(["sndfile-convert", path, path.with_suffix(suffix)], check=True)
+def converted(path: Path, suffix: str, *options: str) -> Path:
+    subprocess.run(["sndfile-convert", *options, path, path.with_suffix(suffix)], check=True)
     return path.with_suffix(suffix)
 
 

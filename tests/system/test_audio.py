@@ -12,7 +12,7 @@ import tokenizer_files as files
 from decoding import EncoderDecoderLoop
 from encoder_decoders import BANDS, FRAMES, EncoderDecoder
 from generating import GENERATE, metric
-from harness import call, concurrently, eventually, send, stopped
+from harness import call, concurrently, eventually, receive, send, stopped
 from server import Server
 from sounds import converted, read_wave, save_wave
 from text_models import client_of, save_json, tokenizer_in
@@ -110,6 +110,9 @@ def test_the_text_of_the_exports_own_loop(model, server, tmp_path):
     assert transcribe(server, waves[5], language="en", prompt="ab") == model.text_of(
         sounds[5], "en", hint
     )
+    for wave, sound in zip(waves, sounds, strict=True):  # The hint does not choose the language.
+        wanted_text = model.text_of(sound, model.language_of(sound), hint)
+        assert transcribe(server, wave, prompt="ab") == wanted_text
     assert server.get("/v1/models/m")["routes"] == [ROUTE]
 
 
@@ -119,9 +122,11 @@ def test_any_rate_channels_and_format(model, server, tmp_path):
         wave = save_wave(tmp_path / "sound.wav", tones(1.5, rate)[:, None] * spread, rate)
         for file in (wave, converted(wave, ".flac")):
             assert transcribe(server, file, language="en") == wanted
-    wave = save_wave(tmp_path / "sound.wav", tones(1.5, 44100), 44100)
-    for suffix in (".ogg", ".mp3"):  # They lose too much for a model of random weights.
-        assert len(transcribe(server, converted(wave, suffix), language="en")) == len(wanted)
+    wave = save_wave(tmp_path / "sound.wav", tones(1.5), 16000)
+    for suffix in (".ogg", ".opus", ".mp3"):
+        lossy = converted(wave, suffix)
+        heard = read_wave(converted(lossy, ".back.wav", "-pcm16"))[0]
+        assert transcribe(server, lossy, language="en") == model.text_of(heard, "en")
 
 
 def test_long_audio_is_cut_at_its_pauses_and_outlives_a_rank(model, tmp_path):
@@ -161,6 +166,23 @@ def test_a_client_that_leaves_frees_its_places(server, tmp_path):
         eventually(lambda: metric(server, "stagepipe_generations_running") == 0)
 
 
+def test_silent_windows_are_left_out(server, tmp_path):
+    assert transcribe(server, save_wave(tmp_path / "quiet.wav", np.zeros(160000), 16000)) == ""
+
+
+def test_more_files_than_places_all_end_before_a_stop(model, tmp_path):
+    wave = save_wave(tmp_path / "long.wav", np.tile(tones(1.5), 4), 16000)
+    request = form(file=wave.read_bytes())
+    with Server(model.folder, "--max-context", CONTEXT, "--max-sequences", 2, ranks=2) as server:
+        wanted = transcribe(server, wave)
+        with stopped(server.ranks()[1]["pid"]):
+            connections = [send(server, "POST", ROUTE, *request) for _ in range(12)]
+            eventually(lambda: metric(server, "nv_inference_pending_request_count") == 10)
+            server.process.terminate()
+        assert [receive(each) for each in connections] == 12 * [(200, {"text": wanted})]
+        assert server.process.wait(60) == 0
+
+
 def test_bad_requests_name_their_cause(server, tmp_path):
     wave = save_wave(tmp_path / "sound.wav", tones(1), 16000)
     good = wave.read_bytes()
@@ -175,6 +197,7 @@ def test_bad_requests_name_their_cause(server, tmp_path):
         (form(file=empty), 400, "no samples"),
         (form(file=bytes(floats)), 400, "NaN"),
         (form(file=converted(wave, ".flac").read_bytes()[:-2000]), 400, "damaged"),
+        (form(file=9 * converted(wave, ".mp3").read_bytes()), 400, "joined or streamed"),
         (form(file=slow), 413, "4 hours"),
         (form(language=b"en"), 400, "file is missing"),
         (form(file=good, language=b"translate"), 400, "not a language"),

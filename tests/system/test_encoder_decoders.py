@@ -1,6 +1,7 @@
 """Encoder-decoders as one pipeline."""
 
 import json
+from itertools import pairwise
 
 import pytest
 
@@ -18,7 +19,10 @@ from generating import (
 )
 from harness import INFER, call, stagepipe, the_error
 from server import Server
-from text_models import client_of, save_json, tokenizer_in
+from streams import post
+from text_models import save_json, tokenizer_in
+
+END = 2
 
 
 @pytest.fixture
@@ -60,22 +64,26 @@ def test_plans_and_bundles(folder, tmp_path, decoding, hears):
 def test_text_goes_through_the_completions_route(folder):
     content = files.llama_3()
     oracle = EncoderDecoderLoop(EncoderDecoder(len(content["model"]["vocab"])).save(folder))
-    settings = {"decoder_start_token_id": START, "forced_bos_token_id": 7}
+    settings = {
+        "decoder_start_token_id": START,
+        "forced_bos_token_id": 7,
+        "no_repeat_ngram_size": 2,
+    }
+    settings |= {"min_length": 30, "eos_token_id": END}
     save_json(folder, tokenizer=content, generation_config=settings)
     tokenizer = tokenizer_in(folder)
     steps, tokens = oracle.steps(tokenizer.encode("Some words").ids, [START, 7]), []
-    while len(tokens) < 12:
-        tokens.append(int(steps.send(tokens[-1] if tokens else None).argmax()))
+    while tokens[-1:] != [END]:
+        logits, all_tokens = steps.send(tokens[-1] if tokens else None).copy(), [START, 7, *tokens]
+        logits[[after for before, after in pairwise(all_tokens) if before == all_tokens[-1]]] = -99
+        logits[END] += 50 if len(all_tokens) >= 30 else -99
+        tokens.append(int(logits.argmax()))
+    assert len(tokens) == 29
     with Server(folder, ranks=2) as server:
-        reply = client_of(server).completions.create(
-            model="m",
-            prompt="Some words",
-            max_tokens=12,
-            temperature=0,
-            extra_body={"ignore_eos": True},
-        )
-        assert reply.choices[0].text == tokenizer.decode(tokens)
-        assert generate(server, None, 12, text_input="Some words")["output_ids"] == tokens
+        body = {"prompt": "Some words", "max_tokens": 99, "n": 2, "logit_bias": {END: 50}}
+        choices = post(server.address, "/v1/completions", body)["choices"]
+        assert [choice["text"] for choice in choices] == 2 * [tokenizer.decode(tokens)]
+        assert generate(server, None, 12, text_input="Some words")["output_ids"] == tokens[:12]
 
 
 def test_what_it_cannot_do_is_refused(folder):

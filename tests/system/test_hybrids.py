@@ -76,6 +76,14 @@ def test_layers_with_a_window_give_their_old_blocks_back(path):
         assert 0 < server.ranks()[0]["state_bytes"] < whole / 8
 
 
+def test_large_states_cost_sequences_before_the_plan_fails(path):
+    FusedDecoder(size=256, **HYBRID).save(path)
+    roomy = plan_of(path, "--max-context", 64)
+    (stage,) = roomy["stages"]
+    budget = stage["estimated_bytes"] - stage["state_bytes"] // 2
+    assert 1 < plan_of(path, "--max-context", 64, "--memory", budget)["max_sequences"] <= 8
+
+
 def test_recurrent_state_turns_speculation_off(path, tmp_path):
     FusedDecoder(**HYBRID).save(path)
     assert plan_of(path, "--draft", "ngram")["draft"] == ""

@@ -8,28 +8,16 @@
 #include "base/error.h"
 #include "base/printable.h"
 #include "base/words.h"
+#include "text/model/token_mask.h"
 
 namespace stagepipe {
 namespace {
-
-void flip_to(bool is_allowed, std::string& mask, Token token) {
-  if (token < 0 || token / 8 >= std::ssize(mask)) return;
-  const unsigned bit = 1U << static_cast<unsigned>(token % 8);
-  const auto byte = static_cast<unsigned char>(mask[token / 8]);
-  mask[token / 8] = static_cast<char>(is_allowed ? byte | bit : byte & ~bit);
-}
-
-std::string only_tokens(Token first, Token end) {
-  std::string mask(end / 8 + 1, '\0');
-  for (Token token = first; token < end; ++token) flip_to(true, mask, token);
-  return mask;
-}
 
 std::string without_listed(std::string mask, ConfigFiles& files, const char* pointer) {
   const boost::json::value* list = &files.find("generation_config.json", pointer);
   if (list->is_null()) list = &files.find("config.json", pointer);
   if (const auto tokens = boost::json::try_value_to<Tokens>(*list)) {
-    for (const Token token : *tokens) flip_to(false, mask, token);
+    for (const Token token : *tokens) forbid(mask, token);
   }
   return mask;
 }
@@ -46,7 +34,8 @@ class SpeechFormat::Filter : public TokenFilter {
   std::string allowed() override {
     const Tokens& settings = format_.settings_;
     if (step_ == 0) return format_.languages_;
-    if (step_ <= settings.size()) return only_tokens(settings[step_ - 1], settings[step_ - 1] + 1);
+    if (step_ <= settings.size())
+      return mask_of_range(settings[step_ - 1], settings[step_ - 1] + 1);
     return step_ == settings.size() + 1 ? format_.first_words_ : format_.words_;
   }
 
@@ -71,8 +60,8 @@ SpeechFormat::SpeechFormat(ConfigFiles& files, const Tokenizer& tokenizer)
       has_languages_(
           files.flag("generation_config.json", "/is_multilingual").value_or(end_ != 50256)),
       settings_{special("<|notimestamps|>")},
-      languages_(only_tokens(start_ + 1, translate_)),
-      words_(without_listed(only_tokens(0, static_cast<Token>(tokenizer.size())), files,
+      languages_(mask_of_range(start_ + 1, translate_)),
+      words_(without_listed(mask_of_range(0, static_cast<Token>(tokenizer.size())), files,
                             "/suppress_tokens")) {
   if (has_languages_) settings_.insert(settings_.begin(), special("<|transcribe|>"));
   first_words_ = without_listed(words_, files, "/begin_suppress_tokens");

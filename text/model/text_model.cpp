@@ -36,15 +36,6 @@ Tokens read_end_tokens(ConfigFiles& files, const Tokenizer& tokenizer) {
   return {tokens.begin(), tokens.end()};
 }
 
-Tokens read_start_tokens(ConfigFiles& files) {
-  for (const char* name : {"generation_config.json", "config.json"}) {
-    const boost::json::value& start = files.find(name, "/decoder_start_token_id");
-    const boost::json::value& forced = files.find(name, "/forced_bos_token_id");
-    if (start.is_int64() && forced.is_int64()) return {start.get_int64(), forced.get_int64()};
-  }
-  return {};
-}
-
 Sampling read_default_sampling(ConfigFiles& files) {
   const bool is_transformers = files.find("generation_config.json", "").is_object();
   const std::string name = is_transformers ? "generation_config.json" : "genai_config.json";
@@ -53,7 +44,8 @@ Sampling read_default_sampling(ConfigFiles& files) {
     return files.number(name, place + key).value_or(otherwise);
   };
   Sampling sampling{.repetition_penalty = number("repetition_penalty", 1)};
-  if (files.flag(name, place + "do_sample") == false) return sampling;
+  const bool has_encoder = files.flag("config.json", "/is_encoder_decoder") == true;
+  if (!files.flag(name, place + "do_sample").value_or(!has_encoder)) return sampling;
   sampling.temperature = number("temperature", 1);
   sampling.top_k = static_cast<std::uint32_t>(std::clamp(number("top_k", 0), 0.0, 1e9));
   sampling.top_p = number("top_p", 1);
@@ -74,7 +66,7 @@ std::expected<ChatFormat, Error> read_chat_format(ConfigFiles& files) {
 TextModel::TextModel(ConfigFiles files)
     : tokenizer(read_tokenizer(files)),
       end_tokens(read_end_tokens(files, tokenizer)),
-      start_tokens(read_start_tokens(files)),
+      answer_rules(files, tokenizer, end_tokens),
       default_sampling(read_default_sampling(files)),
       chat(read_chat_format(files)),
       encoder(files),

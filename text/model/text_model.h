@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "stagepipe/generation.h"
 #include "text/grammar/grammars.h"
+#include "text/model/answer_rules.h"
 #include "text/model/chat_format.h"
 #include "text/model/encoder_settings.h"
 #include "text/model/speech_format.h"
@@ -18,7 +19,7 @@ struct TextModel {
 
   Tokenizer tokenizer;
   Tokens end_tokens;
-  Tokens start_tokens;  // Of an encoder-decoder that forces the first token of a text.
+  AnswerRules answer_rules;  // For an encoder-decoder.
   Sampling default_sampling;
   std::expected<ChatFormat, Error> chat;
   EncoderSettings encoder;
