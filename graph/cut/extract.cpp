@@ -11,6 +11,7 @@
 #include "graph/cut/float_products.h"
 #include "graph/cut/index_checks.h"
 #include "graph/cut/stage_model.h"
+#include "graph/kinds/encoder.h"
 #include "graph/kinds/packed.h"
 #include "model/external_data.h"
 #include "model/graph_edits.h"
@@ -19,6 +20,16 @@
 
 namespace stagepipe {
 namespace {
+
+// Whether it is packed, with a row for each token of text. An encoder of speech has many more
+// rows, for which ONNX Runtime's product is the faster.
+bool has_few_rows(const Graph& graph, Phase phase) {
+  const auto takes = [&](const char* input) {
+    return std::ranges::contains(graph.model().proto.graph().input(), input,
+                                 &onnx::ValueInfoProto::name);
+  };
+  return takes(PackedInput::tokens) && (phase == Phase::decoder || takes(SourceEncoder::tokens));
+}
 
 // A quantised group goes by its operator's name.
 void label_segment(std::span<const Graph::Node> nodes, proto::Segment& segment) {
@@ -72,9 +83,7 @@ onnx::ModelProto write_segment(CutFacts& facts, Position begin, Position end, Ph
   ports.keep_scales_shared();
   if (is_on_device && segment.has_kernel_nodes()) use_device_kernels(model, segment);
   if (is_on_device) add_index_checks(model);
-  const bool is_packed = std::ranges::contains(graph.model().proto.graph().input(),
-                                               PackedInput::tokens, &onnx::ValueInfoProto::name);
-  if (is_packed && phase == Phase::decoder && !is_on_device && use_own_float_products(model))
+  if (!is_on_device && has_few_rows(graph, phase) && use_own_float_products(model))
     segment.set_has_kernel_nodes(true);
   label_segment(nodes, segment);
   segment.set_begin(static_cast<std::uint32_t>(begin));
