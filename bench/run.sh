@@ -25,6 +25,6 @@ measure python bench/generation.py --model smollm2_1.7b --rounds 1 --no-rpc
 measure python bench/emulated_generation.py
 measure python bench/products.py
 if [[ $(uname -m) == x86_64 ]]; then measure python bench/products.py --avx2; fi
-for name in mixture encoder_decoders one_stream emulated_speculation floating repository python_front text tokenizing throughput overhead overload cluster memory balance planning; do measure python "bench/$name.py"; done
+for name in mixture sources one_stream emulated_speculation floating repository python_front text tokenizing throughput overhead overload cluster memory balance planning; do measure python "bench/$name.py"; done
 for model in bert-base resnet-50; do measure build/tests/session_bench "$(bench/export_models.sh "$model")"; done
 exit "$status"
