@@ -30,9 +30,8 @@ std::vector<MelBand> mel_bands(std::size_t count) {
       (15 + 27 * std::log(speech_rate / 2000.0) / std::log(6.4)) / static_cast<double>(count + 1);
   std::vector<MelBand> bands(count);
   for (const auto [index, band] : std::views::enumerate(bands)) {
-    const auto corner = [&](double offset) {
-      return hertz_of(step * (static_cast<double>(index) + offset));
-    };
+    const auto first = static_cast<double>(index);
+    const auto corner = [&](double offset) { return hertz_of(step * (first + offset)); };
     const double low = corner(0);
     const double middle = corner(1);
     const double high = corner(2);

@@ -19,7 +19,7 @@ esac
 "$tools/bin/python" -m pip wheel --quiet --no-deps --wheel-dir "$scratch/plain" "$root" >&2
 rm -f "$dist"/stagepipe-*.whl
 # It has its libraries already, so this only checks them, and names the oldest system that will do.
-PATH=$tools/bin:$PATH auditwheel repair --exclude libmpi.so.40 --wheel-dir "$dist" "$scratch"/plain/*.whl >&2
+PATH=$tools/bin:$PATH auditwheel repair -z 9 --exclude libmpi.so.40 --wheel-dir "$dist" "$scratch"/plain/*.whl >&2
 if [[ $* == wheel ]]; then echo "$dist"/stagepipe-*.whl && exit; fi
 
 # The other two carry ONNX Runtime's library and licence, from its makers' wheel.

@@ -23,7 +23,7 @@ const Shape& feature_shape(const Pipeline& pipeline) {
 struct Transcriber::File {
   [[nodiscard]] bool detects() const { return format.has_languages() && !asked.language; }
   // One window alone finds the language.
-  [[nodiscard]] bool can_go_on() const { return !has_read_all && !(detects() && running > 0); }
+  [[nodiscard]] bool can_go_on() const { return !has_read_all && (!detects() || running == 0); }
 
   Admission::Ticket ticket;
   const SpeechFormat& format;

@@ -4,6 +4,7 @@
 #include "base/queue.h"
 #include "cli/commands/conversation.h"
 #include "cli/commands/with_engine.h"
+#include "server/openai/front.h"
 
 namespace stagepipe {
 namespace {

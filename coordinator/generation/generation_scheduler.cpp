@@ -326,18 +326,22 @@ GenerationScheduler::Work GenerationScheduler::find_work(const Replica& replica)
   return work;
 }
 
+// One waits at the first stage while another is on its way back, but lengthens the gaps between new
+// tokens: by little only in a long ring.
+std::size_t GenerationScheduler::spare_microbatches(const Replica& replica, const Work& work) {
+  if (replica.encoding > 0) return 0;
+  return work.decoding == 0 || (replica.depth >= 4 && !work.prompts.empty()) ? 1 : 0;
+}
+
 std::vector<GenerationScheduler::Row> GenerationScheduler::next_packed(Replica& replica) {
   const Work work = find_work(replica);
-  // One microbatch a stage holds all the new tokens. One more waits at the first stage while
-  // another is on its way back, but lengthens their gaps: by little only in a long ring.
-  // Sources fill stages too, and each further microbatch would read all weights once more.
+  // One microbatch a stage holds all the new tokens. Sources fill stages too, and each further
+  // microbatch would read all weights once more.
   const std::size_t free_stages = replica.depth - std::min(replica.encoding, replica.depth - 1);
   const std::size_t groups =
       std::clamp(divide_up(work.decoding, limits_.max_rows), free_stages, 2 * replica.depth + 1);
-  const bool has_spare = replica.encoding == 0 &&
-                         (work.decoding == 0 || (replica.depth >= 4 && !work.prompts.empty()));
-  if (replica.in_flight >= groups + (has_spare ? 1 : 0) || waits_for_draft(replica, work))
-    return {};
+  if (replica.in_flight >= groups + spare_microbatches(replica, work)) return {};
+  if (waits_for_draft(replica, work)) return {};
   if (work.new_tokens.empty() && work.prompts.empty()) return next_guessed(replica, work);
 
   std::vector<Row> rows;

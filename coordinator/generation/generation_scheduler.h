@@ -111,7 +111,7 @@ class GenerationScheduler {
   using Action = std::variant<Microbatch, Skip, Emit, Fail, Release>;
 
   // Nothing runs until the first Restarted.
-  explicit GenerationScheduler(const Limits& limits) : limits_(limits) {}
+  explicit GenerationScheduler(Limits limits) : limits_(std::move(limits)) {}
 
   // Each generation ends in exactly one Fail, or one Emit that finishes it.
   [[nodiscard]] std::vector<Action> handle(Event event, std::int64_t now_ns);
@@ -200,6 +200,7 @@ class GenerationScheduler {
 
   [[nodiscard]] Work find_work(const Replica& replica) const;
   [[nodiscard]] std::vector<Row> next_packed(Replica& replica);
+  [[nodiscard]] static std::size_t spare_microbatches(const Replica& replica, const Work& work);
   [[nodiscard]] std::vector<Row> next_plain(Replica& replica);
   [[nodiscard]] Row take_row(Generation& generation, std::size_t count);
   [[nodiscard]] double token_cost(std::size_t position) const;

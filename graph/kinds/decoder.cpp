@@ -102,6 +102,22 @@ Value as_input_row(const ValueType& type, std::span<const std::int64_t> numbers)
       std::views::repeat(numbers, 3) | std::views::join | std::ranges::to<std::vector>());
 }
 
+// Takes an input for a recurrent state or a cache, if it has the axes of either.
+bool add_state(Decoder& decoder, const std::string& name, DataType type,
+               const std::vector<Dimension>& axes) {
+  const std::string present = present_of(name, decoder.config);
+  const auto sizes = axes | std::views::drop(1) | std::views::transform(&Dimension::size);
+  if (name.starts_with("past.") && axes.size() >= 3 && axes[0].size <= 1 &&
+      std::ranges::min(sizes) > 0) {
+    decoder.recurrent.push_back({{name, present}, type, {1}});
+    decoder.recurrent.back().shape.append_range(sizes);
+    return true;
+  }
+  if (axes.size() != 4 || axes[1].size <= 0 || axes[cache_length_axis].size >= 0) return false;
+  decoder.caches.push_back({{name, present}, type, axes[1].size, axes[3].size});
+  return true;
+}
+
 }  // namespace
 
 std::string source_output_for(const std::string& input) {
@@ -137,18 +153,8 @@ std::optional<Decoder> find_decoder(const onnx::GraphProto& graph, const Decoder
     } else if (name == "num_logits_to_keep" || name == "logits_to_keep") {
       decoder.logit_count = name;
     } else if (name != decoder_flag) {
-      const std::string present = present_of(name, config);
-      const auto sizes = axes | std::views::drop(1) | std::views::transform(&Dimension::size);
-      if (name.starts_with("past.") && has_output(present) && axes.size() >= 3 &&
-          axes[0].size <= 1 && std::ranges::min(sizes) > 0) {
-        decoder.recurrent.push_back({{name, present}, type.element, {1}});
-        decoder.recurrent.back().shape.append_range(sizes);
-        continue;
-      }
-      if (!has_output(present) || axes.size() != 4 || axes[1].size <= 0 ||
-          axes[cache_length_axis].size >= 0)
+      if (!has_output(present_of(name, config)) || !add_state(decoder, name, type.element, axes))
         return std::nullopt;
-      decoder.caches.push_back({{name, present}, type.element, axes[1].size, axes[3].size});
     }
   }
   return decoder.caches.empty() ? std::nullopt : std::optional(decoder);

@@ -25,7 +25,7 @@ class DeltaLoops {
   template <class Vector, std::size_t Count>
   static void update(const DeltaRule& rule, const StateRun& run, std::size_t head,
                      std::size_t column) {
-    constexpr std::size_t width = sizeof(Vector) / sizeof(float);
+    constexpr std::size_t width = __is_same(Vector, float) ? 1 : lanes;
     const std::size_t size = rule.key_size;
     const std::size_t stride = rule.value_size;
     const float* before = run.before + head * size * stride + column;

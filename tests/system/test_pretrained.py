@@ -61,6 +61,7 @@ def test_answers_match_plain_onnxruntime(case, ranks):
         assert_same(answer, wanted)
 
 
+@pytest.mark.timeout(900)  # On a new machine, it installs an exporter.
 @pytest.mark.parametrize("offline", [False, True])
 def test_the_quickstart_does_the_main_job(tmp_path, offline):
     if not offline:

@@ -24,9 +24,14 @@ struct Needs {
   std::set<std::string> settings;
 };
 
-void check_is_result(const AttentionSite& site, const std::string& name) {
-  if (name != site.result.name)
-    decline("{} gives more than its result to other nodes", describe_node(*site.last));
+// Of an attention or a recurrent layer, other nodes may read only the result.
+void check_is_result(const onnx::NodeProto& node, const std::vector<AttentionSite>& sites,
+                     const std::string& name) {
+  const auto site = std::ranges::find(sites, &node, &AttentionSite::last);
+  if (site != sites.end() && name != site->result.name)
+    decline("{} gives more than its result to other nodes", describe_node(node));
+  if (state_input(node) && name != node.output(0))
+    decline("{} gives its state to other nodes", describe_node(node));
 }
 
 Needs find_needs(const Trials& trials, const std::vector<AttentionSite>& sites) {
@@ -45,12 +50,10 @@ Needs find_needs(const Trials& trials, const std::vector<AttentionSite>& sites) 
     if (!trials.is_by_token(name)) needs.settings.insert(name);
     const onnx::NodeProto* node = trials.producer(name);
     if (node == nullptr || !trials.is_by_token(name)) continue;
-    const auto site = std::ranges::find(sites, node, &AttentionSite::last);
-    if (site != sites.end()) check_is_result(*site, name);
-    if (state_input(*node) && name != node->output(0))
-      decline("{} gives its state to other nodes", describe_node(*node));
+    check_is_result(*node, sites, name);
     if (!needs.nodes.insert(node).second) continue;
 
+    const auto site = std::ranges::find(sites, node, &AttentionSite::last);
     if (site != sites.end()) {
       needs.settings.merge(site->settings());
       pending.insert(pending.end(), {site->queries.name, site->keys.name, site->values.name});
@@ -58,9 +61,10 @@ Needs find_needs(const Trials& trials, const std::vector<AttentionSite>& sites) 
       continue;
     }
     if (!subgraphs(*node).empty()) decline("{} has a subgraph", describe_node(*node));
-    for (int index = 0; index < node->input_size(); ++index) {
+    const auto is_no_state = [&](int index) { return index != state_input(*node); };
+    for (const int index :
+         std::views::iota(0, node->input_size()) | std::views::filter(is_no_state)) {
       const std::string& input = node->input(index);
-      if (index == state_input(*node)) continue;
       if (index >= first_rotary_table(*node).value_or(node->input_size()))
         read_table(input);
       else if (is_standard(*node, "Slice") && index > 0 && !input.empty())

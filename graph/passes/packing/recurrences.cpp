@@ -49,7 +49,7 @@ std::string PackedWriter::add_convolution(const onnx::NodeProto& node, const Sha
   const std::int64_t taps = state.back() + 1;
   check_input(trials_, node, 0, {1, channels, trials_.steps().front().tokens}, true);
   check_input(trials_, node, 1, {channels, 1, taps}, false);
-  const std::string bias = node.input(2);
+  const std::string& bias = node.input(2);
   if (!bias.empty()) check_input(trials_, node, 2, {channels}, false);
   const std::string activation = text_attribute(node, "activation", "none");
   if (state.size() != 3 || node.input_size() > 4 ||
