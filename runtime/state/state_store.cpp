@@ -91,7 +91,7 @@ void StateStore::replace(const proto::SequenceStep& step, Entry entry) {
   if (step.end() || std::ranges::all_of(layout_.pairs(), &proto::StateLayout::Pair::only_shape))
     return;
   const auto [kept, is_new] =
-      entries_.try_emplace(CorrelationId::from_saved(step.sequence()), std::move(entry));
+      entries_.emplace(CorrelationId::from_saved(step.sequence()), std::move(entry));
   if (!is_new) return;
   for (const Value& value : kept->second.values) bytes_ += value.bytes.size();
   sequence_count_ = entries_.size();

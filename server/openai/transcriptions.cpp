@@ -1,5 +1,7 @@
 #include "server/openai/transcriptions.h"
 
+#include <cmath>
+
 #include "base/json.h"
 #include "base/printable.h"
 #include "base/words.h"
@@ -27,8 +29,9 @@ AudioForm::AudioForm(const std::vector<FormField>& form) {
 }
 
 void start_transcription(Engine& engine, Fields& fields, Buffer file, Call call, Respond& respond) {
-  const std::optional<SpeechFormat>& speech = engine.parts().text().speech;
-  check_invariant(speech.has_value());
+  const std::optional<SpeechFormat>& format = engine.parts().text().speech;
+  const SpeechFormat* const speech = format ? &*format : nullptr;
+  check_invariant(speech != nullptr);
   const auto word = [&](const char* key, const char* usual) {
     return lowercase(trim(fields.text(key).value_or(usual)));
   };
@@ -37,10 +40,9 @@ void start_transcription(Engine& engine, Fields& fields, Buffer file, Call call,
   if (form != "json" && form != "text")
     fields.refuse("response_format", " must be json or text: timestamps are not supported");
   if (word("stream", "false") != "false") fields.refuse("stream", " is not supported");
-  const std::optional<double> temperature = parse_number<double>(word("temperature", "0"));
-  if (!temperature || !(*temperature >= 0 && *temperature <= 2))
+  asked.temperature = parse_number<double>(word("temperature", "0")).value_or(-1);
+  if (std::isnan(asked.temperature) || asked.temperature < 0 || asked.temperature > 2)
     fields.refuse("temperature", " must be a number from 0 to 2");
-  asked.temperature = temperature.value_or(0);
   fields.allow_only("chunking_strategy", "auto");
   if (const std::string language = word("language", "auto"); language != "auto") {
     try {

@@ -33,7 +33,7 @@ void read_request(std::string_view bytes) {
   const InferRequest request = decode_infer_request(
       body, end == std::string_view::npos ? std::nullopt : std::optional(end), signature, *pool);
   for (const NamedValue& input : request.inputs) check_bytes(input.value);
-  for (const Buffer& piece : encode_infer_reply("m", request.form, request.inputs).body)
+  for (const Buffer& piece : encode_infer_reply(request.form, request.inputs).body)
     check_invariant(piece.size() < 64_MiB);
 }
 
