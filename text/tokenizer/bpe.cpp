@@ -205,6 +205,7 @@ void Bpe::operator()(const Piece& word, std::vector<Id>& ids) const {
   for (std::size_t begin = 0, end = 1; begin < all.size(); begin = end++) {
     while (end < all.size() && joints_[ends_[all[end - 1]][1] << 8U | ends_[all[end]][0]]) ++end;
     const std::size_t count = end - begin;
+    if (count == 1) continue;
     if (marks.empty() && count <= max_short_run) {
       merge_short(all.subspan(begin, count));
     } else {

@@ -1,6 +1,8 @@
 #include "text/tokenizer/gpt2_words.h"
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <span>
 #include <utility>
 
@@ -39,6 +41,12 @@ struct Gpt2Tables {
   std::array<std::uint8_t, 512> starts{};  // By three classes of three bits.
 };
 
+bool is_ascii(std::string_view text) {
+  unsigned char all = 0;
+  for (const unsigned char byte : text) all |= byte;
+  return all < 0x80;
+}
+
 std::size_t join_contractions(std::string_view text, std::span<std::uint32_t> ends) {
   std::size_t count = 0;
   std::size_t begin = 0;
@@ -55,7 +63,8 @@ std::size_t join_contractions(std::string_view text, std::span<std::uint32_t> en
 
 }  // namespace
 
-// It has no branch on a class, since the processor could not predict one.
+// It has no branch on a class, since the processor could not predict one. Starts gather as bits,
+// since a store for each character would hold up the loads after it.
 std::size_t find_gpt2_words(std::string_view text, std::uint32_t* ends) {
   static const Gpt2Tables tables;
   const auto with_next = [](unsigned three, char32_t code) {
@@ -65,14 +74,24 @@ std::size_t find_gpt2_words(std::string_view text, std::uint32_t* ends) {
   std::size_t count = 0;
   Rune rune = rune_at(text, 0);
   unsigned three = with_next(0, rune.code);
-  while (true) {
-    const std::size_t own = rune.begin;
-    const bool is_last = rune.end == text.size();
-    if (!is_last) rune = rune_at(text, rune.end);
-    three = with_next(three, is_last ? ' ' : rune.code);
-    ends[count] = static_cast<std::uint32_t>(own);
-    count += own > 0 ? tables.starts[three & 511U] : 0;
-    if (is_last) break;
+  while (rune.begin < text.size()) {
+    const std::size_t first = rune.begin;
+    std::uint64_t starts = 0;
+    const auto step_to = [&](Rune next) {
+      three = with_next(three, next.code);
+      starts |= std::uint64_t{tables.starts[three & 511U]} << (rune.begin - first);
+      rune = next;
+    };
+    if (first + 64 < text.size() && is_ascii({&text[first + 1], 64})) {
+#pragma GCC unroll 64
+      for (std::size_t at = first + 1; at <= first + 64; ++at)
+        step_to({static_cast<unsigned char>(text[at]), at, at + 1});
+    }
+    while (rune.begin < std::min(first + 64, text.size()))
+      step_to(rune.end < text.size() ? rune_at(text, rune.end) : Rune{' ', rune.end, rune.end});
+    if (first == 0) starts &= ~std::uint64_t{1};
+    for (; starts != 0; starts &= starts - 1)
+      ends[count++] = static_cast<std::uint32_t>(first + std::countr_zero(starts));
   }
   ends[count++] = static_cast<std::uint32_t>(text.size());
   return text.contains('\'') ? join_contractions(text, {ends, count}) : count;

@@ -199,8 +199,8 @@ void PreTokenizer::add(const Setting& step) {
     steps_.push_back(split_at_runes(current ? is_punctuation : is_old_punctuation, behavior));
   } else if (type == "Digits") {
     const auto is_digit = [](char32_t code) {
-      return is_number(code);
-    };  // Inlined, unlike a pointer.
+      return code - '0' < 10 || (code >= 0x80 && is_number(code));
+    };
     const bool each = step["individual_digits"].flag_or(false);
     steps_.push_back(split_at_runes(is_digit, each ? Behavior::isolated : Behavior::contiguous));
   } else {

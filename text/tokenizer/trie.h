@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "base/error.h"
@@ -18,6 +19,7 @@ class Trie {
   // Replaces an earlier value. An empty key is never found.
   void insert(std::string_view key, std::uint32_t value) {
     if (key.empty()) return;
+    if (!first_bytes_.contains(key.front())) first_bytes_ += key.front();
     Node* node = &roots_[static_cast<unsigned char>(key.front())];
     for (const unsigned char byte : key.substr(1)) {
       if (node->number == 0) node->number = ++parents_;
@@ -45,6 +47,7 @@ class Trie {
 
   // The first place from `begin` on where a key may start, or else the end.
   [[nodiscard]] std::size_t next_start(std::string_view text, std::size_t begin) const {
+    if (first_bytes_.size() == 1) return std::min(text.find(first_bytes_[0], begin), text.size());
     const auto starts = [&](unsigned char byte) { return roots_[byte] != Node(); };
     return std::ranges::find_if(text.begin() + begin, text.end(), starts) - text.begin();
   }
@@ -60,6 +63,7 @@ class Trie {
     bool operator==(const Node&) const = default;
   };
 
+  std::string first_bytes_;  // Special tokens mostly share one, which is quick to look for.
   std::array<Node, 256> roots_;
   Table<std::uint32_t, Node> children_;  // By the parent's number and a byte.
   std::uint32_t parents_ = 0;

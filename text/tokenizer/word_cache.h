@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstdint>
 #include <cstring>
+#include <ranges>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -27,45 +28,56 @@ class WordCache {
     thread_local std::vector<Slot> own_table(1U << bits);
     Slot* const table = own_table.data();
     // A slot is copied here whole, so that nothing branches on its count.
-    std::array<Id, 256> found;  // NOLINT(*-member-init): filling it would take as long as a word.
+    std::array<Id, batch_words * max_word_ids> found;  // NOLINT(*-member-init)
     std::size_t count = 0;
     const auto flush = [&] {
       ids.insert(ids.end(), found.data(), found.data() + std::exchange(count, 0));
     };
-    for (std::size_t next = 0; const std::size_t end : ends) {
-      const std::size_t begin = std::exchange(next, end);
-      const bool is_short = end - begin <= max_word_bytes;
-      const Key key = key_of(text.substr(begin), std::min(end - begin, max_word_bytes));
-      Slot& slot = table[place_of(key)];
-      if (is_short && are_equal(slot.key, key)) {
-        std::memcpy(&found[count], slot.ids.data(), sizeof slot.ids);
-        count += slot.count;
-        if (count + slot.ids.size() > found.size()) flush();
-        continue;
+    // Slots are asked for some words ahead, so that their fetches overlap.
+    std::array<Key, batch_words> keys;     // NOLINT(*-member-init)
+    std::array<Slot*, batch_words> slots;  // NOLINT(*-member-init)
+    for (std::size_t begin = 0; const auto batch : ends | std::views::chunk(batch_words)) {
+      for (std::size_t at = 0, start = begin; at < batch.size(); start = batch[at++]) {
+        keys[at] = key_of({&text[start], text.size() - start}, batch[at] - start);
+        slots[at] = table + place_of(keys[at]);
+        __builtin_prefetch(slots[at]);
+      }
+      for (std::size_t at = 0; at < batch.size(); begin = batch[at++]) {
+        Slot& slot = *slots[at];
+        if (are_equal(slot.key, keys[at])) {
+          std::memcpy(&found[count], slot.ids.data(), sizeof slot.ids);
+          count += slot.count;
+          continue;
+        }
+        flush();
+        const std::size_t before = ids.size();
+        if (!compute(begin, batch[at]) || batch[at] - begin > max_word_bytes ||
+            ids.size() - before > max_word_ids)
+          continue;
+        slot = {keys[at], static_cast<std::uint32_t>(ids.size() - before)};
+        std::ranges::copy(std::span(ids).subspan(before), slot.ids.begin());
       }
       flush();
-      const std::size_t before = ids.size();
-      if (!compute(begin, end) || !is_short || ids.size() - before > slot.ids.size()) continue;
-      slot = {key, static_cast<std::uint32_t>(ids.size() - before)};
-      std::ranges::copy(std::span(ids).subspan(before), slot.ids.begin());
     }
-    flush();
   }
 
  private:
   static constexpr unsigned bits = 15;
   static constexpr std::size_t max_word_bytes = 24;
+  static constexpr std::size_t max_word_ids = 7;
+  static constexpr std::size_t batch_words = 32;
 
   using Key = std::array<std::uint64_t, 4>;  // The word with zeros after it; its cache and length.
 
   struct alignas(64) Slot {
     Key key;
     std::uint32_t count;
-    std::array<Id, 7> ids;
+    std::array<Id, max_word_ids> ids;
   };
 
-  // Of the first `length` bytes of `rest`.
-  [[nodiscard]] Key key_of(std::string_view rest, std::size_t length) const {
+  // Of the word that `rest` starts with. No slot has the key of one that is too long.
+  [[nodiscard]] Key key_of(std::string_view rest, std::size_t word_bytes) const {
+    const std::size_t length = std::min(word_bytes, max_word_bytes);
     static constexpr auto ones_then_zeros = [] {
       std::array<unsigned char, 2 * max_word_bytes> bytes{};
       std::fill_n(bytes.begin(), max_word_bytes, 0xFF);
@@ -84,7 +96,7 @@ class WordCache {
       std::memcpy(&mask, &ones_then_zeros[max_word_bytes - length + at], sizeof mask);
       return word & mask;
     };
-    return {part(0), part(8), part(16), number_ << 8U | length};
+    return {part(0), part(8), part(16), number_ << 8U | std::min(word_bytes, max_word_bytes + 1)};
   }
 
   static bool are_equal(const Key& one, const Key& other) {
