@@ -1,12 +1,15 @@
 #include "partitioner/scratch.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
-#include <set>
+#include <ranges>
 
 #include "backend/kernel_nodes.h"
 #include "base/words.h"
+#include "graph/body.h"
+#include "graph/liveness.h"
 #include "model/walk.h"
 
 namespace stagepipe {
@@ -216,6 +219,39 @@ std::map<std::string, Bound, std::less<>> known_bounds() {
   return bounds;
 }
 
+// The most that is alive at any node of one of `node`'s subgraphs, beside what that is given.
+double peak_inside(const Graph& outer, const Sizes& outer_sizes, const Graph::Node& node,
+                   const onnx::GraphProto& body) try {
+  // Exporters write hundreds of these, and each would take a session to size.
+  const auto only_forwards = [](const onnx::NodeProto& inner) {
+    return std::ranges::contains(std::array{"Constant", "Identity", "Squeeze"}, inner.op_type());
+  };
+  if (std::ranges::all_of(body.node(), only_forwards)) return 0;
+  const Graph graph(body_as_model(outer, outer_sizes, node, body));
+  const Sizes sizes = size_values(graph, {});
+  const std::vector<std::uint64_t> alive = Liveness(graph).sum_at_positions([&](ValueId id) {
+    return graph[id].origin == Graph::Origin::computed ? sizes.bytes[id] : 0;
+  });
+  double peak = 0;
+  for (const auto& [inner, before] : std::views::zip(graph.nodes(), alive)) {
+    peak = std::max(peak, static_cast<double>(before + scratch_bytes(graph, sizes, inner)) +
+                              NodeSizes(graph, sizes, inner).out);
+  }
+  return peak;
+} catch (const std::exception&) {
+  return 0;  // It does not load by itself, as where it captures a sequence.
+}
+
+// A branch's outputs are the node's own. A loop also holds the last round's, and gathers its rows.
+double with_subgraphs(const Graph& graph, const Sizes& sizes, const Graph::Node& node) {
+  const NodeSizes known(graph, sizes, node);
+  double peak = 0;
+  for (const onnx::GraphProto* body : subgraphs(*node.proto))
+    peak = std::max(peak, peak_inside(graph, sizes, node, *body));
+  return is_standard(*node.proto, "If") ? std::max(peak, known.in + known.out)
+                                        : peak + known.in + known.out;
+}
+
 }  // namespace
 
 std::uint64_t scratch_bytes(const Graph& graph, const Sizes& sizes, const Graph::Node& node) {
@@ -224,7 +260,7 @@ std::uint64_t scratch_bytes(const Graph& graph, const Sizes& sizes, const Graph:
   const NodeSizes known(graph, sizes, node);
   const auto found = bounds.find(node.proto->op_type());
   double bytes = found != bounds.end() ? found->second(known) : usual_bound(known);
-  if (!subgraphs(*node.proto).empty()) bytes = known.in + known.out;
+  if (!subgraphs(*node.proto).empty()) bytes = with_subgraphs(graph, sizes, node);
   // An input of 16 bits is widened first, and an output narrowed last.
   for (const ValueId id : node.reads) {
     if (graph[id].origin == Graph::Origin::input && sizes.types[id].element == DataType::fp16)

@@ -5,6 +5,7 @@ import http.client
 import ipaddress
 import json
 import os
+import re
 import signal
 import socket
 
@@ -180,10 +181,29 @@ def test_srun_without_a_pmi_says_so(perceptron):
         ),
         ("(float[1, 8, 2000, 8] x) => (float[] y) { y = Attention <is_causal = 1> (x, x, x) }", {}),
         ("(float[2000000] x) => (float[] y) { y = Unique(x) }", {}),
+        (
+            """(float[4000, 8] x, bool c) => (float[] y) { y = If(c) <
+                then_branch = t () => (float[] a) { SCORES(x, a) },
+                else_branch = e () => (float[] b) { SCORES(x, b) }> }""",
+            {},
+        ),
+        (
+            """(float[4000, 8] x) => (float[] y) { two = Constant <value = int64 {2}> ()
+                y = Loop(two, , x) <body = b (int64 i, bool c, float[] v) => (bool d, float[] w) {
+                    d = Identity(c) SCORES(v, w) }> }""",
+            {},
+        ),
+        (
+            """(float[2, 4000, 8] x) => (float[] y) { y = Scan(x) <num_scan_inputs = 1,
+                body = b (float[] v) => (float[] w) { SCORES(v, w) }> }""",
+            {},
+        ),
     ],
-    ids=["ConvTranspose", "LSTM", "Einsum", "Attention", "Unique"],
+    ids=["ConvTranspose", "LSTM", "Einsum", "Attention", "Unique", "If", "Loop", "Scan"],
 )
 def test_kernels_scratch_is_within_the_estimate(path, tmp_path, text, weights):
+    scores = r"\2t = Transpose(\1) \2s = MatMul(\1, \2t) \2p = Softmax(\2s) \2 = MatMul(\2p, \1)"
+    text = re.sub(r"SCORES\((\w), (\w)\)", scores, text)
     build(path, "g " + text, {name: floats(*shape) for name, shape in weights.items()}, opset=23)
     stagepipe("run", path, "--random", 1, "--report", tmp_path / "report.json", ranks=1)
     (rank,) = json.loads((tmp_path / "report.json").read_text())["ranks"]
