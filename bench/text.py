@@ -24,7 +24,11 @@ STREAMS, NEW_TOKENS = 16, 64
 QUESTION = "List forty cities, with their countries and how many people live there. ({})"
 TURN = "<|im_start|>system\nBe exact.<|im_end|>\n"
 TURN += "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
-CITY = {"city": {"type": "string"}, "country": {"type": "string"}, "people": {"type": "integer"}}
+CITY = {
+    "city": {"type": "string", "minLength": 1, "maxLength": 200},
+    "country": {"type": "string"},
+    "people": {"type": "integer"},
+}
 SCHEMA = {"type": "array", "minItems": 40, "items": {"properties": CITY, "required": list(CITY)}}
 
 

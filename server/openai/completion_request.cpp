@@ -18,8 +18,10 @@ Sampling read_sampling(Fields& fields, Sampling sampling) {
   const auto top_k = fields.integer("top_k", -1, largest_count);
   const auto top_p = fields.number("top_p");
   const auto min_p = fields.number("min_p");
-  // Or they would be ignored where the model's default is greedy.
-  if (sampling.temperature == 0 && (top_k || top_p || min_p)) sampling.temperature = 1;
+  // Or they would be ignored where the model's default is greedy. Clients send the values that
+  // limit nothing without being told to.
+  if (sampling.temperature == 0 && (top_k > 0 || top_p.value_or(1) < 1 || min_p > 0))
+    sampling.temperature = 1;
   sampling.temperature = fields.number("temperature").value_or(sampling.temperature);
   sampling.top_k = static_cast<std::uint32_t>(std::max(top_k.value_or(sampling.top_k), 0L));
   sampling.top_p = top_p.value_or(sampling.top_p);
@@ -124,9 +126,29 @@ boost::json::object read_template_variables(Fields& fields, const ChatFormat& fo
   if (format.reads("reasoning_effort")) {
     if (const auto effort = fields.text("reasoning_effort"))
       variables["reasoning_effort"] = *effort;
+  } else if (fields.find("reasoning_effort") != nullptr) {
+    fields.allow_only("reasoning_effort", "none");
+    if (format.reads("enable_thinking")) variables.emplace("enable_thinking", false);
   }
   variables["messages"] = to_conversation(fields.need("messages"));
   return variables;
+}
+
+// A grammar allows no special token but in the end, so one of those cuts nothing.
+void keep_stops_from_cutting(CompletionRequest& request, const TextModel& model,
+                             const Fields& fields) {
+  if (!request.form.schema && !request.form.must_call) return;
+  const auto is_harmless = [&](Token token) {
+    return std::ranges::contains(model.end_tokens, token) ||
+           (model.tokenizer.is_special(token) && !is_reply_tag(model.tokenizer.bytes_of(token)));
+  };
+  if (!std::ranges::all_of(request.generation.stop_tokens, is_harmless))
+    fields.refuse("stop_token_ids", " could cut the JSON short; leave it out");
+  if (!request.form.schema) return;  // Stop strings do not count in a call.
+  for (const std::string& stop : std::exchange(request.stops, {})) {
+    if (!is_harmless(model.tokenizer.find(stop).value_or(-1)))
+      fields.refuse("stop", " could cut the JSON short; leave it out");
+  }
 }
 
 }  // namespace
@@ -146,6 +168,7 @@ CompletionRequest read_chat(Fields& fields, const TextModel& model, const Prompt
     fields.refuse("top_logprobs", " needs logprobs to be true");
   }
   fields.allow_only("modalities", boost::json::array(1, "text"));
+  fields.allow_only("verbosity", "medium");
 
   boost::json::object variables = read_template_variables(fields, *model.chat);
   request.form = read_answer_form(fields);
@@ -154,8 +177,7 @@ CompletionRequest read_chat(Fields& fields, const TextModel& model, const Prompt
 
   const ChatFormat::Prompt prompt = model.chat->render(variables);
   settle_reply_format(request.form, prompt.reply, fields);
-  if (request.form.schema && (!request.stops.empty() || fields.find("stop_token_ids") != nullptr))
-    fields.refuse("stop", " and stop_token_ids could cut the JSON short; leave them out");
+  keep_stops_from_cutting(request, model, fields);
   if (request.form.needs_grammar() && (!model.grammars || fields.flag("ignore_eos") == true)) {
     fail(ErrorKind::invalid,
          "an answer in a given form needs an end token: leave out ignore_eos, and see that the "

@@ -32,6 +32,7 @@ class Completions {
       if (generation.sampling.seed)
         *generation.sampling.seed += index % request_.choice_count * 0x9E3779B97F4A7C15;
       if (generation.filter) generation.filter = generation.filter->copy();
+      // In place of a model's own rules: JSON has to repeat itself, and to end when it is whole.
       if (make_filter) generation.filter = make_filter();
     }
     return all;

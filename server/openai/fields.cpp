@@ -1,5 +1,7 @@
 #include "server/openai/fields.h"
 
+#include <ranges>
+
 #include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 
@@ -15,6 +17,7 @@ boost::json::value parse_request_json(std::string_view body) {
     fail(ErrorKind::does_not_fit, "this route takes {} at most", format_bytes(max_bytes));
   boost::json::parse_options options;
   options.max_depth = 64;
+  options.allow_invalid_utf16 = true;  // As JavaScript writes a text that is cut inside an emoji.
   options.numbers = boost::json::number_precision::precise;
   boost::system::error_code error;
   boost::json::value json =
@@ -128,6 +131,10 @@ std::span<const boost::json::value> texts_or_tokens(Fields& fields, std::string_
   if (list->front().is_number()) return {&value, 1};
   if (list->size() > most)
     fields.refuse(key, fmt::format(" has {} items; send {} at most at once", list->size(), most));
+  for (const auto& [index, item] : std::views::enumerate(*list)) {
+    if (!item.is_string() && !item.is_array())
+      fields.refuse(key, fmt::format("[{}] must be a string or a list of tokens", index));
+  }
   return *list;
 }
 

@@ -41,6 +41,7 @@ std::pair<std::string_view, boost::json::object> read_batch_line(Fields& fields)
   if (lowercase(fields.text("method").value_or("post")) != "post")
     fields.refuse("method", " must be POST");
   Fields body(fields.need("body"), "body");
+  fields.refuse_the_rest();
   body.allow_only("stream", false);
   boost::json::object members = body.members();
   members.erase("model");  // The command names it.
@@ -84,12 +85,24 @@ TextJob::TextJob(const Engine& engine, Settings settings, const std::filesystem:
     ++kept_count_;
     if (!result->ends_with(fmt::format("{}}}", no_error))) ++failed_count_;
   }
+  if (resumes && !next_ && results_.has_more()) {
+    fail(ErrorKind::invalid,
+         "{} has more results than {} has lines; give another --output, or leave out --resume to "
+         "replace them",
+         quote(output.string()), name_);
+  }
   if (!next_ || results_.other_id().empty()) return;
   if (!results_.other_id().contains(settings_.mark.substr(0, 12))) {
     fail(ErrorKind::invalid,
          "the results in {} are of other settings, or of model files that have been changed or "
          "copied since; give another --output, or leave out --resume to replace them",
          quote(output.string()));
+  }
+  if (kept_count_ == 0) {
+    fail(ErrorKind::invalid,
+         "the results in {} are of another input than {}, from its first line on; give another "
+         "--output, or leave out --resume to replace them",
+         quote(output.string()), name_);
   }
   spdlog::warn("{} has changed at line {}, so all from there on is done again", name_,
                next_->number);
@@ -106,6 +119,8 @@ void TextJob::run(OpenAiFront& front, const std::stop_token& drain,
                   const std::stop_token& give_up) {
   using namespace std::chrono_literals;
   if (is_plain_ && next_) plain_route_ = front.usual_route();
+  if (settings_.max_tokens && plain_route_ == OpenAiFront::embeddings)
+    fail(ErrorKind::invalid, "this model embeds, and makes no tokens; leave out --max-tokens");
   results_.begin();
   // An interrupted job finishes what is pending, and generations are slow.
   const std::size_t places = next_ ? engine_.parts().pipeline.plan().total_sequences() : 0;

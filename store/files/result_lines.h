@@ -23,6 +23,9 @@ class ResultLines {
   // The id of a whole line that `keep` did not keep, if it met one.
   [[nodiscard]] const std::string& other_id() const { return other_id_; }
 
+  // Whether anything follows the lines that `keep` has read.
+  [[nodiscard]] bool has_more() { return old_.peek() != std::ifstream::traits_type::eof(); }
+
   // Removes the lines that were not kept, and opens the file for more. These throw.
   void begin();
   void write(std::string_view id, std::string_view other_members);

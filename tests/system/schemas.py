@@ -37,6 +37,7 @@ SCHEMAS = [
     record(
         end={"pattern": r"^[^-x]\.$", "format": "date"},
         wide={"pattern": r"^€.{3}\S[^a]\W\s$"},
+        spaced={"pattern": r"^é[\s!-#\[-\]]{4}$"},
         short=SHORT,
         untyped={"minLength": 3, "maxLength": 4},
     ),
@@ -47,6 +48,7 @@ SCHEMAS = [
     record(
         a={"type": "integer", "exclusiveMinimum": -5, "maximum": 120},
         b={"type": "number", "minimum": 0.5, "maximum": 2},
+        c={"type": "number", "minimum": 0.3, "maximum": 0.3},
     ),
     {"type": "array", "items": {"enum": [1, "two", None, [3]]}, "minItems": 2, "maxItems": 5},
     {"type": "array", "prefixItems": [SHORT, {"const": {"é": 1}}], "items": False, "minItems": 2},

@@ -18,6 +18,7 @@ from templating import oracle as render
 from text_models import TEMPLATE, chat_folder, client_of, save_json, tokenizer_in, user
 
 CHAT = "/v1/chat/completions"
+PING = {"type": "function", "function": {"name": "ping"}}
 
 
 @pytest.fixture(scope="module")
@@ -123,6 +124,7 @@ def test_sampling(folder, server):
     assert three == sampled(n=3, seed=7)
     assert len({*three, *sampled(seed=8), *sampled(seed=-1)}) == 5
     greedy = said(server, "hello", max_tokens=20)
+    assert said(server, "hello", max_tokens=20, top_p=1, extra_body={"top_k": -1}) == greedy
     assert (
         sampled(extra_body={"min_p": 1})
         == sampled(top_p=0)
@@ -195,7 +197,12 @@ def test_completions_tokenising_and_tritons_text(folder, server):
     [
         ({"audio": {"voice": "x"}}, "audio is not supported"),
         ({"modalities": ["audio"]}, "modalities is supported only as"),
-        ({"reasoning_effort": "low"}, "reasoning_effort is not supported"),
+        ({"reasoning_effort": "low"}, "reasoning_effort is supported only as"),
+        ({"messages": [{"role": "user", "contents": "a"}]}, "messages[0].content is missing"),
+        ({"messages": [{"role": "usr", "content": "a"}]}, "messages[0].role must be"),
+        ({"messages": [user("a")[0] | {"images": ["AA"]}]}, "images is not supported"),
+        ({"messages": [{"role": "assistant", "prefix": True}]}, "prefix is not supported"),
+        ({"stop_token_ids": [70], "tools": [PING], "tool_choice": PING}, "cut the JSON short"),
         ({"functions": [{"name": "f"}]}, "functions is not supported"),
         ({"n": 0}, "n must be a whole number from 1 to 128"),
         ({"temperature": -1}, "temperature must be from 0"),
@@ -222,7 +229,12 @@ def test_what_would_be_ignored_or_is_wrong_gets_400(server, change, words):
 
 def test_nulls_and_harmless_fields_pass_and_a_wrong_name_does_not(server):
     quiet = dict.fromkeys(["stop", "tools", "audio", "seed", "n"]) | {"user": "u", "store": False}
+    quiet |= {"reasoning_effort": "none", "verbosity": "medium"}
     assert said(server, "@greet", extra_body=quiet) == "Good morning, world"
+    half, replaced = (
+        call(server, "POST", "/tokenize", {"prompt": f"a{end}"}) for end in ("\ud83d", "\ufffd")
+    )
+    assert half == replaced
     client = client_of(server)
     assert [(m.id, m.routes) for m in client.models.list()] == [("m", [CHAT, "/v1/completions"])]
     assert client.models.retrieve("m").id == "m"

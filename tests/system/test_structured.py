@@ -68,6 +68,25 @@ def test_a_bound_or_a_pattern_leaves_a_string_all_that_it_may_be(folder, server)
     assert len(reply.choices[0].message.content) > len('"a:"')
 
 
+@pytest.mark.parametrize("longest", [5, 200])
+def test_an_escape_counts_as_one_character_of_a_bounded_string(folder, server, longest):
+    (backslash,) = tokenizer_in(folder).encode("\\", add_special_tokens=False).ids
+    schema = record(a={"minLength": longest - 1, "maxLength": longest}, b={"const": 1})
+    options = {"n": 8, "seed": 1, "temperature": 3, "logit_bias": {backslash: 20}}
+    reply = ask(server, "a", response_format=under(schema), max_tokens=1500, **options)
+    answers = [json.loads(choice.message.content) for choice in reply.choices]
+    for answer in answers:
+        jsonschema.validate(answer, schema)
+    assert any("\\" in choice.message.content for choice in reply.choices)
+
+
+def test_a_stop_that_cannot_cut_the_json_is_taken(server):
+    end = "<|im_end|>"
+    options = {"stop": [end], "extra_body": {"stop_token_ids": []}}
+    reply = ask(server, "a", response_format=under({"const": end}), **options)
+    assert json.loads(reply.choices[0].message.content) == end
+
+
 def test_the_longest_chain_of_references_is_followed(server):
     links = {str(i): {"$ref": f"#/$defs/{i + 1}"} for i in range(999)} | {"999": {"const": 7}}
     reply = ask(server, "a", response_format=under({"$ref": "#/$defs/0", "$defs": links}))
@@ -103,8 +122,13 @@ def test_the_client_parses_an_answer_also_after_reasoning(server):
         ({"required": list(map(str, range(501)))}, "500 entries"),
         ({"pattern": "(" * 100_000}, "4096 bytes"),
         ({"anyOf": [{"$ref": "#"}] * 1001}, "1000 '$ref'"),
+        ({"minimum": 1e-8, "maximum": 1e-7}, "six decimals"),
+        ({"exclusiveMinimum": 0.3, "exclusiveMaximum": 0.300001}, "six decimals"),
+        ({"pattern": '^"[a-z]{2}"$'}, "needs a quote"),
+        ({"pattern": "^é\nb$"}, "needs a quote"),
+        ({"patternProperties": {r"^C:\\[a-z]$": {}}}, "needs a quote"),
     ],
-    ids=range(15),
+    ids=range(20),
 )
 def test_a_schema_that_cannot_be_enforced_gets_400(server, schema, words):
     with pytest.raises(openai.BadRequestError) as raised:

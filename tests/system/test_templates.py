@@ -358,6 +358,8 @@ def test_openai_messages_become_what_templates_expect(ask):
         {"role": "developer", "content": parts, "name": None},
         call('{"b": 0.30000000000000004, "a": null}') | {"content": None},
         call(""),
+        call("null"),
+        call('{"a": '),
         call({"a": 1}),
         {"role": "assistant", "tool_calls": [], "reasoning": "r"},
     ]
@@ -365,6 +367,8 @@ def test_openai_messages_become_what_templates_expect(ask):
         {"role": "system", "content": "a\n\nb"},
         call({"b": 0.1 + 0.2, "a": None}),
         call({}),
+        call({}),
+        call('{"a": '),
         call({"a": 1}),
         {"role": "assistant"} | dict.fromkeys(["reasoning", "reasoning_content", "thinking"], "r"),
     ]
@@ -383,12 +387,12 @@ def test_openai_messages_become_what_templates_expect(ask):
             ".content[0]: a part of type 'image_url'",
         ),
         ({"role": "assistant", "tool_calls": {}}, INVALID, ".tool_calls must be a list"),
-        (call("{"), INVALID, ".tool_calls[0].function.arguments must"),
-        (call("[]"), INVALID, ".tool_calls[0].function.arguments must"),
+        (call(1), INVALID, ".tool_calls[0].function.arguments must"),
+        ({"role": "tool"}, INVALID, ".content is missing"),
     ],
 )
 def test_a_bad_message_is_named(ask, message, kind, start):
-    answer = ask(messages=[{"role": "user"}, message])
+    answer = ask(messages=[{"role": "user", "content": ""}, message])
     assert answer["kind"] == kind
     assert answer["error"].startswith("messages[1]" + start)
 

@@ -47,6 +47,7 @@ def test_openais_batch_format_with_errors_by_line(chat, tmp_path, plain):
         line("short", "/v1/completions", prompt="@smile"),
         line("stream", messages=user("a"), stream=True),
         line("route", "/v1/images"),
+        line("beside", messages=user("a"))[:-1] + ', "max_tokens": 2}',
         line("last", messages=user("@greet")),
     ]
     (tmp_path / "in.jsonl").write_text("\n".join(lines))
@@ -70,6 +71,7 @@ def test_openais_batch_format_with_errors_by_line(chat, tmp_path, plain):
         ("short", 200, True),
         ("stream", 400, False),
         ("route", 400, False),
+        ("beside", 400, False),
         ("last", 200, True),
     ]
     assert (
@@ -79,7 +81,8 @@ def test_openais_batch_format_with_errors_by_line(chat, tmp_path, plain):
         "line 2: the request is not valid JSON",
         "line 5: body.stream",
         "line 6: url",
-        "3 failed",
+        "line 7: max_tokens is not supported",
+        "4 failed",
     ):
         assert words in run.stderr
 
@@ -132,8 +135,9 @@ def test_resuming_keeps_only_what_is_whole_and_up_to_date(encoder, tmp_path):
     assert "2 kept from before" in stagepipe(*arguments).stderr
     assert "4 kept from before" in stagepipe(*arguments).stderr
     assert len(results_in(output.read_text())) == 4
-    source.write_text("changed\ntext 1\nchanged\ntext 3\n")
-    assert "has changed at line 1" in stagepipe(*arguments).stderr
+    for text, words in {"text 0\n": "more results than", "other\n" * 9: "another input"}.items():
+        source.write_text(text)
+        assert words in the_error(stagepipe(*arguments, status=2))
     save_json(encoder, sentence_bert_config={"max_seq_length": 3})
     assert "other settings" in the_error(stagepipe(*arguments, status=2))
     assert len(results_in(output.read_text())) == 4

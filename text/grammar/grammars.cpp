@@ -3,7 +3,6 @@
 #include <bit>
 #include <ranges>
 
-#include <boost/algorithm/string/replace.hpp>
 #include <boost/json/serialize.hpp>
 #include <xgrammar/xgrammar.h>
 
@@ -11,6 +10,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/printable.h"
+#include "text/grammar/escapes.h"
 #include "text/grammar/schema.h"
 #include "text/grammar/utf8_guard.h"
 
@@ -44,12 +44,11 @@ auto without_warnings(const Work& work) try {
 
 // White space is fixed, or a model could write nothing else.
 Format json_format(boost::json::value schema) {
-  make_enforceable(schema);
-  std::string rules = without_warnings(
-      [&] { return xgrammar::Grammar::FromJSONSchema(serialize(schema), false).ToString(); });
-  // In a string of bounded length it has no escapes, and allows what is not JSON or not UTF-8.
-  boost::replace_all(rules, R"([^\"\\\r\n])",
-                     R"(([ -!#-\x5b\x5d-\ud7ff\ue000-\U0010ffff] | "\\" [\"\\/bfnrt]))");
+  std::string rules = without_warnings([&] {
+    make_enforceable(schema);
+    return xgrammar::Grammar::FromJSONSchema(serialize(schema), false).ToString();
+  });
+  Escapes::make_room_in(rules);
   return {{"type", "grammar"}, {"grammar", rules}};
 }
 
@@ -116,20 +115,30 @@ Format answer_format(const AnswerForm& form) {
                          form.tools.empty() ? content : joined_format("or", calls, content));
 }
 
+// What is known of a model's tokens, beside xgrammar.
+struct TokenRules {
+  Utf8Guard utf8;
+  Escapes escapes;
+};
+
 class GrammarFilter : public TokenFilter {
  public:
-  GrammarFilter(xgrammar::GrammarMatcher matcher, std::shared_ptr<const Utf8Guard> guard,
-                std::int64_t words, Utf8Guard::State state = 0)
-      : matcher_(std::move(matcher)), guard_(std::move(guard)), state_(state), words_(words) {}
+  GrammarFilter(xgrammar::GrammarMatcher matcher, std::shared_ptr<const TokenRules> rules,
+                std::int64_t words)
+      : matcher_(std::move(matcher)), rules_(std::move(rules)), words_(words) {}
 
   [[nodiscard]] std::shared_ptr<TokenFilter> copy() const override {
-    return std::make_shared<GrammarFilter>(matcher_.Fork(), guard_, words_, state_);
+    auto other = std::make_shared<GrammarFilter>(matcher_.Fork(), rules_, words_);
+    other->state_ = state_;
+    other->is_in_escape_ = is_in_escape_;
+    return other;
   }
 
   void accept(std::int64_t token) override {
-    if (!matcher_.AcceptToken(static_cast<std::int32_t>(token)))
+    if ((is_in_escape_ || !matcher_.AcceptToken(static_cast<std::int32_t>(token))) &&
+        !rules_->escapes.accept(matcher_, token, is_in_escape_))
       fail(ErrorKind::failed, "the grammar refuses token {}, which it had allowed", token);
-    state_ = guard_->after(state_, token);
+    state_ = rules_->utf8.after(state_, token);
   }
 
   std::string allowed() override {
@@ -140,17 +149,19 @@ class GrammarFilter : public TokenFilter {
                   .ndim = 1,
                   .dtype = xgrammar::GetBitmaskDLType(),
                   .shape = &words_};
-    matcher_.FillNextTokenBitmask(&mask);
+    if (!is_in_escape_) matcher_.FillNextTokenBitmask(&mask);
+    rules_->escapes.allow(matcher_, is_in_escape_, bits);
     // This also clears the bits past the last token, where the model may have logits.
-    guard_->narrow(state_, bits);
+    rules_->utf8.narrow(state_, bits);
     if (bits.find_first_not_of('\0') != std::string::npos) return bits;
     fail(ErrorKind::invalid, "no token of the model's can go on as the schema demands");
   }
 
  private:
   xgrammar::GrammarMatcher matcher_;
-  std::shared_ptr<const Utf8Guard> guard_;
-  Utf8Guard::State state_;
+  std::shared_ptr<const TokenRules> rules_;
+  Utf8Guard::State state_ = 0;
+  bool is_in_escape_ = false;
   std::int64_t words_;
 };
 
@@ -159,7 +170,9 @@ xgrammar::TokenizerInfo tokens_for_grammars(const Tokenizer& tokenizer, const To
   std::vector<std::string> tokens(tokenizer.size());
   for (Token token = 0; token < std::ssize(tokens); ++token) {
     if (tokenizer.has(token)) tokens[token] = tokenizer.bytes_of(token);
-    if (tokenizer.is_special(token) && !is_reply_tag(tokens[token])) tokens[token].clear();
+    if ((tokenizer.is_special(token) && !is_reply_tag(tokens[token])) ||
+        tokens[token].contains(Escapes::placeholder))
+      tokens[token].clear();
   }
   return {tokens, xgrammar::VocabType::RAW, std::nullopt,
           std::vector<std::int32_t>(end_tokens.begin(), end_tokens.end())};
@@ -170,10 +183,11 @@ xgrammar::TokenizerInfo tokens_for_grammars(const Tokenizer& tokenizer, const To
 struct Grammars::Compiler {
   explicit Compiler(const xgrammar::TokenizerInfo& tokens)
       : inner(tokens, 1, true, max_remembered_bytes),
-        guard(std::make_shared<Utf8Guard>(tokens.GetDecodedVocab())) {}
+        rules(std::make_shared<TokenRules>(Utf8Guard(tokens.GetDecodedVocab()),
+                                           Escapes(tokens.GetDecodedVocab()))) {}
 
   xgrammar::GrammarCompiler inner;
-  std::shared_ptr<const Utf8Guard> guard;
+  std::shared_ptr<const TokenRules> rules;
 };
 
 Grammars::Grammars(const Tokenizer& tokenizer, const Tokens& end_tokens)
@@ -191,9 +205,9 @@ Grammars::MakeFilter Grammars::compile(const AnswerForm& form) const {
   const std::string tag =
       serialize(Format{{"type", "structural_tag"}, {"format", answer_format(form)}});
   return [grammar = without_warnings([&] { return compiler_->inner.CompileStructuralTag(tag); }),
-          guard = compiler_->guard] {
+          rules = compiler_->rules] {
     return std::make_shared<GrammarFilter>(
-        xgrammar::GrammarMatcher(grammar), guard,
+        xgrammar::GrammarMatcher(grammar), rules,
         xgrammar::GetBitmaskSize(grammar.GetTokenizerInfo().GetVocabSize()));
   };
 }

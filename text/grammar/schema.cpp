@@ -6,6 +6,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "text/grammar/string_pattern.h"
 
 namespace stagepipe {
 namespace {
@@ -104,35 +105,39 @@ void settle_object(JsonObject& schema) {
   }
 }
 
-// xgrammar matches the whole string, and some of its ways take a wildcard for any byte at all.
-std::string whole_string_pattern(std::string_view pattern) {
-  constexpr std::size_t max_bytes = 4096;
-  if (pattern.size() > max_bytes)
-    fail(ErrorKind::invalid, "a pattern may have {} bytes at most", max_bytes);
-  const std::string all_but = R"([^\x00-\x1f"\\)";
-  const std::map<std::string_view, std::string> wildcards{{".", all_but + "]"},
-                                                          {R"(\S)", all_but + " ]"},
-                                                          {R"(\D)", all_but + "0-9]"},
-                                                          {R"(\W)", R"([ !#-/:-@^`{-~])"},
-                                                          {R"(\s)", " "},
-                                                          {"[^", all_but}};
-  const bool has_start = pattern.starts_with('^');
-  bool has_end = false;
-  bool is_in_class = false;
-  std::string safe;
-  for (pattern.remove_prefix(has_start ? 1 : 0); !pattern.empty();) {
-    const std::string_view piece =
-        pattern.substr(0, pattern.starts_with('\\') || pattern.starts_with("[^") ? 2 : 1);
-    pattern.remove_prefix(piece.size());
-    has_end = piece == "$" && pattern.empty();
-    const auto wildcard = is_in_class ? wildcards.end() : wildcards.find(piece);
-    if (!has_end) safe += wildcard != wildcards.end() ? wildcard->second : piece;
-    if (piece == "[^" && pattern.starts_with('-')) safe += '\\';
-    is_in_class = piece.starts_with('[') || (is_in_class && piece != "]");
+// xgrammar writes a number that has bounds with six decimals at most, and nothing if none fits.
+void check_has_a_number(const JsonObject& schema) {
+  const auto bound = [&](const char* keyword, double otherwise) {
+    const boost::json::value* value = schema.if_contains(keyword);
+    return value != nullptr && value->is_number() ? value->to_number<double>() : otherwise;
+  };
+  const double low = std::max(bound("minimum", -HUGE_VAL),
+                              std::nextafter(bound("exclusiveMinimum", -HUGE_VAL), HUGE_VAL));
+  const double high = std::min(bound("maximum", HUGE_VAL),
+                               std::nextafter(bound("exclusiveMaximum", HUGE_VAL), -HUGE_VAL));
+  const double nearest = std::round(low * 1e6);
+  if (high - low >= 1 || (low <= high && (nearest + (nearest / 1e6 < low ? 1 : 0)) / 1e6 <= high))
+    return;
+  fail(ErrorKind::unsupported,
+       "a number with bounds gets six decimals at most, and none lies from {:g} to {:g}; widen "
+       "them, or "
+       "leave them out",
+       low, high);
+}
+
+void settle_patterns(JsonObject& schema) {
+  if (boost::json::value* pattern = schema.if_contains("pattern");
+      pattern != nullptr && pattern->is_string()) {
+    *pattern = enforceable_pattern(pattern->get_string());
+    schema.stable_erase("format");  // It would win.
   }
-  // With no anchor at all, a whole match is what people mean, and it is valid.
-  const std::string anything = has_start == has_end ? "" : all_but + "]*";
-  return fmt::format("{}({}){}", has_start ? "" : anything, safe, has_end ? "" : anything);
+  if (boost::json::value* all = schema.if_contains("patternProperties");
+      all != nullptr && all->is_object()) {
+    JsonObject settled;
+    for (auto& member : all->get_object())
+      settled[enforceable_pattern(member.key())] = std::move(member.value());
+    *all = std::move(settled);
+  }
 }
 
 // xgrammar's time grows with the square of these, or faster.
@@ -189,10 +194,8 @@ void make_enforceable(boost::json::value& schema) {
     for (const auto& [keyword, type] : types_of_keywords()) {
       if (is_there(keyword)) object.emplace("type", type);
     }
-    if (is_there("pattern") && object.at("pattern").is_string()) {
-      object["pattern"] = whole_string_pattern(object.at("pattern").get_string());
-      object.stable_erase("format");  // It would win.
-    }
+    settle_patterns(object);
+    if (names_type(object, "number")) check_has_a_number(object);
     if (names_type(object, "object")) settle_object(object);
     if (names_type(object, "array") && !is_there("prefixItems")) object.emplace("items", true);
   }

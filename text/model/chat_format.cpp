@@ -1,6 +1,8 @@
 #include "text/model/chat_format.h"
 
 #include <algorithm>
+#include <ranges>
+#include <set>
 
 #include "base/error.h"
 
@@ -29,6 +31,21 @@ std::string usual_template(ConfigFiles& files) {
        "the model has no chat template; give one with --chat-template, or use /v1/completions");
 }
 
+// Many templates drop a message whose role they do not know.
+void check_roles(const boost::json::array& messages, std::string_view source) {
+  std::set<std::string_view> known{"system", "user", "assistant", "tool"};
+  for (const auto& [index, message] : std::views::enumerate(messages)) {
+    const std::string_view role = message.at("role").as_string();
+    if (!known.insert(role).second || source.contains(fmt::format("'{}'", role)) ||
+        source.contains(fmt::format("\"{}\"", role)))
+      continue;
+    fail(ErrorKind::invalid,
+         "messages[{}].role must be system, developer, user, assistant, tool, or one that the chat "
+         "template names",
+         index);
+  }
+}
+
 }  // namespace
 
 ChatFormat::ChatFormat(ConfigFiles& files) : usual_{usual_template(files)} {
@@ -53,6 +70,7 @@ ChatFormat::Prompt ChatFormat::render(const boost::json::object& variables) cons
          "the model's chat template has no place for {}; start with a --chat-template that has",
          has_tools && !chosen.parsed.reads("tools") ? "tools" : "tool_calls in messages");
   }
+  check_roles(variables.at("messages").as_array(), chosen.source);
   MarkedText text = chosen.parsed.render(variables, trusted_);
   const ReplyFormat reply = guess_reply_format(chosen.source, text.text);
   return {std::move(text), reply};

@@ -78,8 +78,9 @@ boost::json::value parsed_call_arguments(const MessagePart& arguments) {
   options.numbers = boost::json::number_precision::precise;
   boost::system::error_code error;
   boost::json::value parsed = boost::json::parse(arguments.string(), error, {}, options);
-  if (error || !parsed.is_object()) arguments.must_be("the text of a JSON object");
-  return parsed;
+  if (!error && parsed.is_null()) return boost::json::object();
+  // An agent sends a call that came out malformed back as it was, with an error as its result.
+  return !error && parsed.is_object() ? parsed : arguments.value;
 }
 
 boost::json::array converted_tool_calls(const MessagePart& calls) {
@@ -97,11 +98,15 @@ boost::json::array converted_tool_calls(const MessagePart& calls) {
 
 boost::json::object converted_message(const MessagePart& message) {
   boost::json::object result = message.without_nulls();
-  for (const std::string_view key : {"function_call", "audio"}) {
-    if (const MessagePart other = message.member(key); !other.value.is_null())
+  for (const std::string_view key : {"function_call", "audio", "images", "prefix", "partial"}) {
+    const MessagePart other = message.member(key);
+    if (!other.value.is_null() && other.value != false && other.value != boost::json::array())
       fail(ErrorKind::unsupported, "{} is not supported", other.place);
   }
-  if (message.member("role").string() == "developer") result["role"] = "system";
+  const std::string_view role = message.member("role").string();
+  if (role == "developer") result["role"] = "system";
+  if (role != "assistant" && !result.contains("content"))
+    fail(ErrorKind::invalid, "{}.content is missing", message.place);
   if (const MessagePart content = message.member("content");
       !content.value.is_null() && !content.value.is_string())
     result["content"] = joined_content(content);
