@@ -46,6 +46,7 @@ std::string format_generation(const proto::Benchmark& benchmark) {
 std::string format_benchmark(const proto::Benchmark& benchmark) {
   std::vector<Row> rows{{"ranks", "items/s", "spread", "speed-up", "efficiency", "alone", "p50",
                          "p99", "peak", "bottleneck"}};
+  if (benchmark.runs(0).has_streams()) rows.front().insert(rows.front().begin() + 1, "streams");
   std::string details;
   for (const proto::Benchmark::Run& run : benchmark.runs()) {
     const auto [lowest, highest] = std::ranges::minmax(run.repeat_items_per_second());
@@ -56,13 +57,16 @@ std::string format_benchmark(const proto::Benchmark& benchmark) {
                     format_seconds(run.latency_p50_seconds()),
                     format_seconds(run.latency_p99_seconds()), format_bytes(run.peak_rss_bytes()),
                     run.bottleneck() + (run.shares_cores() ? " (ranks share cores)" : "")});
+    if (run.has_streams())
+      rows.back().insert(rows.back().begin() + 1, std::to_string(run.streams()));
     std::vector<std::string> ranks;
     ranks.reserve(run.ranks());
     for (int rank = 0; rank < run.busy_shares_size(); ++rank)
       ranks.push_back(fmt::format("{:.0f}% {}", 100 * run.busy_shares(rank),
                                   format_bytes(run.rank_peak_rss_bytes(rank))));
-    details += fmt::format("  {} of {}: {}\n", count_of(run.ranks(), "rank"),
-                           count_of(run.threads(), "thread"), list(ranks, 64));
+    details += fmt::format(
+        "  {} of {}{}: {}\n", count_of(run.ranks(), "rank"), count_of(run.threads(), "thread"),
+        run.has_streams() ? ", " + count_of(run.streams(), "stream") : "", list(ranks, 64));
   }
   return (benchmark.runs(0).has_streams() ? format_generation(benchmark) : "") + align(rows) +
          "\nEach rank's busy share and peak memory, from rank 0 on:\n" + details;

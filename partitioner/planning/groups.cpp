@@ -6,6 +6,7 @@
 #include "backend/kernel_nodes.h"
 #include "base/words.h"
 #include "graph/passes/sharing/member_writer.h"
+#include "model/walk.h"
 #include "partitioner/planning/decoder_sizes.h"
 
 namespace stagepipe {
@@ -134,6 +135,10 @@ void compare_groups_with_stages(const SizedModel& model, const std::vector<Resou
     const bool is_attention = is_paged_attention(*node.proto);
     const bool multiplies = is_matrix_product(model.graph, *node.proto);
     if (is_attention) meetings += 2;
+    // Each member needs a head.
+    if (is_attention && model.group_size() == 1 &&
+        integer_attribute(*node.proto, "heads") < std::ssize(ranks))
+      return;
     if (multiplies) token_bytes = bytes_per_token(model, node.proto->input(0));  // The last one's.
     if (is_attention || multiplies)
       shared_seconds += seconds * model.group_size();

@@ -1,6 +1,7 @@
 #include "server/api/service.h"
 
 #include <fmt/ranges.h>
+#include <spdlog/spdlog.h>
 
 #include "base/host.h"
 #include "base/json.h"
@@ -368,6 +369,7 @@ std::optional<HttpReply> Service::screen(const HttpRequest& request) {
 
 void Service::drain(const std::stop_token& give_up) {
   calls_.catch_up();  // Requests that have arrived whole count as taken.
+  spdlog::info("stopping: it finishes what it has taken, and takes no more");
   catalog_.drain(give_up);
 }
 
