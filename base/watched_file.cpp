@@ -192,8 +192,8 @@ void WatchedFile::check_unchanged() {
   }
   if (changed_) {
     fail(ErrorKind::model_changed,
-         "{} was changed while in use; restart stagepipe, and next time move the new file into "
-         "place instead of writing over the old one",
+         "{} was changed while in use; load it again or restart stagepipe, and next time move "
+         "the new file into place instead of writing over the old one",
          quote(path_.string()));
   }
 }

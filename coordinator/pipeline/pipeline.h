@@ -67,6 +67,8 @@ class Pipeline {
 
   [[nodiscard]] bool has_sequences() const;
   [[nodiscard]] bool has_sequence(const CorrelationId& id) const;
+  // Ends one that it has, after the steps that are in.
+  void abandon_sequence(const CorrelationId& id) { sequences_->abandon(id); }
 
   // Ends the ranks of one that has started, and keeps all else. Requests wait until it is resumed.
   void suspend() { supervisor_.stop(); }

@@ -67,6 +67,13 @@ void SequenceTable::on(const Withdrawn& event) {
   advance(event.sequence);
 }
 
+void SequenceTable::on(const Abandoned& event) {
+  const auto found = sequences_.find(event.sequence);
+  if (found == sequences_.end()) return;
+  found->second.waiting.emplace_back();
+  if (!found->second.wants_place) advance(event.sequence);
+}
+
 void SequenceTable::on(const Closed& event) { closed_ = event.error; }
 
 void SequenceTable::on(const Tick& event) {

@@ -35,13 +35,16 @@ class SequenceTable {
     CorrelationId sequence;
     Error error;
   };
+  struct Abandoned {  // It ends after the steps that it has.
+    CorrelationId sequence;
+  };
   struct Closed {  // No sequence gets a place any more.
     Error error;
   };
   struct Tick {
     std::size_t replicas = 1;
   };
-  using Event = std::variant<Submitted, Stepped, Withdrawn, Closed, Tick>;
+  using Event = std::variant<Submitted, Stepped, Withdrawn, Abandoned, Closed, Tick>;
 
   struct Place {
     std::uint32_t replica = 0;
@@ -82,6 +85,7 @@ class SequenceTable {
   void on(const Submitted& event);
   void on(const Stepped& event);
   void on(const Withdrawn& event);
+  void on(const Abandoned& event);
   void on(const Closed& event);
   void on(const Tick& event);
 

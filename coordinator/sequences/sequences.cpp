@@ -53,6 +53,10 @@ void Sequences::tick() {
   });
 }
 
+void Sequences::abandon(const CorrelationId& sequence) {
+  serial_.post([this, sequence] { handle(SequenceTable::Abandoned{sequence}); });
+}
+
 void Sequences::close(const Error& error) {
   serial_.post([this, error] { handle(SequenceTable::Closed{error}); });
 }

@@ -20,6 +20,9 @@ class Sequences {
   void submit(Request request, const SequenceMark& mark, std::optional<Error> refusal,
               OnResult on_result);
 
+  // Ends it after the steps that it has.
+  void abandon(const CorrelationId& sequence);
+
   // Call it often.
   void tick();
 

@@ -43,7 +43,7 @@ Repository::Repository(RepositoryOptions options, EngineOptions defaults)
          "--load-model needs --model-control-mode explicit; the other modes load all");
   if (!defaults_.rank_count && !defaults_.hostfile.empty())
     fail(ErrorKind::invalid, "--hostfile needs --ranks");
-  options_.folder = std::filesystem::canonical(options_.folder);
+  options_.folder = std::filesystem::absolute(options_.folder);
   ledger_ = std::make_unique<Ledger>(take_host_budgets(defaults_));
   // From what the ledger leaves of this host.
   const auto spare = static_cast<double>(share_hosts({describe_host()}, {}).front().budget_bytes) *

@@ -65,6 +65,15 @@ void Repository::swap_in(const std::string& name, const ModelSnapshot& snapshot)
     else
       fresh.emplace(number, options_for_version(defaults_, snapshot, number, file));
   }
+  // A slow copy has pauses between files, in which its folder looks finished.
+  if (options_.mode == RepositoryOptions::Mode::poll && !before.empty() &&
+      !file.config.version_policy().has_specific()) {
+    const auto& [highest, served] = *before.rbegin();
+    for (const auto& [number, options] : fresh) {
+      note(name, Entry{name, options.version, "LOADING"});
+      if (number >= highest) check_is_whole(served->engine->parts().options, snapshot, number);
+    }
+  }
   if (!fresh.empty() && !file.ignored.empty())
     spdlog::info("model {}: its config.pbtxt has settings that are ignored: {}", quote(name),
                  printable(list(file.ignored, 50)));
@@ -114,15 +123,17 @@ Repository::Version Repository::start_version(EngineOptions options, Swap& swap)
     version->engine->start(closing_.get_token());
   } catch (const Error& error) {
     // Triton merges whatever it is told to. We do so only where that changes no answer.
-    if (options.declared_batch == 0 || options.plan().max_batch == 0 ||
+    const std::uint32_t rows = options.declared.max_batch_size();
+    if (rows == 0 || options.plan().max_batch == 0 ||
         !std::string_view(error.what()).contains("--max-batch"))
       throw;
     spdlog::warn("{}: its dynamic_batching is ignored: {}", label, error.what());
     version.reset();
     options.plan().max_batch = 0;
-    options.plan().sizes.shapes = with_rows(options.plan().sizes.shapes, options.declared_batch);
+    options.plan().sizes.shapes = with_rows(options.plan().sizes.shapes, rows);
     return start_version(std::move(options), swap);
   }
+  check_declared_ports(*version->engine);
   spdlog::info("{} is ready", label);
   return version;
 }
@@ -202,6 +213,11 @@ void Repository::poll_model(const std::string& name, bool is_first) {
     now = look_at_model(options_.folder, name);
   } catch (const Error& error) {
     now.folder = error.what();  // Loading says why, once.
+  }
+  if (!now.written_file.empty() &&
+      (!sighting.seen || sighting.seen->written_file != now.written_file)) {
+    spdlog::info("model {} waits until {} is closed", quote(name),
+                 quote(now.written_file.string()));
   }
   const bool is_steady = std::exchange(sighting.seen, now) == now || is_first;
   if (!is_steady || !now.written_file.empty() || closing_.stop_requested() ||

@@ -17,10 +17,8 @@ std::optional<Error> why_hopeless(const Call& call) {
   return std::nullopt;
 }
 
-bool continues_on(const Call& call, const ModelName& model, const Engine& engine) {
-  return (model.version.empty() || model.version == engine.parts().options.version) &&
-         engine.parts().pipeline.has_sequence(
-             std::visit([](const auto& id) { return CorrelationId(id); }, call.sequence.id));
+CorrelationId sequence_of(const Call& call) {
+  return std::visit([](const auto& id) { return CorrelationId(id); }, call.sequence.id);
 }
 
 }  // namespace
@@ -31,6 +29,20 @@ bool Switchboard::Line::needs_terms() const {
                              [](const auto& older) {
                                return older.second->engine->parts().pipeline.has_sequences();
                              });
+}
+
+std::vector<Catalog::Lease> Switchboard::Line::that_know(const CorrelationId& sequence,
+                                                         const ModelName& model) const {
+  std::vector<std::shared_ptr<LoadedVersion>> all = retiring;
+  all.append_range(versions | std::views::values);
+  std::vector<Catalog::Lease> engines;
+  for (const auto& version : all) {
+    const Engine::Parts& parts = version->engine->parts();
+    if ((model.version.empty() || model.version == parts.options.version) &&
+        parts.pipeline.has_sequence(sequence))
+      engines.push_back(version->engine);
+  }
+  return engines;
 }
 
 Switchboard::Switchboard(std::size_t max_waiting)
@@ -87,30 +99,34 @@ bool Switchboard::use(const Catalog::Wish& wish, Catalog::OnEngine& on_engine) {
   }
   if (found == lines_.end()) return false;
   Line& line = found->second;
+  const CorrelationId sequence = call ? sequence_of(*call) : CorrelationId();
+  const std::vector<Catalog::Lease> earlier =
+      sequence.is_set() ? line.that_know(sequence, model) : std::vector<Catalog::Lease>();
+  const bool restarts = call && call->sequence.start;
+  const auto is_of_sequence = [&](const Waiter& each) {
+    return sequence_of(each.call) == sequence;
+  };
   std::optional<std::expected<Catalog::Lease, Error>> engine;
-  if (call) {
-    // The newest that knows its sequence. One that starts anew need not stay, unless it would wait.
-    std::vector<std::shared_ptr<LoadedVersion>> all = line.retiring;
-    all.append_range(line.versions | std::views::values);
-    for (const auto& version : all) {
-      if ((line.is_held || !call->sequence.start) && continues_on(*call, model, *version->engine))
-        engine = version->engine;
-    }
-  }
-  if (!engine && call && line.is_held && line.waiting.size() < max_waiting_) {
-    line.waiting.emplace_back(model, *std::move(call), std::move(on_engine));
+  if (!earlier.empty() && !restarts && std::ranges::none_of(line.waiting, is_of_sequence)) {
+    engine = earlier.back();
+  } else if (!line.is_held) {
+    engine = pick(model, line);
+  } else if (call && line.waiting.size() < max_waiting_) {
+    line.waiting.emplace_back(model, *std::move(call), std::exchange(on_engine, nullptr));
     ++waiting_count_;
     has_waiters_.notify_all();
-    return true;
-  }
-  if (!engine && line.is_held) {
+  } else {
     engine = std::unexpected(Error(ErrorKind::overloaded,
                                    "the queue is full while the model is being replaced "
                                    "(--max-queued-requests); try again later"));
   }
-  if (!engine) engine = pick(model, line);
   lock.unlock();
-  on_engine(*std::move(engine));
+  // Or a client that never ends its sequences would keep an old version for good.
+  for (const Catalog::Lease& old : earlier) {
+    if (restarts && (!engine || (*engine && **engine != old)))
+      old->parts().pipeline.abandon_sequence(sequence);
+  }
+  if (engine) on_engine(*std::move(engine));
   return true;
 }
 

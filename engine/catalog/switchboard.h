@@ -6,6 +6,7 @@
 #include <mutex>
 #include <thread>
 
+#include "base/correlation_id.h"
 #include "coordinator/ranks/ledger.h"
 #include "engine/catalog/catalog.h"
 
@@ -37,7 +38,7 @@ class Switchboard {
   [[nodiscard]] std::vector<Catalog::Lease> engines() const;
   [[nodiscard]] std::vector<Catalog::Lease> retiring() const;
 
-  // From now on, calls for it wait, but for the steps of its live sequences.
+  // From now on, calls for it wait, but for those that go on with a live sequence.
   void hold(const std::string& name);
   // Has calls go to `versions`, first those that wait. Returns those that they replace, which only
   // their sequences' steps still reach.
@@ -56,6 +57,9 @@ class Switchboard {
   struct Line {
     // Whether a call may have to wait, or to follow its sequence.
     [[nodiscard]] bool needs_terms() const;
+    // The newest is last.
+    [[nodiscard]] std::vector<Catalog::Lease> that_know(const CorrelationId& sequence,
+                                                        const ModelName& model) const;
 
     Versions versions;
     std::vector<std::shared_ptr<LoadedVersion>> retiring;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/options/engine_options.h"
+#include "stagepipe/engine.h"
 #include "store/repository/config_file.h"
 
 namespace stagepipe {
@@ -10,5 +11,14 @@ namespace stagepipe {
 // for a parameter that would reach beyond the model's folder.
 [[nodiscard]] EngineOptions options_for_version(EngineOptions defaults, const ModelSnapshot& model,
                                                 std::uint64_t version, ConfigFile& file);
+
+// Such as "TYPE_FP32".
+[[nodiscard]] std::string config_type_of(const ValueType& type);
+
+// Throws unless an engine that has started has the outputs and types that its configuration lists.
+void check_declared_ports(const Engine& engine);
+
+// Throws `invalid` if `version` lacks a file that the `served` one was read from.
+void check_is_whole(const EngineOptions& served, const ModelSnapshot& model, std::uint64_t version);
 
 }  // namespace stagepipe

@@ -2,6 +2,7 @@
 
 #include "coordinator/pipeline/pipeline.h"
 #include "engine/options/option.h"
+#include "proto/model_config.pb.h"
 #include "store/model_source.h"
 #include "text/model/encoder_settings.h"
 
@@ -23,7 +24,7 @@ struct EngineOptions {
   std::string name;
   // These three come from a repository.
   std::string version = "1";
-  std::uint32_t declared_batch = 0;  // Its requests have a batch axis, even if they are not merged.
+  proto::ModelConfig declared;
   std::map<std::string, std::shared_ptr<const std::vector<std::string>>> labels;  // By output.
   std::size_t max_queued_requests = 4096;  // Past it, or `max_queued_bytes`, new ones are refused.
   bool shares_prefixes = true;

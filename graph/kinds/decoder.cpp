@@ -18,7 +18,9 @@ constexpr int cache_length_axis = 2;
 
 // Empty if `past` is not the name of a cache.
 std::string present_of(const std::string& past, const DecoderConfig& config) {
-  for (const auto& [input, output] : config.caches) {
+  for (const StateNames& cache : config.caches) {
+    const std::string& input = cache.input;
+    const std::string& output = cache.output;
     const std::size_t place = input.find("%d");
     const std::size_t rest = input.size() - place - 2;
     if (place == std::string::npos || !output.contains("%d") || past.size() <= place + rest ||

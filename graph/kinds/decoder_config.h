@@ -12,6 +12,7 @@ namespace stagepipe {
 struct StateNames {
   std::string input;
   std::string output;
+  bool starts_at_given_shape = false;  // Even along an axis that grows.
 };
 
 // What the configuration beside a model says of it, if it is a decoder.

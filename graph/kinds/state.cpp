@@ -1,5 +1,7 @@
 #include "graph/kinds/state.h"
 
+#include <ranges>
+
 #include "base/error.h"
 #include "base/printable.h"
 #include "base/words.h"
@@ -52,7 +54,6 @@ void find_growth(const Graph& graph, const Sizes& sizes, StatePair& pair) {
          quote(graph[pair.output].name), datatype_of(next), next.format_dimensions(),
          quote(graph[pair.input].name));
   }
-  if (pair.length_axis >= 0) pair.initial_shape[pair.length_axis] = 0;
 }
 
 }  // namespace
@@ -103,7 +104,11 @@ State paired_state(const Graph& graph, const std::vector<StateNames>& names,
     state.pairs.push_back(std::move(pair));
   }
   const Sizes found = size_values(graph, paired_shapes(graph, state, sizes, 0));
-  for (StatePair& pair : state.pairs) find_growth(graph, found, pair);
+  for (auto [pair, given] : std::views::zip(state.pairs, names)) {
+    find_growth(graph, found, pair);
+    if (pair.length_axis >= 0 && !given.starts_at_given_shape)
+      pair.initial_shape[pair.length_axis] = 0;
+  }
   return state;
 }
 

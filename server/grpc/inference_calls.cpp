@@ -1,6 +1,7 @@
 #include "server/grpc/inference_calls.h"
 
 #include <deque>
+#include <map>
 
 #include "engine/parts.h"
 #include "server/grpc/messages.h"
@@ -82,8 +83,9 @@ void hand_to_model(Catalog& catalog, const std::shared_ptr<const GrpcRequest>& r
   });
 }
 
-// Single replies keep their requests' order. A generation's go out as they come, and so do a
-// sequence's: one that waits for its place may be waiting for another to end.
+// Requests have lanes: one for each sequence, since one that waits may be waiting for another to
+// end, and one for all others. In a lane, single replies keep their requests' order. A generation's
+// go out as they come.
 class InferStream : public std::enable_shared_from_this<InferStream> {
  public:
   InferStream(Catalog& catalog, std::shared_ptr<GrpcCall> call, CheckKey check_key)
@@ -96,12 +98,19 @@ class InferStream : public std::enable_shared_from_this<InferStream> {
   }
 
  private:
-  // Past it, no request is read until a reply has been written.
-  static constexpr std::size_t max_open = 256;
+  // Past either, no request is read until a reply has been written.
+  static constexpr std::size_t max_open = 2048;
+  static constexpr std::size_t max_open_in_lane = 256;
 
+  using LaneName = std::pair<std::string, decltype(SequenceStep::id)>;  // With the model's.
   struct Turn {
+    LaneName lane;
     bool has_come = false;
     std::optional<GrpcMessage> reply;  // A single one, until all before it have come.
+  };
+  struct Lane {
+    std::deque<std::shared_ptr<Turn>> turns;
+    std::size_t open_count = 0;
   };
 
   void take(std::optional<GrpcMessage> message) {
@@ -113,60 +122,72 @@ class InferStream : public std::enable_shared_from_this<InferStream> {
       return finish_with(*call_, error);
     }
     const auto turn = std::make_shared<Turn>();
-    {
-      const std::scoped_lock lock(mutex_);
-      turns_.push_back(turn);
-      ++open_count_;
-    }
-    std::string id;
-    const auto send = [self = shared_from_this(), turn](GrpcMessage reply, bool is_last) {
-      self->answer(*turn, std::move(reply), is_last);
-    };
-    const auto refusal = [send](const std::string& request_id, const Error& error) {
-      send(in_stream(encode_response({.id = request_id}, {}, true), error.what()), true);
-    };
+    std::shared_ptr<const GrpcRequest> request;
+    std::optional<Error> fault;
     try {
-      const auto request = std::make_shared<const GrpcRequest>(GrpcMessage(std::move(*message)),
-                                                               catalog_.request_pool());
-      id = request->id();
-      if (request->terms().sequence.id != SequenceStep().id) {
-        const std::scoped_lock lock(mutex_);
-        turn->has_come = true;
-      }
-      hand_to_model(catalog_, request, std::move(call),
-                    {true,
-                     [send](GrpcMessage response, bool is_last) {
-                       send(in_stream(std::move(response)), is_last);
-                     },
-                     std::bind_front(refusal, id)});
+      request = std::make_shared<const GrpcRequest>(GrpcMessage(std::move(*message)),
+                                                    catalog_.request_pool());
+      if (const auto id = request->terms().sequence.id; id != SequenceStep().id)
+        turn->lane = {request->model().name, id};
     } catch (const std::exception& exception) {
-      refusal(id, to_error(exception));
+      fault = to_error(exception);
+    }
+    settle([&] {
+      latest_lane_ = turn->lane;
+      lanes_[turn->lane].turns.push_back(turn);
+      ++lanes_[turn->lane].open_count;
+      ++open_count_;
+    });
+    const Outlet outlet = outlet_for(turn, request ? request->id() : "");
+    try {
+      fault ? outlet.refuse(*fault) : hand_to_model(catalog_, request, std::move(call), outlet);
+    } catch (const std::exception& exception) {
+      outlet.refuse(to_error(exception));
     }
     settle([&] { may_read_ = true; });
+  }
+
+  Outlet outlet_for(const std::shared_ptr<Turn>& turn, const std::string& id) {
+    return {true,
+            [self = shared_from_this(), turn](GrpcMessage response, bool is_last) {
+              self->answer(*turn, in_stream(std::move(response)), is_last);
+            },
+            [self = shared_from_this(), turn, id](const Error& error) {
+              self->answer(*turn, in_stream(encode_response({.id = id}, {}, true), error.what()),
+                           true);
+            }};
   }
 
   void answer(Turn& turn, GrpcMessage reply, bool is_last) {
     const std::scoped_lock lock(mutex_);
     if (std::exchange(turn.has_come, true) || !is_last)
-      write(std::move(reply), is_last);
+      write(turn.lane, std::move(reply), is_last);
     else
       turn.reply = std::move(reply);
-    for (; !turns_.empty() && turns_.front()->has_come; turns_.pop_front()) {
-      if (std::optional<GrpcMessage> ready = std::exchange(turns_.front()->reply, {}))
-        write(*std::move(ready), true);
+    for (auto& turns = lanes_.at(turn.lane).turns; !turns.empty() && turns.front()->has_come;
+         turns.pop_front()) {
+      if (std::optional<GrpcMessage> ready = std::exchange(turns.front()->reply, {}))
+        write(turn.lane, *std::move(ready), true);
     }
   }
 
-  void write(GrpcMessage reply, bool is_last) {
-    call_->write(std::move(reply), [self = shared_from_this(), is_last] {
-      if (is_last) self->settle([&] { --self->open_count_; });
+  void write(const LaneName& lane, GrpcMessage reply, bool is_last) {
+    call_->write(std::move(reply), [self = shared_from_this(), lane, is_last] {
+      if (!is_last) return;
+      self->settle([&] {
+        --self->open_count_;
+        if (--self->lanes_.at(lane).open_count == 0) self->lanes_.erase(lane);
+      });
     });
   }
 
   void settle(const std::function<void()>& change) {
     const std::scoped_lock lock(mutex_);
     change();
-    if (open_count_ < max_open && std::exchange(may_read_, false)) read();
+    const auto lane = lanes_.find(latest_lane_);
+    const bool has_room = open_count_ < max_open &&
+                          (lane == lanes_.end() || lane->second.open_count < max_open_in_lane);
+    if (has_room && std::exchange(may_read_, false)) read();
     if (has_ended_ && open_count_ == 0) call_->finish(GrpcCode::ok, "");
   }
 
@@ -174,7 +195,8 @@ class InferStream : public std::enable_shared_from_this<InferStream> {
   std::shared_ptr<GrpcCall> call_;
   CheckKey check_key_;
   std::mutex mutex_;  // For the rest.
-  std::deque<std::shared_ptr<Turn>> turns_;
+  std::map<LaneName, Lane> lanes_;
+  LaneName latest_lane_;  // No other can be full.
   std::size_t open_count_ = 0;
   bool may_read_ = false;
   bool has_ended_ = false;

@@ -243,6 +243,7 @@ InferRequest GrpcRequest::as_inference(const Signature& signature) const {
     outputs.push_back({signature.output(output.name()).name, true,
                        count_parameter(output.parameters(), "classification")});
   }
+  request.form.names_outputs = !outputs.empty();
   if (outputs.empty()) {
     for (const Signature::Port& port : signature.outputs) outputs.push_back({port.name, true});
   }
@@ -251,6 +252,14 @@ InferRequest GrpcRequest::as_inference(const Signature& signature) const {
 
 // Its parameters and its inputs are the fields of `generate`.
 GenerateRequest GrpcRequest::as_generation(bool& streams) const {
+  for (const auto& output : message_.outputs()) {
+    if (!std::ranges::contains(std::array{"output_ids", "text_output", "finish_reason"},
+                               output.name())) {
+      fail(ErrorKind::invalid,
+           "a generation has no output {}; it has output_ids, text_output and finish_reason",
+           quote(output.name()));
+    }
+  }
   boost::json::object fields;
   for (const auto& [name, parameter] : message_.parameters()) {
     if (!name.starts_with("triton_")) fields[name] = parameter_as_json(parameter);

@@ -97,6 +97,9 @@ void complete_form(const Engine& engine, ReplyForm& form) {
   form.model_name = options.name;
   form.model_version = options.version;
   form.has_batch_axis = max_batch_size(engine) > 0;
+  if (!form.names_outputs)
+    std::erase_if(form.outputs,
+                  [&](const auto& output) { return !is_offered(engine, output.name); });
   for (ReplyForm::Output& output : form.outputs) {
     if (const auto found = options.labels.find(output.name); found != options.labels.end())
       output.labels = found->second;

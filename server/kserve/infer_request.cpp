@@ -88,6 +88,7 @@ class RequestReader {
            "the body has {} more than the inputs' binary_data_size accounts for",
            count_of(binary_.size(), "byte"));
     }
+    request_.form.names_outputs = !outputs_.empty();
     if (outputs_.empty()) {
       for (const Signature::Port& port : signature_.outputs) outputs_.push_back({port.name});
     }

@@ -29,6 +29,7 @@ struct ReplyForm {
 
   std::string id;
   std::vector<Output> outputs;
+  bool names_outputs = false;  // Or else those are all of the model's.
   // These three, and the labels, come from `complete_form`.
   std::string model_name;
   std::string model_version;

@@ -2,6 +2,7 @@
 
 #include <boost/json/serialize.hpp>
 
+#include "engine/catalog/version_options.h"
 #include "engine/parts.h"
 
 namespace stagepipe {
@@ -29,14 +30,29 @@ array port_metadata(const std::vector<ValueInfo>& ports) {
   return all;
 }
 
-array port_configs(const std::vector<ValueInfo>& ports, bool skips_batch) {
+array port_configs(const std::vector<ValueInfo>& ports, bool skips_batch,
+                   const google::protobuf::RepeatedPtrField<proto::ModelConfig::Tensor>& declared) {
+  using Tensor = proto::ModelConfig::Tensor;
   array all;
   for (const auto& [name, type] : ports) {
-    const std::string element(type.element == DataType::string ? "STRING" : datatype_of(type));
-    all.push_back({{"name", as_utf8(name)},
-                   {"data_type", "TYPE_" + element},
-                   {"dims", sizes_of(type, skips_batch)}});
+    object port{{"name", as_utf8(name)},
+                {"data_type", config_type_of(type)},
+                {"dims", sizes_of(type, skips_batch)}};
+    if (const auto found = std::ranges::find(declared, name, &Tensor::name);
+        found != declared.end()) {
+      if (found->format() != Tensor::FORMAT_NONE)
+        port["format"] = Tensor::Format_Name(found->format());
+      if (!found->label_filename().empty())
+        port["label_filename"] = as_utf8(found->label_filename());
+    }
+    all.push_back(std::move(port));
   }
+  return all;
+}
+
+std::vector<ValueInfo> offered_outputs(const Engine& engine) {
+  std::vector<ValueInfo> all = engine.output_info();
+  std::erase_if(all, [&](const ValueInfo& port) { return !is_offered(engine, port.name); });
   return all;
 }
 
@@ -94,25 +110,32 @@ std::string model_metadata(const Catalog& catalog, const ModelName& model) {
                           {"versions", versions},
                           {"platform", "onnxruntime_onnx"},
                           {"inputs", port_metadata(engine.input_info())},
-                          {"outputs", port_metadata(engine.output_info())}});
+                          {"outputs", port_metadata(offered_outputs(engine))}});
+}
+
+bool is_offered(const Engine& engine, const std::string& output) {
+  const auto& declared = engine.parts().options.declared.output();
+  return declared.empty() || engine.parts().pipeline.workload().kind == ModelKind::decoder ||
+         std::ranges::contains(declared, output, &proto::ModelConfig::Tensor::name);
 }
 
 std::uint32_t max_batch_size(const Engine& engine) {
   const Workload& workload = engine.parts().pipeline.workload();
   return workload.kind == ModelKind::decoder
              ? 0
-             : std::max(workload.max_batch, engine.parts().options.declared_batch);
+             : std::max(workload.max_batch, engine.parts().options.declared.max_batch_size());
 }
 
 std::string model_config(const Engine& engine) {
   const std::uint32_t rows = max_batch_size(engine);
   const Workload& workload = engine.parts().pipeline.workload();
+  const proto::ModelConfig& declared = engine.parts().options.declared;
   object config{{"name", engine.name()},
                 {"platform", "onnxruntime_onnx"},
                 {"backend", "stagepipe"},
                 {"max_batch_size", rows},
-                {"input", port_configs(engine.input_info(), rows > 0)},
-                {"output", port_configs(engine.output_info(), rows > 0)}};
+                {"input", port_configs(engine.input_info(), rows > 0, declared.input())},
+                {"output", port_configs(offered_outputs(engine), rows > 0, declared.output())}};
   if (workload.kind == ModelKind::stateful) {
     config["sequence_batching"].emplace_object()["max_sequence_idle_microseconds"] =
         std::llround(engine.parts().options.pipeline.sequence_timeout_seconds * 1e6);

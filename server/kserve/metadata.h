@@ -11,6 +11,9 @@ namespace stagepipe {
 [[nodiscard]] std::string server_metadata();
 [[nodiscard]] std::string model_metadata(const Catalog& catalog, const ModelName& model);
 
+// A config.pbtxt that lists outputs hides the others, unless a request names them.
+[[nodiscard]] bool is_offered(const Engine& engine, const std::string& output);
+
 // With 0, a request has no batch axis, and the config's `dims` have all of its dimensions.
 [[nodiscard]] std::uint32_t max_batch_size(const Engine& engine);
 [[nodiscard]] std::string model_config(const Engine& engine);

@@ -21,7 +21,7 @@ struct ParserNotes : google::protobuf::io::ErrorCollector {
     if (error.empty()) error = fmt::format("line {}: {}", line + 1, printable(message));
   }
 
-  // It ends in the name of the field that is skipped. The model itself has each tensor's type.
+  // It ends in the name of the field that is skipped. The model itself has each state's type.
   void RecordWarning(int /*line*/, int /*column*/, absl::string_view message) override {
     const std::vector<std::string_view> parts = split(message, '"');
     const std::string name(parts.size() >= 3 ? parts[parts.size() - 2] : message);
@@ -71,7 +71,9 @@ void check_changes_no_answer(const proto::ModelConfig& config) {
   refuse_if(!config.batch_output().empty(), "batch_output", into_graph);
   for (const auto* tensors : {&config.input(), &config.output()}) {
     for (const proto::ModelConfig::Tensor& tensor : *tensors) {
-      refuse_if(tensor.has_reshape(), "reshape, of " + quote(tensor.name()) + ",", into_graph);
+      refuse_if(
+          tensor.has_reshape() && !std::ranges::equal(tensor.reshape().shape(), tensor.dims()),
+          "reshape, of " + quote(tensor.name()) + ",", into_graph);
       refuse_if(tensor.is_shape_tensor(), "is_shape_tensor", into_graph);
       refuse_if(tensor.allow_ragged_batch(), "allow_ragged_batch", into_graph);
     }

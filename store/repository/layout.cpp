@@ -98,9 +98,10 @@ std::vector<std::string> model_names_in(const fs::path& root) {
   return names;
 }
 
-ModelSnapshot look_at_model(const fs::path& root, const std::string& name) {
-  if (!std::ranges::contains(model_names_in(root), name))
+ModelSnapshot look_at_model(const fs::path& repository, const std::string& name) {
+  if (!std::ranges::contains(model_names_in(repository), name))
     fail(ErrorKind::not_found, "the repository has no model {}", quote(name));
+  const fs::path root = fs::canonical(repository);
   ModelSnapshot snapshot{.folder = root / name};
   std::ignore = path_within(root, root, name);
   Stamper stamper(root, snapshot);

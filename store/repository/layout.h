@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-// A model repository on disk: ROOT/NAME/VERSION/. `root` is canonical. Each call throws `invalid`
-// for what cannot be read.
+// A model repository on disk: ROOT/NAME/VERSION/. Each call throws `invalid` for what cannot be
+// read.
 namespace stagepipe {
 
 [[nodiscard]] std::vector<std::string> model_names_in(const std::filesystem::path& root);
@@ -28,9 +28,9 @@ struct ModelSnapshot {
   bool operator==(const ModelSnapshot&) const = default;
 };
 
-// Throws `not_found` unless `name` is one of the models, and refuses a link that leads out of
-// `root`.
-[[nodiscard]] ModelSnapshot look_at_model(const std::filesystem::path& root,
+// Throws `not_found` unless `name` is one of the models, and refuses a link that leads out of the
+// repository. That may itself be a link, which is followed anew each time.
+[[nodiscard]] ModelSnapshot look_at_model(const std::filesystem::path& repository,
                                           const std::string& name);
 
 // `relative` to `folder`, which is the model's or a version's. Refuses a path that is missing, or

@@ -4,6 +4,7 @@ import os
 import shutil
 
 import numpy as np
+import tritonclient.grpc as triton_grpc
 import tritonclient.http as triton
 
 import graphs
@@ -15,6 +16,8 @@ from repositories import (
     answering,
     change,
     configure,
+    grpc_arrays,
+    grpc_inputs,
     place,
     serve,
     states,
@@ -80,6 +83,8 @@ def test_what_would_change_an_answer_or_leave_the_repository_is_refused_by_name(
         'input [{ name: "x" dims: [4] reshape { shape: [2, 2] } }]': "reshape",
         'sequence_batching { control_input [{ name: "START" }] }': "control_input",
         'model_operations { op_library_filename: "a.so" }': "model_operations",
+        'input [{ name: "x" data_type: TYPE_INT64 }]': "TYPE_INT64, and the model's is TYPE_FP32",
+        'output [{ name: "z" }]': "no output 'z'",
         'name: "b"': "its folder's",
         "\n\nmax_batch_size: many": "line 3",
         "version_policy { specific { versions: [5] } }": "version 5",
@@ -160,6 +165,60 @@ def test_polling_follows_the_folder_and_waits_for_a_copy_to_end(tmp_path):
         shutil.rmtree(root / "a/3")
         shutil.rmtree(root / "b")
         eventually(lambda: states(server) == {("a", "2"): "READY"})
+
+
+def test_polling_waits_for_the_files_that_the_served_version_has(tmp_path):
+    first = chat_folder(place(tmp_path, "a", 1).parent)
+    with serve(tmp_path, *POLL) as server:
+        shutil.copytree(first, tmp_path / "a/2", ignore=shutil.ignore_patterns("tokenizer.json"))
+        eventually(lambda: "it lacks 'tokenizer.json'" in server.log())
+        assert states(server) == {("a", "1"): "READY", ("a", "2"): "UNAVAILABLE"}
+        shutil.copy(first / "tokenizer.json", tmp_path / "a/2")
+        eventually(lambda: states(server) == {("a", "2"): "READY"})
+
+
+def test_a_configuration_decides_the_outputs_and_a_states_first_shape(tmp_path):
+    text = """g (float[1, n] x, float[1, past] s) => (float[1, m] next, float[1, m] inner, float[1, m] y) {
+        next = Concat <axis = 1> (s, x)  inner = Neg(next)  y = Neg(inner) }"""
+    graphs.build(place(tmp_path, "a", 1), text)
+    configure(
+        tmp_path,
+        "a",
+        """max_batch_size: 8
+        input [{ name: "x" dims: [4] format: FORMAT_NHWC reshape { shape: [4] } }]
+        output [{ name: "y" data_type: TYPE_FP32 }]
+        sequence_batching { state [{ input_name: "s" output_name: "next" dims: [-1]
+            initial_state { dims: [2] zero_data: true } }] }""",
+    )
+    inputs = {"x": np.ones((1, 4), "f4")}
+    with (
+        serve(tmp_path) as server,
+        triton_grpc.InferenceServerClient(server.grpc_address) as client,
+    ):
+        result = client.infer("a", grpc_inputs(inputs), sequence_id=1, sequence_start=True)
+        assert {name: each.tolist() for name, each in grpc_arrays(result).items()} == {
+            "y": [[0, 0, 1, 1, 1, 1]]
+        }
+        body = json_request(inputs) | {"parameters": {"sequence_id": 1}}
+        (output,) = call(server, "POST", "/v2/models/a/infer", body)[1]["outputs"]
+        assert output["shape"] == [1, 10]
+        assert [port.name for port in client.get_model_metadata("a").outputs] == ["y"]
+        config = client.get_model_config("a", as_json=True)["config"]
+        assert config["input"][0]["format"] == "FORMAT_NHWC"
+
+
+def test_tritons_usual_file_is_served_from_wherever_a_link_now_leads(tmp_path):
+    for release in (1, 2):
+        file = adder(tmp_path / f"release{release}", "a", release)
+        (file.parent / "onnx").mkdir()
+        shutil.copy(adder(tmp_path, "other", 9), file.parent / "onnx")
+    (tmp_path / "current").symlink_to("release1")
+    with serve(tmp_path / "current", *EXPLICIT, "--load-model", "a") as server:
+        assert answering(server, "a") == 1
+        (tmp_path / "current").unlink()
+        (tmp_path / "current").symlink_to("release2")
+        assert change(server, "a") == (200, None)
+        assert answering(server, "a") == 2
 
 
 def test_text_goes_to_the_model_that_it_names(tmp_path):

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import queue
 import shutil
 import signal
 import threading
@@ -11,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psutil
 import pytest
+import tritonclient.grpc as triton
 
 from fused_decoders import FusedDecoder
 from graphs import build
@@ -21,6 +23,7 @@ from repositories import (
     answering,
     change,
     configure,
+    grpc_inputs,
     place,
     serve,
     states,
@@ -123,13 +126,74 @@ def test_without_room_for_both_they_change_places_and_the_old_one_returns(tmp_pa
         assert answering(server, "a") == 2
 
 
+def counter(root, version, mebibytes=0, settings=""):
+    """Adds its version's number to a sequence's total at each step."""
+    text = """g (int64[1] x, int64[1] total) => (int64[1] sum, int64[1] y) {
+        number = Gather(table, x)  sum = Add(total, number)  y = Identity(sum) }"""
+    table = np.full(max(mebibytes * 2**17, 2), version, "i8")
+    build(place(root, "a", version), text, {"table": table})
+    state = '{ input_name: "total" output_name: "sum" data_type: TYPE_INT64 dims: [1] }'
+    if version == 1:
+        configure(root, "a", f"sequence_batching {{ state [ {state} ] }} {settings}")
+
+
+@contextlib.contextmanager
+def steps_on_a_stream(server):
+    """Functions that send a counter a step, and that give the next reply's total or error."""
+    replies = queue.Queue()
+    with triton.InferenceServerClient(server.grpc_address) as client:
+        client.start_stream(lambda result, error: replies.put(error or result.as_numpy("y")[0]))
+
+        def send(sequence, start=False, end=False):
+            marks = {"sequence_id": sequence, "sequence_start": start, "sequence_end": end}
+            client.async_stream_infer("a", grpc_inputs({"x": np.array([1])}), **marks)
+
+        yield send, lambda: replies.get(timeout=50)
+
+
+def test_in_place_a_sequence_ends_behind_many_that_wait_and_a_restart_waits_too(tmp_path):
+    counter(tmp_path, 1, 60)
+    with (
+        serve(tmp_path, *ALL, "--memory", "220MiB") as server,
+        steps_on_a_stream(server) as (send, receive),
+        ThreadPoolExecutor() as pool,
+    ):
+        send(1, start=True)
+        send(2, start=True)
+        assert [receive(), receive()] == [1, 1]
+        counter(tmp_path, 10, 60)
+        loading = pool.submit(change, server, "a")
+        eventually(lambda: "change places" in server.log())
+        send(2, start=True)
+        send(2)
+        for sequence in range(100, 400):
+            send(sequence, start=True, end=True)
+        send(1, end=True)
+        assert receive() == 2
+        assert sorted(receive() for _ in range(302)) == [10] * 301 + [20]
+        assert loading.result() == (200, None)
+
+
+def test_a_restart_leaves_the_old_version_and_replies_keep_their_order(tmp_path):
+    counter(
+        tmp_path, 1, settings='parameters { key: "heartbeat_timeout" value { string_value: "60" } }'
+    )
+    with serve(tmp_path, *ALL) as server, steps_on_a_stream(server) as (send, receive):
+        send(1, start=True)
+        assert receive() == 1
+        with stopped(server.ranks()[0]["pid"]):
+            counter(tmp_path, 10)
+            assert change(server, "a") == (200, None)
+            for marks in ({}, {"start": True}, {}):
+                send(1, **marks)
+            send(2, start=True, end=True)
+            assert receive() == 10
+        assert [receive() for _ in range(3)] == [2, 10, 20]
+        eventually(lambda: states(server) == {("a", "10"): "READY"})
+
+
 @pytest.mark.parametrize("keeps_all", [False, True])
 def test_a_sequence_ends_on_the_version_that_it_began_on(tmp_path, keeps_all):
-    def counter(version):
-        text = """g (int64[1] x, int64[1] total) => (int64[1] sum, int64[1] y) {
-            step = Mul(x, number)  sum = Add(total, step)  y = Identity(sum) }"""
-        build(place(tmp_path, "a", version), text, {"number": np.int64(version)})
-
     def step(sequence, **flags):
         body = json_request({"x": np.array([1])}) | {
             "parameters": {"sequence_id": sequence} | flags
@@ -137,13 +201,11 @@ def test_a_sequence_ends_on_the_version_that_it_began_on(tmp_path, keeps_all):
         reply = call(server, "POST", "/v2/models/a/infer", body)[1]
         return reply["outputs"][0]["data"][0]
 
-    counter(1)
-    state = '{ input_name: "total" output_name: "sum" data_type: TYPE_INT64 dims: [1] }'
     policy = "version_policy { all {} }" * keeps_all
-    configure(tmp_path, "a", f"sequence_batching {{ state [ {state} ] }} {policy}")
+    counter(tmp_path, 1, settings=policy)
     with serve(tmp_path, *ALL) as server:
         assert step(1, sequence_start=True) == 1
-        counter(10)
+        counter(tmp_path, 10)
         assert change(server, "a") == (200, None)
         assert [step(2, sequence_start=True), step(1), step(2)] == [10, 2, 20]
         assert states(server)["a", "1"] == ("READY" if keeps_all else "UNLOADING")
