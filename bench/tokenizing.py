@@ -15,6 +15,7 @@ import tokenizers
 from huggingface_hub import hf_hub_download
 
 from server import ROOT
+from targets import Targets
 from tokenizer_driver import ask
 
 MODELS = [
@@ -24,7 +25,7 @@ MODELS = [
     "FacebookAI/xlm-roberta-base",
     "google-t5/t5-small",
 ]
-ROUNDS = 3
+ROUNDS = 15
 # Encoded before the clock starts, so that both have made their tables.
 WARM_UP = "Warm up, café."
 
@@ -43,12 +44,15 @@ def theirs(file: Path, texts: list[str]) -> tuple[float, int]:
     return time.process_time() - start, tokens
 
 
-def compare(file: Path, texts: list[str]) -> tuple[float, float]:
-    """Our best seconds, and theirs."""
-    our, their = (min(side(file, texts) for _ in range(ROUNDS)) for side in (ours, theirs))
-    if our[1] != their[1]:
-        sys.exit("the tokens differ")
-    return our[0], their[0]
+def compare(file: Path, texts: list[str], rounds: int) -> tuple[list[float], list[float]]:
+    """For each round, our seconds, and our speed over theirs."""
+    pairs = []
+    for turn in range(rounds):
+        results = {side: side(file, texts) for side in (ours, theirs)[:: 1 if turn % 2 else -1]}
+        if results[ours][1] != results[theirs][1]:
+            sys.exit("the tokens differ")
+        pairs.append((results[ours][0], results[theirs][0]))
+    return [own for own, _ in pairs], [other / own for own, other in pairs]
 
 
 def main() -> None:
@@ -58,21 +62,18 @@ def main() -> None:
     texts = [corpus[start : start + 2000] for start in range(0, len(corpus), 2000)]
     megabytes = len(corpus.encode()) / 1e6
     word = "".join(random.Random(0).choices(string.ascii_lowercase, k=1_000_000))
-    met = True
+    targets = Targets()
     print(f"{megabytes:.2f} MB of text, and tokenizers {tokenizers.__version__}")
-    print("model                   MB/s  theirs  1 MB word, ms  theirs  a quarter, ms")
     for name in MODELS:
-        file = Path(hf_hub_download(name, "tokenizer.json"))
-        our, their = compare(file, texts)
-        our_word, their_word = compare(file, [word])
-        quarter = min(ours(file, [word[:250_000]])[0] for _ in range(ROUNDS))
-        met = met and our <= their and our_word <= 8 * quarter
-        print(
-            f"{name.split('/')[1]:21}  {megabytes / our:5.1f}  {megabytes / their:6.1f}"
-            f"  {our_word * 1e3:13.1f}  {their_word * 1e3:6.1f}  {quarter * 1e3:13.1f}"
-        )
-    print("targets met" if met else "a target was missed")
-    sys.exit(not met)
+        file, label = Path(hf_hub_download(name, "tokenizer.json")), name.split("/")[1]
+        seconds, ratios = compare(file, texts, ROUNDS)
+        targets.show(f"{label}: our MB a second", [megabytes / each for each in seconds])
+        targets.at_least(f"{label}: over theirs", ratios, 1)
+        whole, ratios = compare(file, [word], 3)
+        targets.show(f"{label}: over theirs, on a word of 1 MB", ratios)
+        growth = [each / ours(file, [word[:250_000]])[0] for each in whole]
+        targets.at_most(f"{label}: that word's time, over a quarter's", growth, 8)
+    targets.finish()
 
 
 if __name__ == "__main__":

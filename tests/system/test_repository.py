@@ -178,7 +178,8 @@ def test_polling_waits_for_the_files_that_the_served_version_has(tmp_path):
 
 
 def test_a_configuration_decides_the_outputs_and_a_states_first_shape(tmp_path):
-    text = """g (float[1, n] x, float[1, past] s) => (float[1, m] next, float[1, m] inner, float[1, m] y) {
+    text = """g (float[1, n] x, float[1, past] s)
+        => (float[1, m] next, float[1, m] inner, float[1, m] y) {
         next = Concat <axis = 1> (s, x)  inner = Neg(next)  y = Neg(inner) }"""
     graphs.build(place(tmp_path, "a", 1), text)
     configure(

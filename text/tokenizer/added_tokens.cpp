@@ -29,7 +29,7 @@ AddedTokens::AddedTokens(const Setting& list, Vocabulary& vocabulary,
       fail(ErrorKind::invalid, "token {} grows to more than {} bytes", id, max_spelling_bytes);
     vocabulary.decode_as(id, editor.text());
     trie_.insert(editor.text(), static_cast<std::uint32_t>(tokens_.size()));
-    tokens_.push_back({id, editor.text().size(), vocabulary[id].control,
+    tokens_.push_back({id, editor.text().size(), vocabulary.is_control(id),
                        token["single_word"].flag_or(false), token["lstrip"].flag_or(false),
                        token["rstrip"].flag_or(false)});
   }

@@ -141,7 +141,7 @@ void Bpe::merge(std::span<Id> run, std::span<char> marks) const {
     const auto found = merges_.find(pack(run[at], run[symbol.next]));
     if (found == merges_.end()) return;
     const bool from_user = !marks.empty() && (marks[at] | marks[symbol.next]) != 0;
-    if (from_user && vocabulary_[found->second.result].control) return;
+    if (from_user && vocabulary_.is_control(found->second.result)) return;
     symbol.with_next = found->second;
     heap.push_back(pack(found->second.rank, at));
     std::ranges::push_heap(heap, std::greater());
@@ -215,7 +215,7 @@ void Bpe::operator()(const Piece& word, std::vector<Id>& ids) const {
   }
   for (std::size_t at = 0; at < all.size(); ++at) {
     if (all[at] == merged_away) continue;
-    if (marks.empty() || marks[at] == 0 || !vocabulary_[all[at]].control) ids[kept++] = all[at];
+    if (marks.empty() || marks[at] == 0 || !vocabulary_.is_control(all[at])) ids[kept++] = all[at];
   }
   ids.resize(kept);
 }

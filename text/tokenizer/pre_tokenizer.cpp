@@ -1,6 +1,7 @@
 #include "text/tokenizer/pre_tokenizer.h"
 
 #include <cstdint>
+#include <cstring>
 #include <utility>
 
 #include <boost/container/small_vector.hpp>
@@ -68,6 +69,26 @@ Step split_at_runes(Test test, Behavior behavior) {
   };
   return split_at(find, behavior);
 }
+
+// Most text has none, so it skips eight bytes at a time that are ASCII and no digit.
+constexpr auto find_digits = [](std::string_view text, Budget&, const auto& found) {
+  constexpr std::uint64_t ones = 0x0101010101010101U;
+  for (std::size_t at = 0; at < text.size();) {
+    if (std::uint64_t eight = 0; at + sizeof eight <= text.size()) {
+      std::memcpy(&eight, &text[at], sizeof eight);
+      const std::uint64_t digits = (eight + ones * (0x80 - '0')) & ~(eight + ones * (0x7F - '9'));
+      if (((eight | digits) & ones * 0x80) == 0) {
+        at += sizeof eight;
+        continue;
+      }
+    }
+    for (const std::size_t end = std::min(at + 8, text.size()); at < end;) {
+      const Rune rune = rune_at(text, at);
+      if (is_number(rune.code)) found(rune.begin, rune.end);
+      at = rune.end;
+    }
+  }
+};
 
 void split_as_gpt2(const Piece& piece, const Next& next) {
   boost::container::small_vector<std::uint32_t, 256> room(piece.text.size(),
@@ -198,11 +219,8 @@ void PreTokenizer::add(const Setting& step) {
     const bool current = behavior == Behavior::isolated || behavior == Behavior::removed;
     steps_.push_back(split_at_runes(current ? is_punctuation : is_old_punctuation, behavior));
   } else if (type == "Digits") {
-    const auto is_digit = [](char32_t code) {
-      return code - '0' < 10 || (code >= 0x80 && is_number(code));
-    };
     const bool each = step["individual_digits"].flag_or(false);
-    steps_.push_back(split_at_runes(is_digit, each ? Behavior::isolated : Behavior::contiguous));
+    steps_.push_back(split_at(find_digits, each ? Behavior::isolated : Behavior::contiguous));
   } else {
     step.refuse();
   }

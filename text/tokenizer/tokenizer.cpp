@@ -54,7 +54,7 @@ bool Tokenizer::Parts::encode_word(const tokenizing::Piece& word, tokenizing::Bu
                              : model({word.text}, ids);
 
   // Only a word that gave a control token needs its marks.
-  const auto is_control = [&](tokenizing::Id id) { return vocabulary[id].control; };
+  const auto is_control = [&](tokenizing::Id id) { return vocabulary.is_control(id); };
   if (std::none_of(ids.begin() + before, ids.end(), is_control)) return true;
   if (!word.from_user()) return false;
   ids.resize(before);

@@ -93,7 +93,7 @@ class Unigram {
       ids.push_back(unknown_);
     }
     const auto barred = [&, user = piece.from_user()](Id id) {
-      return user && vocabulary_[id].control;
+      return user && vocabulary_.is_control(id);
     };
     ids.erase(std::remove_if(ids.begin() + before, ids.end(), barred), ids.end());
   }

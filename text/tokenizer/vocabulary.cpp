@@ -28,7 +28,7 @@ Vocabulary::Vocabulary(const Setting& file) {
   for (const Setting& token : file["added_tokens"].items()) {
     Entry& entry = add(added_, token["content"].text(), token["id"].count());
     entry.special |= token["special"].flag_or(false);
-    entry.control |= entry.special || token["control"].flag_or(false);
+    if (entry.special || token["control"].flag_or(false)) controls_[token["id"].count()] = true;
   }
 }
 
@@ -38,6 +38,7 @@ Vocabulary::Entry& Vocabulary::add(Ids& ids, std::string_view spelling, std::siz
          max_spelling_bytes);
   ids[spelling] = static_cast<Id>(id);
   if (id >= size()) entries_.resize(id + 1);
+  controls_.resize(size());
   entries_[id].spelling = spelling;
   entries_[id].used = true;
   return entries_[id];

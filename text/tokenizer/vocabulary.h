@@ -22,7 +22,6 @@ class Vocabulary {
     std::string spelling;
     bool used = false;
     bool special = false;  // Left out of decoded text, on request.
-    bool control = false;  // Never made of a user's bytes. Each special token is.
   };
 
   explicit Vocabulary(const Setting& file);
@@ -34,9 +33,11 @@ class Vocabulary {
   // Throws `invalid` if the model lacks it.
   [[nodiscard]] Id require(std::string_view spelling) const;
 
+  // Whether it is never made of a user's bytes, as no special token is.
+  [[nodiscard]] bool is_control(Id id) const { return controls_[id]; }
   // Whether `source` may become this token.
   [[nodiscard]] bool allows(Id id, const Piece& source) const {
-    return source.marks.empty() || !entries_[id].control || !source.from_user();
+    return source.marks.empty() || !is_control(id) || !source.from_user();
   }
 
   // Null if there is no such token.
@@ -52,6 +53,7 @@ class Vocabulary {
   Ids model_;
   Ids added_;
   std::vector<Entry> entries_;
+  std::vector<bool> controls_;  // Apart, so that they stay in the processor's cache.
 };
 
 // Old files do not state it.
