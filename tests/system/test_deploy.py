@@ -6,14 +6,15 @@ import subprocess
 
 import numpy as np
 import pytest
+import yaml
 
 import graphs
 import sleeper
 import slurm
-from harness import assert_same, eventually
+from harness import assert_same, call, eventually
 from hosts import Cluster, why_unavailable
 from hosts.host import DISK
-from server import BUILD, ROOT, STAGEPIPE
+from server import BUILD, ROOT, STAGEPIPE, Server
 
 pytestmark = pytest.mark.full
 
@@ -73,6 +74,27 @@ def test_the_slurm_job_finishes_though_a_rank_is_killed(cluster, path):
     assert finished == {file: file.stat().st_mtime_ns for file in finished}
     for number, (_, y) in enumerate(cases):
         assert_same(dict(np.load(outputs / f"{number}.npz")), {"y": y})
+
+
+def test_the_mpi_jobs_launcher_starts_its_ranks_and_passes_its_probe(cluster, path):
+    job = next(yaml.safe_load_all((SAMPLES / "mpijob.yaml").read_text()))["spec"]
+    (launcher,) = job["mpiReplicaSpecs"]["Launcher"]["template"]["spec"]["containers"]
+    words = launcher["args"]
+    words[words.index("--hostfile") + 1] = cluster.hostfile
+    del words[words.index("--listen") : words.index("--listen") + 2]  # It stays on loopback here.
+    variables = {each["name"]: each.get("value", "secret" * 4) for each in launcher["env"]}
+    asked = ["ssh", "-G", *variables["PRTE_MCA_plm_ssh_args"].split(), "worker"]
+    assert "serveraliveinterval 3\n" in subprocess.check_output(asked, text=True)
+    assert job["runPolicy"]["backoffLimit"] > 1000
+    model, wrapper = cluster.put(graphs.perceptron(path)), cluster.first.wrapper()
+    with Server(model, *words, environment=variables, wrapper=wrapper) as server:
+        assert server.get(launcher["readinessProbe"]["httpGet"]["path"]) == {"ready": True}
+        key = {"Authorization": "Bearer " + variables["STAGEPIPE_API_KEY"]}
+        ranks = call(server, "GET", "/api/v1/memory", None, key)[1]["ranks"]
+        assert (
+            len({rank["host"] for rank in ranks})
+            == 1 + job["mpiReplicaSpecs"]["Worker"]["replicas"]
+        )
 
 
 def test_systemd_accepts_the_unit(tmp_path):
