@@ -71,7 +71,7 @@ void Repository::swap_in(const std::string& name, const ModelSnapshot& snapshot)
     const auto& [highest, served] = *before.rbegin();
     for (const auto& [number, options] : fresh) {
       note(name, Entry{name, options.version, "LOADING"});
-      if (number >= highest) check_is_whole(served->engine->parts().options, snapshot, number);
+      if (number >= highest) check_is_whole(served->engine->parts().options, options, snapshot);
     }
   }
   if (!fresh.empty() && !file.ignored.empty())

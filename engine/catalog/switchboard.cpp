@@ -31,10 +31,17 @@ bool Switchboard::Line::needs_terms() const {
                              });
 }
 
-std::vector<Catalog::Lease> Switchboard::Line::that_know(const CorrelationId& sequence,
-                                                         const ModelName& model) const {
+std::vector<Catalog::Lease> Switchboard::Line::that_go_on_with(const CorrelationId& sequence,
+                                                               const ModelName& model,
+                                                               bool only_retiring) const {
+  const auto is_of_sequence = [&](const Waiter& each) {
+    return sequence_of(each.call) == sequence;
+  };
+  if (!sequence.is_set() || sequence == being_handed_on ||
+      std::ranges::any_of(waiting, is_of_sequence))
+    return {};
   std::vector<std::shared_ptr<LoadedVersion>> all = retiring;
-  all.append_range(versions | std::views::values);
+  if (!only_retiring) all.append_range(versions | std::views::values);
   std::vector<Catalog::Lease> engines;
   for (const auto& version : all) {
     const Engine::Parts& parts = version->engine->parts();
@@ -94,40 +101,43 @@ bool Switchboard::use(const Catalog::Wish& wish, Catalog::OnEngine& on_engine) {
   if (found != lines_.end() && found->second.needs_terms()) {
     lock.unlock();
     call = wish.call();
+    if (call->sequence.start) abandon_earlier(sequence_of(*call), model);
     lock.lock();
     found = lines_.find(model.name);
   }
   if (found == lines_.end()) return false;
   Line& line = found->second;
-  const CorrelationId sequence = call ? sequence_of(*call) : CorrelationId();
-  const std::vector<Catalog::Lease> earlier =
-      sequence.is_set() ? line.that_know(sequence, model) : std::vector<Catalog::Lease>();
-  const bool restarts = call && call->sequence.start;
-  const auto is_of_sequence = [&](const Waiter& each) {
-    return sequence_of(each.call) == sequence;
-  };
   std::optional<std::expected<Catalog::Lease, Error>> engine;
-  if (!earlier.empty() && !restarts && std::ranges::none_of(line.waiting, is_of_sequence)) {
-    engine = earlier.back();
-  } else if (!line.is_held) {
-    engine = pick(model, line);
-  } else if (call && line.waiting.size() < max_waiting_) {
-    line.waiting.emplace_back(model, *std::move(call), std::exchange(on_engine, nullptr));
+  if (call && !call->sequence.start) {
+    if (const auto all = line.that_go_on_with(sequence_of(*call), model, false); !all.empty())
+      engine = all.back();
+  }
+  if (!engine && call && line.is_held && line.waiting.size() < max_waiting_) {
+    line.waiting.emplace_back(model, *std::move(call), std::move(on_engine));
     ++waiting_count_;
     has_waiters_.notify_all();
-  } else {
+    return true;
+  }
+  if (!engine && line.is_held) {
     engine = std::unexpected(Error(ErrorKind::overloaded,
                                    "the queue is full while the model is being replaced "
                                    "(--max-queued-requests); try again later"));
   }
+  if (!engine) engine = pick(model, line);
   lock.unlock();
-  // Or a client that never ends its sequences would keep an old version for good.
-  for (const Catalog::Lease& old : earlier) {
-    if (restarts && (!engine || (*engine && **engine != old)))
-      old->parts().pipeline.abandon_sequence(sequence);
-  }
-  if (engine) on_engine(*std::move(engine));
+  on_engine(*std::move(engine));
   return true;
+}
+
+// Or a client that starts its sequences again, and ends none, would keep an old version for good.
+void Switchboard::abandon_earlier(const CorrelationId& sequence, const ModelName& model) {
+  std::unique_lock lock(mutex_);
+  const auto line = lines_.find(model.name);
+  if (line == lines_.end()) return;
+  const std::vector<Catalog::Lease> leaving =
+      line->second.that_go_on_with(sequence, model, !line->second.is_held);
+  lock.unlock();
+  for (const Catalog::Lease& engine : leaving) engine->parts().pipeline.abandon_sequence(sequence);
 }
 
 std::map<std::string, Switchboard::Versions> Switchboard::served() const {
@@ -178,11 +188,13 @@ std::vector<std::shared_ptr<LoadedVersion>> Switchboard::serve(const std::string
     first.splice(first.end(), line.waiting, line.waiting.begin());
     --waiting_count_;
     std::expected<Catalog::Lease, Error> engine = pick(first.front().model, line);
+    line.being_handed_on = sequence_of(first.front().call);
     lock.unlock();
     first.front().on_engine(std::move(engine));
     first.clear();
     lock.lock();
   }
+  line.being_handed_on = {};
   line.is_held = false;
   if (line.versions.empty() && line.retiring.empty()) lines_.erase(name);
   return replaced;

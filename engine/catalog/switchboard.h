@@ -57,19 +57,22 @@ class Switchboard {
   struct Line {
     // Whether a call may have to wait, or to follow its sequence.
     [[nodiscard]] bool needs_terms() const;
-    // The newest is last.
-    [[nodiscard]] std::vector<Catalog::Lease> that_know(const CorrelationId& sequence,
-                                                        const ModelName& model) const;
+    // Those that know the sequence, the newest last. None while one of its steps is waiting here.
+    [[nodiscard]] std::vector<Catalog::Lease> that_go_on_with(const CorrelationId& sequence,
+                                                              const ModelName& model,
+                                                              bool only_retiring) const;
 
     Versions versions;
     std::vector<std::shared_ptr<LoadedVersion>> retiring;
     bool is_held = false;
     std::list<Waiter> waiting;
+    CorrelationId being_handed_on;  // Of the call that has just left `waiting`.
   };
 
   [[nodiscard]] std::string full_name(const std::string& name) const;
   [[nodiscard]] static std::expected<Catalog::Lease, Error> pick(const ModelName& model,
                                                                  const Line& line);
+  void abandon_earlier(const CorrelationId& sequence, const ModelName& model);
   void drop_hopeless(const std::stop_token& stop);
 
   std::size_t max_waiting_;

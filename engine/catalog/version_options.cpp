@@ -5,6 +5,7 @@
 
 #include "base/text_file.h"
 #include "engine/parts.h"
+#include "model/bundle.h"
 
 namespace stagepipe {
 namespace {
@@ -142,18 +143,24 @@ void check_declared_ports(const Engine& engine) {
   }
 }
 
-void check_is_whole(const EngineOptions& served, const ModelSnapshot& model,
-                    std::uint64_t version) {
+void check_is_whole(const EngineOptions& served, const EngineOptions& fresh,
+                    const ModelSnapshot& model) {
   const fs::path old_folder = model.folder / served.version;
-  std::vector<fs::path> used = served.plan().other_graphs;
-  used.push_back(served.plan().model);
+  const fs::path folder = model.folder / fresh.version;
+  // A bundle's plan lists its stages, and a file that has been named is known to be there.
+  if (std::error_code missing; fs::exists(folder / bundle_plan_name, missing)) return;
+  std::vector<fs::path> used;
+  if (std::error_code missing; fs::is_directory(fresh.source.model, missing)) {
+    used = served.plan().other_graphs;
+    used.push_back(served.plan().model);
+  }
   for (const auto& [name, path] : served.plan().text_files) {
     if (name != "special_tokens_map.json") used.push_back(path);  // Newer exporters write none.
   }
   for (const fs::path& path : used) {
     const fs::path within = path.lexically_relative(old_folder);
-    if (std::error_code missing; within.empty() || *within.begin() == ".." ||
-                                 fs::exists(model.versions.at(version).folder / within, missing))
+    if (std::error_code missing;
+        within.empty() || *within.begin() == ".." || fs::exists(folder / within, missing))
       continue;
     fail(ErrorKind::invalid,
          "it lacks {}, which the served version has, so it may be half copied; if it is whole, "

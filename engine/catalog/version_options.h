@@ -18,7 +18,8 @@ namespace stagepipe {
 // Throws unless an engine that has started has the outputs and types that its configuration lists.
 void check_declared_ports(const Engine& engine);
 
-// Throws `invalid` if `version` lacks a file that the `served` one was read from.
-void check_is_whole(const EngineOptions& served, const ModelSnapshot& model, std::uint64_t version);
+// Throws `invalid` if the `fresh` version lacks a file that the `served` one was read from.
+void check_is_whole(const EngineOptions& served, const EngineOptions& fresh,
+                    const ModelSnapshot& model);
 
 }  // namespace stagepipe

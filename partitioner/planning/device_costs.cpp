@@ -64,8 +64,9 @@ Costs::Node on_device(const SizedModel& model, Position position) {
                    .load_bytes = on_cpu.load_bytes};
   // A stage's results wait on the host while the next microbatch comes in.
   cost.live_bytes = model.costs.cuts[position + 1].bytes + 4 * model.source_bytes;
+  const bool is_nested = !subgraphs(*node.proto).empty();
   std::uint64_t live = model.costs.cuts[position].bytes + model.source_bytes +
-                       scratch_bytes(graph, model.sizes, node);
+                       (is_nested ? 0 : scratch_bytes(graph, model.sizes, node));
   for (const ValueId id : node.outputs) live += model.sizes.bytes[id];
   for (const ValueId id : node.reads) {
     const bool is_expanded =
@@ -77,7 +78,6 @@ Costs::Node on_device(const SizedModel& model, Position position) {
       cost.load_bytes = std::max(cost.load_bytes, 2 * model.sizes.bytes[id]);
   }
   // Either side may get what is inside a subgraph.
-  const bool is_nested = !subgraphs(*node.proto).empty();
   if (is_nested) live = cost.live_bytes = on_cpu.live_bytes;
   // Kernels are all reordered before the first originals are let go of.
   const std::uint64_t copies = is_nested || node.proto->op_type().contains("Conv") ? 2 : 1;

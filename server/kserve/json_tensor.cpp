@@ -78,6 +78,8 @@ Buffer read_json_tensor(json::array data, DataType type, const Shape& shape, std
                         Pool& pool) {
   const std::size_t needed = element_count(shape).value_or(0);
   if (type == DataType::string) return read_strings(data, shape, needed, pool);
+  if (!is_number(type))
+    fail(ErrorKind::invalid, "JSON cannot carry {}; send it with binary_data_size", name_of(type));
   return visit_element(type, [&]<class Element>() {
     // A shape that the text is too short to fill gets no memory; its values are only counted.
     Buffer bytes = pool.allocate(needed <= json_bytes / 2 ? needed * sizeof(Element) : 0);

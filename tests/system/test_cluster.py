@@ -217,11 +217,12 @@ def test_other_cuts_reuse_the_cache_within_its_cap(cluster, layers):
 def test_split_weights_are_fetched_by_the_block_and_reused(cluster, path):
     text = "g (float[rows, 1024] x) => (float[rows, 8192] y) { y = MatMul(x, w) }"
     cluster.put(graphs.build(path, text, {"w": floats(1024, 8192)}))
-    first = fetched_at_start(cluster, path, "--balance", "memory")
+    options = "--balance", "memory", "--memory", "1GiB"  # Default budgets vary, and cuts too.
+    first = fetched_at_start(cluster, path, *options)
     assert all(0 < mebibytes <= 12 for mebibytes in first[1:])
-    assert fetched_at_start(cluster, path, "--balance", "memory") == [0, 0, 0, 0]
+    assert fetched_at_start(cluster, path, *options) == [0, 0, 0, 0]
     cluster.write_hostfile([1, 1, 1])
-    with cluster.serve(DISK / "models" / path.name, "--balance", "memory") as server:
+    with cluster.serve(DISK / "models" / path.name, *options) as server:
         assert_right(server, path)
         others = server.ranks()[1:]
     assert sum(rank["fetched_bytes"] for rank in others) < sum(r["weight_bytes"] for r in others)

@@ -160,8 +160,9 @@ def check_scraped(prometheus, name):
 def fuzz(tools, server, folder, examples, *options):
     """Fails on a 5xx, and on any reply that the OpenAPI file does not describe."""
     document = server.get("/openapi.json")
-    request = document["components"]["schemas"]["InferRequest"]
-    del request["properties"]["parameters"]["properties"]["timeout"]  # A short one asks for a 503.
+    schemas = document["components"]["schemas"]
+    for fields in (schemas["InferRequest"]["properties"]["parameters"], schemas["GenerateRequest"]):
+        del fields["properties"]["timeout"]  # A short one asks for a 503.
     (folder / "openapi.json").write_text(json.dumps(document))
     (folder / "schemathesis.toml").write_text(
         '[parameters]\n"path.name" = "m"\n"path.version" = "1"\n'

@@ -155,6 +155,7 @@ def without(entry, key):
         ),
         ({"inputs": [without(X, "data"), N]}, "either data or"),
         ({"inputs": [X | {"shape": "1x2"}, N]}, "inputs[0] 'x': shape must be an array"),
+        ({"inputs": [X | {"datatype": "COMPLEX64"}, N]}, "JSON cannot carry COMPLEX64"),
         ({"inputs": [X | {"shape": [-1, 2]}, N]}, "none negative"),
         ({"inputs": [X | {"shape": [2**40, 2**40]}, N]}, "impossibly large"),
         ({"inputs": [X | {"shape": [2**40, 2]}, N]}, "data has 2 values"),

@@ -176,6 +176,13 @@ def test_polling_waits_for_the_files_that_the_served_version_has(tmp_path):
         shutil.copy(first / "tokenizer.json", tmp_path / "a/2")
         eventually(lambda: states(server) == {("a", "2"): "READY"})
 
+        renamed = shutil.copytree(first, tmp_path / "a/.3")
+        (renamed / "model.onnx").rename(renamed / "other.onnx")
+        renamed.rename(tmp_path / "a/3")
+        eventually(lambda: "it lacks 'model.onnx'" in server.log())
+        configure(tmp_path, "a", 'default_model_filename: "other.onnx"')
+        eventually(lambda: states(server) == {("a", "3"): "READY"})
+
 
 def test_a_configuration_decides_the_outputs_and_a_states_first_shape(tmp_path):
     text = """g (float[1, n] x, float[1, past] s)

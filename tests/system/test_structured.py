@@ -11,6 +11,7 @@ from schemas import SCHEMAS, SHORT, Owner, record
 from server import Server
 from templating import oracle as render
 from text_models import CUE, TEMPLATE, chat_folder, client_of, tokenizer_in, user
+from tokenizer_files import ALPHABET
 
 WEATHER = {"type": "function", "function": {"name": "weather", "parameters": record(city=SHORT)}}
 PING = {"type": "function", "function": {"name": "ping"}}
@@ -80,6 +81,16 @@ def test_an_escape_counts_as_one_character_of_a_bounded_string(folder, server, l
     assert any("\\" in choice.message.content for choice in reply.choices)
 
 
+@pytest.mark.parametrize("part", [r"\S", r"[^\s]", r"\D", r"[^\d-]", r"[\W]", r"[^\w]", r"[\s]"])
+def test_a_class_gives_nothing_that_a_validator_would_put_outside_it(folder, server, part):
+    """The bias is for the bytes of a wide space, an Arabic digit and a letter."""
+    tokens = [tokenizer_in(folder).token_to_id(ALPHABET[byte]) for byte in "\u2001\u0661é".encode()]
+    options = {"n": 8, "seed": 1, "temperature": 3, "logit_bias": dict.fromkeys(tokens, 100)}
+    schema = {"type": "string", "pattern": f"^{part}{{30}}$"}
+    for choice in ask(server, "a", response_format=under(schema), **options).choices:
+        jsonschema.validate(json.loads(choice.message.content), schema)
+
+
 def test_a_stop_that_cannot_cut_the_json_is_taken(server):
     end = "<|im_end|>"
     options = {"stop": [end], "extra_body": {"stop_token_ids": []}}
@@ -127,8 +138,10 @@ def test_the_client_parses_an_answer_also_after_reasoning(server):
         ({"pattern": '^"[a-z]{2}"$'}, "needs a quote"),
         ({"pattern": "^é\nb$"}, "needs a quote"),
         ({"patternProperties": {r"^C:\\[a-z]$": {}}}, "needs a quote"),
+        ({"pattern": r"^(\w+\t\w+|none)$"}, "needs a quote"),
+        ({"pattern": r'^["]$'}, "needs a quote"),
     ],
-    ids=range(20),
+    ids=range(22),
 )
 def test_a_schema_that_cannot_be_enforced_gets_400(server, schema, words):
     with pytest.raises(openai.BadRequestError) as raised:

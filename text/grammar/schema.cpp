@@ -120,8 +120,7 @@ void check_has_a_number(const JsonObject& schema) {
     return;
   fail(ErrorKind::unsupported,
        "a number with bounds gets six decimals at most, and none lies from {:g} to {:g}; widen "
-       "them, or "
-       "leave them out",
+       "them, or leave them out",
        low, high);
 }
 

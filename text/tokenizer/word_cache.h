@@ -151,7 +151,7 @@ class WordCache {
 
   static std::uint32_t next_number() {
     static std::atomic<std::uint32_t> last = 0;
-    return ++last;
+    return last++ % max_number + 1;
   }
 
   std::uint32_t number_ = next_number();
