@@ -54,7 +54,8 @@ bool Credit::holds_any() const {
 
 bool Credit::wait_for_room(std::size_t bytes, const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  return released_.wait(lock, stop, [&] { return has_room_locked(bytes); });
+  return has_room_locked(bytes) ||
+         released_.wait(lock, stop, [&] { return has_room_locked(bytes); });
 }
 
 void Credit::charge(std::vector<Buffer>& payload) {

@@ -24,8 +24,7 @@ std::uint64_t take_number(std::string_view& bytes) {
 
 }  // namespace
 
-std::string Envelope::seal(Message& message) {
-  std::string bytes;
+void Envelope::seal(Message& message, std::string& bytes) {
   const auto append = [&](std::uint64_t number) {
     bytes.append(reinterpret_cast<const char*>(&number), sizeof number);
   };
@@ -41,10 +40,9 @@ std::string Envelope::seal(Message& message) {
     for (const Buffer& buffer : message.payload) bytes += buffer.text();
     message.payload.clear();
   }
-  return bytes;
 }
 
-Envelope Envelope::open(std::string_view bytes) {
+Envelope Envelope::open(std::string_view& bytes) {
   Envelope envelope;
   std::uint64_t total = 0;
   for (std::uint64_t left = take_number(bytes); left > 0; --left) {

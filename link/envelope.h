@@ -15,9 +15,10 @@ namespace stagepipe {
 struct Envelope {
   static constexpr std::uint64_t max_inline_bytes = 16384;
 
-  // Empties `message.payload` if the result holds it.
-  [[nodiscard]] static std::string seal(Message& message);
-  [[nodiscard]] static Envelope open(std::string_view bytes);  // Throws `failed` if damaged.
+  // Appends one to `bytes`, and empties `message.payload` if that went with it.
+  static void seal(Message& message, std::string& bytes);
+  // Takes one off the front of `bytes`. Throws `failed` if it is damaged.
+  [[nodiscard]] static Envelope open(std::string_view& bytes);
 
   [[nodiscard]] std::uint64_t payload_bytes() const;
   [[nodiscard]] bool payload_follows() const { return payload_bytes() > max_inline_bytes; }

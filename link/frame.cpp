@@ -8,27 +8,35 @@ void require_whole(bool is_whole) {
   if (!is_whole) fail(ErrorKind::failed, "a message between ranks is damaged");
 }
 
+// Its parts stay allocated from frame to frame.
+proto::FrameHeader& threads_header() {
+  thread_local proto::FrameHeader header;
+  return header;
+}
+
 }  // namespace
 
 Message encode(Frame frame) {
-  proto::FrameHeader header;
+  proto::FrameHeader& header = threads_header();
+  header.Clear();
   header.set_microbatch(frame.microbatch.saved());
-  *header.mutable_metadata() = std::move(frame.metadata);
+  header.mutable_metadata()->Swap(&frame.metadata);
   Message message;
   if (frame.error) *header.mutable_error() = to_proto(*frame.error);
-  for (const auto& [value_id, value] : frame.values) {
+  message.payload.reserve(frame.values.size());
+  for (auto& [value_id, value] : frame.values) {
     proto::ValueHeader& entry = *header.add_values();
     entry.set_id(std::to_underlying(value_id));
     entry.set_type(std::to_underlying(value.type));
     entry.mutable_shape()->Assign(value.shape.begin(), value.shape.end());
-    message.payload.push_back(value.bytes);
+    message.payload.push_back(std::move(value.bytes));
   }
   message.header = header.SerializeAsString();
   return message;
 }
 
 Frame decode_frame(Message message, std::string_view receiver) {
-  proto::FrameHeader header;
+  proto::FrameHeader& header = threads_header();
   require_whole(header.ParseFromString(message.header));
   Frame frame{.microbatch = CorrelationId::from_saved(header.microbatch()),
               .metadata = std::move(*header.mutable_metadata())};
@@ -41,6 +49,7 @@ Frame decode_frame(Message message, std::string_view receiver) {
                                     receiver, format_bytes(message.refused_bytes)));
   } else {
     require_whole(std::cmp_equal(header.values_size(), message.payload.size()));
+    frame.values.reserve(message.payload.size());
     for (const proto::ValueHeader& entry : header.values()) {
       const auto type = static_cast<DataType>(entry.type());
       Value value{.type = type == parts_type ? type : data_type_from_onnx(entry.type()),

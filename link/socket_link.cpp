@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cstring>
 #include <future>
 #include <thread>
 #include <utility>
@@ -10,6 +11,7 @@
 #include <sys/socket.h>
 
 #include "base/queue.h"
+#include "base/rush.h"
 #include "link/envelope.h"
 #include "link/receive_buffers.h"
 
@@ -37,8 +39,7 @@ class SocketLink final : public Link {
 
   void start(Receiver receiver) override {
     reader_ = std::jthread([this, receiver = std::move(receiver)] {
-      while (read_message(receiver)) {
-      }
+      while (read_message(receiver)) watch_for_rush();
       outgoing_.close();
       receiver.on_close();
     });
@@ -56,12 +57,17 @@ class SocketLink final : public Link {
     bool connected = true;
     std::string batch;
     while (std::optional<Message> message = outgoing_.pop()) {
-      const std::string envelope = Envelope::seal(*message);
-      const std::uint64_t length = envelope.size();
-      batch.append(reinterpret_cast<const char*>(&length), sizeof length).append(envelope);
+      watch_for_rush();
+      const std::size_t start = batch.size();
+      std::uint64_t length = 0;
+      batch.resize(start + sizeof length);
+      Envelope::seal(*message, batch);
+      length = batch.size() - start - sizeof length;
+      std::memcpy(&batch[start], &length, sizeof length);
       if (message->payload.empty() && batch.size() < batch_bytes && !outgoing_.is_empty()) continue;
-      const std::string envelopes = std::exchange(batch, {});
-      connected = connected && write(envelopes);
+      connected = connected && write(batch);
+      batch.clear();
+      if (batch.capacity() > 4 * batch_bytes) batch.shrink_to_fit();
       for (const Buffer& buffer : message->payload) connected = connected && write(buffer.text());
     }
     shutdown(socket_.get(), SHUT_RDWR);
@@ -72,7 +78,8 @@ class SocketLink final : public Link {
     if (!read({reinterpret_cast<char*>(&length), sizeof length})) return false;
     std::string bytes(length, '\0');
     if (!read(bytes)) return false;
-    Envelope envelope = Envelope::open(bytes);
+    std::string_view unopened = bytes;
+    Envelope envelope = Envelope::open(unopened);
 
     Message message;
     for (bool again = false; !envelope.admit(receiver.receive_buffers.get(), message);

@@ -47,9 +47,10 @@ Value slice_rows(const Value& value, std::size_t first, std::size_t count) {
   return slice;
 }
 
-NumberedValues join_all_rows(const std::vector<NumberedValues>& parts, Pool& pool) {
+NumberedValues join_all_rows(std::vector<NumberedValues> parts, Pool& pool) {
+  if (parts.size() == 1) return std::move(parts.front());
   NumberedValues joined = parts.front();
-  for (std::size_t i = 0; parts.size() > 1 && i < joined.size(); ++i) {
+  for (std::size_t i = 0; i < joined.size(); ++i) {
     std::vector<Value> values;
     values.reserve(parts.size());
     for (const NumberedValues& part : parts) values.push_back(part.at(i).value);

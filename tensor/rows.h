@@ -13,6 +13,6 @@ namespace stagepipe {
 
 // Each of `parts` has the same values in the same order. Throws `node_failed` unless they agree in
 // all but their rows; or the pool's `does_not_fit`.
-[[nodiscard]] NumberedValues join_all_rows(const std::vector<NumberedValues>& parts, Pool& pool);
+[[nodiscard]] NumberedValues join_all_rows(std::vector<NumberedValues> parts, Pool& pool);
 
 }  // namespace stagepipe

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/log_context.h"
 #include "base/process_memory.h"
+#include "base/rush.h"
 #include "runtime/pooling.h"
 #include "runtime/state/sampling.h"
 #include "worker/budget.h"
@@ -83,6 +84,7 @@ void Stage::serve(const std::stop_token& stop) {
   };
   while (std::optional<Frame> taken = std::exchange(next_, {}).or_else(take)) {
     if (stop.stop_requested()) return;
+    watch_for_rush();
     if (looks_ahead_ && !inbox_.is_empty()) next_ = take();
     if (neighbours_.previous != nullptr) neighbours_.previous->send({});
     try {
@@ -90,7 +92,7 @@ void Stage::serve(const std::stop_token& stop) {
     } catch (const DeviceLost& loss) {
       return listener_.on_device_lost(loss, taken->microbatch);
     }
-    if (neighbours_.next != nullptr && !pass_on(*std::move(taken), stop)) return;
+    if (neighbours_.next != nullptr && !pass_on(encode(*std::move(taken)), stop)) return;
   }
 }
 
@@ -113,8 +115,7 @@ void Stage::work_on(Frame& frame) {
 }
 
 // False if it is stopped first.
-bool Stage::pass_on(Frame frame, const std::stop_token& stop) {
-  Message result = encode(std::move(frame));
+bool Stage::pass_on(Message result, const std::stop_token& stop) {
   const std::size_t bytes = total_bytes(result.payload);
   sent_bytes_ += bytes + result.header.size();
   if (!send_credit_->wait_for_room(bytes, stop)) return false;

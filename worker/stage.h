@@ -73,7 +73,7 @@ class Stage {
 
   void load_runner(proto::Load load, WeightSupply& weights, const std::stop_token& stop);
   void serve(const std::stop_token& stop);
-  [[nodiscard]] bool pass_on(Frame frame, const std::stop_token& stop);
+  [[nodiscard]] bool pass_on(Message result, const std::stop_token& stop);
   void work_on(Frame& frame);
   [[nodiscard]] Frame open_frame(Arrival arrival) const;
   void run_within_budget(Frame& frame);

@@ -208,7 +208,7 @@ void Dispatcher::receive(Message message) {
 void Dispatcher::handle(std::unique_lock<std::mutex>& lock, Scheduler::Event event,
                         const Frame* result, std::size_t output_rows) {
   const std::int64_t now_ns = steady_nanoseconds();
-  std::vector<Entry> answered;
+  std::vector<decltype(entries_)::node_type> answered;
   for (Scheduler::Action& action : scheduler_.handle(std::move(event), now_ns)) {
     if (const auto* dispatch = std::get_if<Scheduler::Dispatch>(&action)) send(*dispatch, now_ns);
     if (const auto* piece = std::get_if<Scheduler::Collect>(&action))
@@ -216,16 +216,18 @@ void Dispatcher::handle(std::unique_lock<std::mutex>& lock, Scheduler::Event eve
     if (const auto* unwanted = std::get_if<Scheduler::Abandon>(&action))
       connection_.abandon(unwanted->microbatch);
     if (auto* reply = std::get_if<Scheduler::Reply>(&action)) {
-      Entry& entry = answered.emplace_back(std::move(entries_.extract(reply->request).mapped()));
+      Entry& entry = answered.emplace_back(entries_.extract(reply->request)).mapped();
       if (reply->error) entry.error = std::move(reply->error);
     }
   }
   if (scheduler_.in_rings() == 0) rings_emptied_.notify_all();
   const bool has_others = entries_.size() + answered.size() > 1;
   lock.unlock();
-  for (Entry& entry : answered) {
-    OnResult on_result = std::move(entry.on_result);
-    on_result(answer(std::exchange(entry, {}), now_ns, has_others));
+  for (auto& node : answered) {
+    OnResult on_result = std::move(node.mapped().on_result);
+    Result outcome = answer(node.mapped(), now_ns, has_others);
+    node = {};  // Its inputs make room for the next request's.
+    on_result(std::move(outcome));
   }
 }
 
@@ -245,7 +247,7 @@ void Dispatcher::send(const Scheduler::Dispatch& dispatch, std::int64_t now_ns) 
     span.rows += rows;
   }
   Frame frame{.microbatch = dispatch.microbatch,
-              .values = join_all_rows(parts, *merged_pool_),
+              .values = join_all_rows(std::move(parts), *merged_pool_),
               .metadata = first.request.metadata};
   frame.metadata.set_replica(dispatch.replica);
   if (frame.metadata.epoch() > 0) span.rows = frame.metadata.sequence_count();
@@ -264,7 +266,7 @@ void Dispatcher::collect(const Scheduler::Collect& collect, const Frame& result,
   Entry& entry = entries_.at(collect.piece.request);
   NumberedValues& part = entry.collected[collect.piece.first_row] = result.values;
   if (result.metadata.epoch() > 0) {
-    entry.metadata = result.metadata;
+    entry.metadata = std::make_shared<proto::FrameMetadata>(result.metadata);
     entry.microbatch = *result.microbatch.number();
   }
   if (!entry.has_rows || (entry.rows == output_rows && entry.rows == collect.piece.rows)) return;
@@ -286,7 +288,7 @@ void Dispatcher::collect(const Scheduler::Collect& collect, const Frame& result,
   }
 }
 
-Result Dispatcher::answer(Entry entry, std::int64_t now_ns, bool has_others) const {
+Result Dispatcher::answer(Entry& entry, std::int64_t now_ns, bool has_others) const {
   if (entry.error) return std::unexpected(*entry.error);
   entry.request.inputs.clear();
   try {

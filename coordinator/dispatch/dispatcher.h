@@ -75,7 +75,7 @@ class Dispatcher {
     std::int64_t dispatched_ns = 0;
     std::map<std::size_t, NumberedValues> collected;  // By first row.
     std::optional<Error> error;
-    proto::FrameMetadata metadata;  // These two as in Answer.
+    std::shared_ptr<const proto::FrameMetadata> metadata;  // These two as in Answer.
     std::uint64_t microbatch = 0;
   };
 
@@ -84,7 +84,7 @@ class Dispatcher {
               const Frame* result = nullptr, std::size_t output_rows = 0);
   void send(const Scheduler::Dispatch& dispatch, std::int64_t now_ns);
   void collect(const Scheduler::Collect& collect, const Frame& result, std::size_t output_rows);
-  [[nodiscard]] Result answer(Entry entry, std::int64_t now_ns, bool has_others) const;
+  [[nodiscard]] Result answer(Entry& entry, std::int64_t now_ns, bool has_others) const;
 
   std::shared_ptr<Pool> pool_;
   std::shared_ptr<Pool> merged_pool_ =

@@ -2,6 +2,7 @@
 
 #include <expected>
 #include <functional>
+#include <memory>
 #include <stop_token>
 #include <string>
 
@@ -27,7 +28,7 @@ struct Answer {
   std::int64_t queue_ns = 0;    // Until its first piece entered a ring.
   std::int64_t compute_ns = 0;  // From then on.
   // Only for a request with an epoch: what its frame came back with.
-  proto::FrameMetadata metadata;
+  std::shared_ptr<const proto::FrameMetadata> metadata;
   std::uint64_t microbatch = 0;
 };
 

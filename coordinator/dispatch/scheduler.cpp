@@ -14,6 +14,7 @@ std::uint64_t urgency(const Scheduler::Traits& traits) {
 }  // namespace
 
 std::vector<Scheduler::Action> Scheduler::handle(Event event, std::int64_t now_ns) {
+  actions_.reserve(3);  // What a result brings: it is collected, answered, and the next goes.
   std::visit([&](auto& happened) { on(std::move(happened)); }, event);
   while (!deadlines_.empty() && deadlines_.begin()->first <= now_ns) {
     reply(deadlines_.begin()->second,

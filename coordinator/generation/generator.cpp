@@ -188,7 +188,7 @@ void Generator::keep_logprobs(const GenerationScheduler::Microbatch& microbatch,
     std::deque<std::vector<Logprob>> all;
     for (const proto::Sampling& sampling : row.samplings) {
       if (!sampling.has_top_logprobs()) break;
-      const proto::Logprobs& found = answer.metadata.logprobs().at(index++);
+      const proto::Logprobs& found = answer.metadata->logprobs().at(index++);
       std::vector<Logprob>& logprobs = all.emplace_back();
       for (const auto [token, value] : std::views::zip(found.tokens(), found.values()))
         logprobs.push_back({token, value});
@@ -201,7 +201,7 @@ void Generator::keep_logprobs(const GenerationScheduler::Microbatch& microbatch,
 void Generator::take(const GenerationScheduler::Microbatch& microbatch, const Result& result) {
   requests_.erase(microbatch.number);
   const proto::FrameMetadata& metadata =
-      result ? result->metadata : proto::FrameMetadata::default_instance();
+      result ? *result->metadata : proto::FrameMetadata::default_instance();
   std::int64_t busy_ns = 0;
   for (const proto::Visit& visit : metadata.visits())
     busy_ns += visit.finished_ns() - visit.started_ns();

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/rush.h"
 
 namespace stagepipe {
 
@@ -81,20 +82,34 @@ void MpiChannel::post(Notice notice, std::string bytes) {
             payloads_.tag * notice_kinds + std::to_underlying(notice), notices_, &posted.request);
 }
 
+// Small envelopes that are ready together share a notice, which stays below the size from which
+// MPI needs an answer before it sends.
+void MpiChannel::post_all(std::vector<Message>& messages) {
+  constexpr std::size_t max_shared_bytes = 3072;
+  std::string envelopes;
+  for (Message& message : messages) {
+    watch_for_rush();
+    const std::size_t bytes = message.header.size() + total_bytes(message.payload);
+    if (!envelopes.empty() && envelopes.size() + bytes > max_shared_bytes)
+      post(Notice::envelope, std::exchange(envelopes, {}));
+    if (envelopes.empty()) envelopes.reserve(max_shared_bytes / 4);
+    Envelope::seal(message, envelopes);
+    if (message.payload.empty()) continue;
+    const bool is_early = total_bytes(message.payload) <= max_early_bytes;
+    sending_.push_back(
+        {{MpiTransfer::Direction::send, payloads_, std::move(message.payload)}, is_early});
+  }
+  post(Notice::envelope, std::move(envelopes));
+}
+
 bool MpiChannel::advance_outgoing() {
   std::unique_lock lock(outbox_mutex_);
   const bool closing = closing_;
   bool moved = !outbox_.empty();
   if (moved) {
-    std::deque<Message> messages = std::exchange(outbox_, {});
+    std::vector<Message> messages = std::exchange(outbox_, {});
     lock.unlock();
-    for (Message& message : messages) {
-      post(Notice::envelope, Envelope::seal(message));
-      if (message.payload.empty()) continue;
-      const bool is_early = total_bytes(message.payload) <= max_early_bytes;
-      sending_.push_back(
-          {{MpiTransfer::Direction::send, payloads_, std::move(message.payload)}, is_early});
-    }
+    post_all(messages);
   } else {
     lock.unlock();
   }
@@ -129,14 +144,16 @@ bool MpiChannel::advance_incoming() {
     awaiting_room_.reset();
     return true;
   }
-  if (arrived_.empty() || !is_complete(arrived_.front().request)) return false;
+  if (arrived_.empty() || (unopened_.empty() && !is_complete(arrived_.front().request)))
+    return false;
   if (arrived_.front().is_close) {
     received_close_ = true;
     close();
   } else {
-    awaiting_room_ = Envelope::open(arrived_.front().bytes);
+    if (unopened_.empty()) unopened_ = arrived_.front().bytes;
+    awaiting_room_ = Envelope::open(unopened_);
   }
-  arrived_.pop_front();
+  if (unopened_.empty()) arrived_.pop_front();
   return true;
 }
 
@@ -157,6 +174,7 @@ bool MpiChannel::admit_envelope(Envelope& envelope) {
 }
 
 void MpiChannel::deliver() {
+  watch_for_rush();
   Message message = std::exchange(incoming_, {});
   if (receiver_) receiver_->on_message(std::move(message));
 }

@@ -14,11 +14,11 @@
 
 namespace stagepipe {
 
-// The protocol of one link over MPI. Envelopes go at once. A payload waits at the sender until the
-// receiver has buffers for it and answers `accept`, or never will and answers `skip`. But one of up
-// to `max_early_bytes` is always accepted, if only to be dropped, so its sends are posted without
-// waiting: on one host the receiver can then take it while the sender's polls are rare.
-// Each end sends `close` once, last but for such answers.
+// The protocol of one link over MPI. Envelopes go at once, small ones together. A payload waits at
+// the sender until the receiver has buffers for it and answers `accept`, or never will and answers
+// `skip`. But one of up to `max_early_bytes` is always accepted, if only to be dropped, so its
+// sends are posted without waiting: on one host the receiver can then take it while the sender's
+// polls are rare. Each end sends `close` once, last but for such answers.
 class MpiChannel {
  public:
   // A notice's tag is `notice_kinds` times the channel's number, plus one of these.
@@ -62,6 +62,7 @@ class MpiChannel {
   };
 
   void post(Notice notice, std::string bytes = {});
+  void post_all(std::vector<Message>& messages);
   bool advance_outgoing();
   bool advance_incoming();
   bool admit_envelope(Envelope& envelope);
@@ -71,7 +72,7 @@ class MpiChannel {
   MpiTransfer::Route payloads_;
 
   std::mutex outbox_mutex_;
-  std::deque<Message> outbox_;
+  std::vector<Message> outbox_;
   bool closing_ = false;
 
   std::mutex receiver_mutex_;
@@ -84,6 +85,7 @@ class MpiChannel {
   bool has_news_for_peer_ = false;
 
   std::deque<Posted> arrived_;
+  std::string_view unopened_;  // Of the first of those, once one of its envelopes has been opened.
   std::optional<Envelope> awaiting_room_;
   std::optional<MpiTransfer> receiving_;
   Message incoming_;
