@@ -201,7 +201,7 @@ void Generator::keep_logprobs(const GenerationScheduler::Microbatch& microbatch,
 void Generator::take(const GenerationScheduler::Microbatch& microbatch, const Result& result) {
   requests_.erase(microbatch.number);
   const proto::FrameMetadata& metadata =
-      result ? *result->metadata : proto::FrameMetadata::default_instance();
+      result && result->metadata ? *result->metadata : proto::FrameMetadata::default_instance();
   std::int64_t busy_ns = 0;
   for (const proto::Visit& visit : metadata.visits())
     busy_ns += visit.finished_ns() - visit.started_ns();
