@@ -24,12 +24,17 @@ STREAMS, NEW_TOKENS = 16, 64
 QUESTION = "List forty cities, with their countries and how many people live there. ({})"
 TURN = "<|im_start|>system\nBe exact.<|im_end|>\n"
 TURN += "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
-CITY = {
-    "city": {"type": "string", "minLength": 1, "maxLength": 200},
-    "country": {"type": "string"},
-    "people": {"type": "integer"},
-}
-SCHEMA = {"type": "array", "minItems": 40, "items": {"properties": CITY, "required": list(CITY)}}
+CITY = {"city": {"type": "string"}, "country": {"type": "string"}, "people": {"type": "integer"}}
+BOUNDED: dict[str, Any] = {**CITY, "city": {"type": "string", "minLength": 1, "maxLength": 200}}
+
+
+def form_of(city: dict[str, Any]) -> dict[str, Any]:
+    schema = {
+        "type": "array",
+        "minItems": 40,
+        "items": {"properties": city, "required": list(city)},
+    }
+    return {"type": "json_schema", "json_schema": {"name": "cities", "schema": schema}}
 
 
 def post(server: Server, path: str, request: Any) -> Any:
@@ -59,11 +64,11 @@ def chat(name: str, rounds: int, targets: Targets) -> None:
             *_, last = events(server.address, "/v1/chat/completions", request | options)
             assert last["usage"]["total_tokens"] == len(prompts[index]) + NEW_TOKENS
 
-        form = {"type": "json_schema", "json_schema": {"name": "cities", "schema": SCHEMA}}
         sides: dict[str, Callable[[int], object]] = {
             "raw": lambda index: streamed_tokens(server.address, prompts[index], NEW_TOKENS),
             "chat": lambda index: through_chat(index, ignore_eos=True),
-            "schema": lambda index: through_chat(index, response_format=form),
+            "schema": lambda index: through_chat(index, response_format=form_of(CITY)),
+            "bounded": lambda index: through_chat(index, response_format=form_of(BOUNDED)),
         }
         rates: dict[str, list[float]] = {side: [] for side in sides}
         for turn in range(rounds + 1):  # The first warms up.
@@ -75,6 +80,7 @@ def chat(name: str, rounds: int, targets: Targets) -> None:
     targets.show("the raw route's tokens a second", rates["raw"])
     targets.at_least("chat, over the raw route", list(np.divide(rates["chat"], rates["raw"])), 0.97)
     targets.at_least("under a schema", list(np.divide(rates["schema"], rates["raw"])), 0.9)
+    targets.at_least("with a maxLength", list(np.divide(rates["bounded"], rates["raw"])), 0.9)
 
 
 def mixed_texts(count: int) -> list[str]:

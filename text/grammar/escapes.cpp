@@ -30,6 +30,14 @@ std::optional<int> feed_with_escapes(xgrammar::GrammarMatcher& matcher, std::str
   return steps;
 }
 
+// Whether it has a backslash, and each starts an escape of JSON's.
+bool opens_escapes(std::string_view bytes) {
+  for (std::size_t at = 0; (at = bytes.find('\\', at)) < bytes.size() - 1; at += 2) {
+    if (!escaped_letters.contains(bytes[at + 1])) return false;
+  }
+  return bytes.contains('\\');
+}
+
 bool would_fit(xgrammar::GrammarMatcher& matcher, std::string_view bytes, bool is_open) {
   const std::optional<int> steps = feed_with_escapes(matcher, bytes, is_open);
   if (steps) matcher.Rollback(*steps);
@@ -48,7 +56,7 @@ Escapes::Escapes(const std::vector<std::string>& tokens) {
   for (const auto& [token, bytes] : std::views::enumerate(tokens)) {
     if (bytes.contains('\\') || bytes.starts_with('"') ||
         (bytes.size() == 1 && escaped_letters.contains(bytes)))
-      candidates_.emplace_back(token, bytes);
+      candidates_.emplace_back(token, bytes, opens_escapes(bytes));
   }
 }
 
@@ -64,10 +72,11 @@ bool Escapes::accept(xgrammar::GrammarMatcher& matcher, std::int64_t token, bool
 
 void Escapes::allow(xgrammar::GrammarMatcher& matcher, bool is_open, std::string& bits) const {
   if (!is_open && !would_fit(matcher, {&placeholder, 1}, false)) return;
-  for (const auto& [token, bytes] : candidates_) {
+  for (const auto& [token, bytes, opens] : candidates_) {
+    if (!(is_open ? escaped_letters.contains(bytes.front()) : opens)) continue;
     const unsigned bit = 1U << static_cast<unsigned>(token % 8);
     const auto old = static_cast<unsigned char>(bits[token / 8]);
-    if ((old & bit) == 0 && (is_open || bytes.contains('\\')) && would_fit(matcher, bytes, is_open))
+    if ((old & bit) == 0 && would_fit(matcher, bytes, is_open))
       bits[token / 8] = static_cast<char>(old | bit);
   }
 }

@@ -32,6 +32,7 @@ class Escapes {
   struct Candidate {
     std::int64_t token;
     std::string bytes;
+    bool opens_escapes;
   };
 
   std::vector<Candidate> candidates_;  // In order. They hold a backslash, or can end an escape.
