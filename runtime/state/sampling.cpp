@@ -89,7 +89,8 @@ std::int64_t pick_token(std::span<const float> scores, const proto::Sampling& sa
   const float best = find_largest(scores);
   if (!std::isfinite(best)) return -1;
   if (sampling.temperature() == 0) return std::ranges::find(scores, best) - scores.begin();
-  std::vector<Candidate> candidates;
+  thread_local std::vector<Candidate> candidates;  // Kept for the same reason as in `steered`.
+  candidates.clear();
   candidates.reserve(scores.size());
   for (std::int32_t token = 0; token < std::ssize(scores); ++token)
     candidates.push_back({scores[token], token});
@@ -116,8 +117,11 @@ std::int64_t pick_token(std::span<const float> scores, const proto::Sampling& sa
   return run_race(candidates, sampling);
 }
 
-std::vector<float> steered(std::span<const float> logits, const proto::Sampling& sampling) {
-  std::vector<float> scores(logits.begin(), logits.end());
+// Lent until the next call. A list of this size is mapped afresh each time that it is allocated,
+// which takes longer than filling it, so the thread keeps it.
+std::span<const float> steered(std::span<const float> logits, const proto::Sampling& sampling) {
+  thread_local std::vector<float> scores;
+  scores.assign_range(logits);
   const auto penalty = static_cast<float>(sampling.repetition_penalty());
   for (const std::uint32_t token : sampling.seen_tokens()) {
     if (token < scores.size()) scores[token] *= scores[token] > 0 ? 1 / penalty : penalty;
