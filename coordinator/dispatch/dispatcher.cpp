@@ -253,8 +253,8 @@ void Dispatcher::send(const Scheduler::Dispatch& dispatch, std::int64_t now_ns) 
   if (frame.metadata.epoch() > 0) span.rows = frame.metadata.sequence_count();
   if (spdlog::should_log(spdlog::level::debug)) {
     const LogContext context(frame.microbatch);
-    spdlog::debug("request {} and {} more enter replica {}", quote(span.label), parts.size() - 1,
-                  dispatch.replica);
+    spdlog::debug("request {} and {} more enter replica {}", quote(span.label),
+                  dispatch.pieces.size() - 1, dispatch.replica);
   }
   spans_.emplace(dispatch.microbatch, std::move(span));
   connection_.renumbering.to_current(frame.values);

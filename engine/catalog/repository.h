@@ -67,6 +67,9 @@ class Repository final : public Catalog {
   // In swapping.cpp. All but the last are for `control_` alone.
   void bring_up_to_date(const std::string& name);
   void swap_in(const std::string& name, const ModelSnapshot& snapshot);
+  void check_copies_have_ended(const Switchboard::Versions& served,
+                               const std::map<std::uint64_t, EngineOptions>& fresh,
+                               const ModelSnapshot& snapshot);
   [[nodiscard]] Version start_version(EngineOptions options, Swap& swap);
   void make_room(Swap& swap, bool of_replaced);
   void retire(const std::string& name, const std::vector<Version>& versions, OnDone on_done);

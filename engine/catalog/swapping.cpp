@@ -65,15 +65,8 @@ void Repository::swap_in(const std::string& name, const ModelSnapshot& snapshot)
     else
       fresh.emplace(number, options_for_version(defaults_, snapshot, number, file));
   }
-  // A slow copy has pauses between files, in which its folder looks finished.
-  if (options_.mode == RepositoryOptions::Mode::poll && !before.empty() &&
-      !file.config.version_policy().has_specific()) {
-    const auto& [highest, served] = *before.rbegin();
-    for (const auto& [number, options] : fresh) {
-      note(name, Entry{name, options.version, "LOADING"});
-      if (number >= highest) check_is_whole(served->engine->parts().options, options, snapshot);
-    }
-  }
+  if (!file.config.version_policy().has_specific())
+    check_copies_have_ended(before, fresh, snapshot);
   if (!fresh.empty() && !file.ignored.empty())
     spdlog::info("model {}: its config.pbtxt has settings that are ignored: {}", quote(name),
                  printable(list(file.ignored, 50)));
@@ -106,6 +99,18 @@ void Repository::swap_in(const std::string& name, const ModelSnapshot& snapshot)
     throw;
   }
   retire(name, switchboard_.serve(name, std::move(after)), nullptr);
+}
+
+// A slow copy has pauses between files, in which its folder looks finished to polling.
+void Repository::check_copies_have_ended(const Switchboard::Versions& served,
+                                         const std::map<std::uint64_t, EngineOptions>& fresh,
+                                         const ModelSnapshot& snapshot) {
+  if (options_.mode != RepositoryOptions::Mode::poll || served.empty()) return;
+  const auto& [highest, version] = *served.rbegin();
+  for (const auto& [number, options] : fresh) {
+    note(options.name, Entry{options.name, options.version, "LOADING"});
+    if (number >= highest) check_is_whole(version->engine->parts().options, options, snapshot);
+  }
 }
 
 Repository::Version Repository::start_version(EngineOptions options, Swap& swap) {

@@ -217,10 +217,13 @@ def test_other_cuts_reuse_the_cache_within_its_cap(cluster, layers):
 def test_split_weights_are_fetched_by_the_block_and_reused(cluster, path):
     text = "g (float[rows, 1024] x) => (float[rows, 8192] y) { y = MatMul(x, w) }"
     cluster.put(graphs.build(path, text, {"w": floats(1024, 8192)}))
-    options = "--balance", "memory", "--memory", "1GiB"  # Default budgets vary, and cuts too.
-    first = fetched_at_start(cluster, path, *options)
-    assert all(0 < mebibytes <= 12 for mebibytes in first[1:])
-    assert fetched_at_start(cluster, path, *options) == [0, 0, 0, 0]
+    options = "--balance", "memory"
+    with cluster.serve(DISK / "models" / path.name, *options) as server:
+        assert_right(server, path)
+        assert all(0 < rank["fetched_bytes"] <= 12 * MIB for rank in server.ranks()[1:])
+        # Several cuts are as good, and the ranks' measured memory decides between them.
+        (cluster.first.disk / "plan.json").write_text(json.dumps(server.get("/api/v1/plan")))
+    assert fetched_at_start(cluster, path, "--plan", DISK / "plan.json") == [0, 0, 0, 0]
     cluster.write_hostfile([1, 1, 1])
     with cluster.serve(DISK / "models" / path.name, *options) as server:
         assert_right(server, path)

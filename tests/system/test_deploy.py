@@ -95,6 +95,7 @@ def test_the_mpi_jobs_launcher_starts_its_ranks_and_passes_its_probe(cluster, pa
             len({rank["host"] for rank in ranks})
             == 1 + job["mpiReplicaSpecs"]["Worker"]["replicas"]
         )
+        assert call(server, "POST", "/api/v1/stop", None, key)[0] == 200
 
 
 def test_systemd_accepts_the_unit(tmp_path):

@@ -19,9 +19,12 @@ std::optional<int> feed_with_escapes(xgrammar::GrammarMatcher& matcher, std::str
   for (const char byte : bytes) {
     if (std::exchange(is_open, false)) {
       if (escaped_letters.contains(byte)) continue;
-    } else if (matcher.AcceptString({byte}) ||
-               (is_open = byte == '\\' && matcher.AcceptString({Escapes::placeholder}))) {
+    } else if (matcher.AcceptString({byte})) {
       ++steps;
+      continue;
+    } else if (byte == '\\' && matcher.AcceptString({Escapes::placeholder})) {
+      ++steps;
+      is_open = true;
       continue;
     }
     matcher.Rollback(steps);
