@@ -26,10 +26,9 @@ std::vector<ValueInfo> info_of(const std::vector<Signature::Port>& ports) {
   return info;
 }
 
-SequenceMark mark_of(const SequenceStep& step) {
-  const CorrelationId id =
-      std::visit([](const auto& each) { return CorrelationId(each); }, step.id);
-  if (id.is_set()) return {id, step.start, step.end};
+SequenceMark mark_of(const Call& call) {
+  const CorrelationId id = sequence_of(call);
+  if (id.is_set()) return {id, call.sequence.start, call.sequence.end};
   fail(ErrorKind::invalid,
        "this model keeps state, so each request needs parameters.sequence_id, and the first one "
        "sequence_start");
@@ -122,6 +121,10 @@ void check_takes_tensors(const Workload& workload) {
        "with whole caches, start it with --decoding plain");
 }
 
+CorrelationId sequence_of(const Call& call) {
+  return std::visit([](const auto& id) { return CorrelationId(id); }, call.sequence.id);
+}
+
 Request request_for(const Call& call) {
   constexpr std::size_t max_label_bytes = 128;
   constexpr std::uint64_t max_microseconds = 1'000'000'000'000;
@@ -190,7 +193,7 @@ void Engine::infer(NamedValues inputs, Call call, OnOutputs on_outputs) {
     if (const std::optional<Error> refusal = parts_->admission.refusal()) throw Error(*refusal);
     check_takes_tensors(pipeline.workload());
     request.inputs = pipeline.signature().bind_inputs(std::move(inputs), pipeline.request_pool());
-    if (pipeline.workload().kind == ModelKind::stateful) step = mark_of(open.call.sequence);
+    if (pipeline.workload().kind == ModelKind::stateful) step = mark_of(open.call);
   } catch (const std::exception& exception) {
     return reply(std::unexpected(to_error(exception)));
   }

@@ -40,6 +40,9 @@ struct Engine::Parts {
 // Throws `invalid` if the model only generates. A front may ask before it decodes a request.
 void check_takes_tensors(const Workload& workload);
 
+// Not set if the call names none.
+[[nodiscard]] CorrelationId sequence_of(const Call& call);
+
 // With the call's label, priority, deadline and cancelling.
 [[nodiscard]] Request request_for(const Call& call);
 

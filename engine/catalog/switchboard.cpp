@@ -17,10 +17,6 @@ std::optional<Error> why_hopeless(const Call& call) {
   return std::nullopt;
 }
 
-CorrelationId sequence_of(const Call& call) {
-  return std::visit([](const auto& id) { return CorrelationId(id); }, call.sequence.id);
-}
-
 }  // namespace
 
 bool Switchboard::Line::needs_terms() const {
