@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import tempfile
+import time
 import urllib.request
 from collections.abc import Sequence
 from pathlib import Path
@@ -108,7 +109,13 @@ class Server:
 
     @property
     def grpc_address(self) -> str:
-        return str(re.findall(r"gRPC is at (\S+)", self.log())[0])
+        # mpirun passes stderr on by itself, so this line may come after stdout's "ready".
+        deadline = time.monotonic() + 30
+        while not (found := re.search(r"gRPC is at (\S+)\s", self.log())):
+            if time.monotonic() > deadline:
+                raise RuntimeError(f"the server names no gRPC address:\n{self.log()}")
+            time.sleep(0.01)
+        return found[1]
 
     def ranks(self) -> Any:
         return self.get("/api/v1/memory")["ranks"]
