@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "base/printable.h"
+#include "base/stderr_reader.h"
 
 namespace stagepipe {
 
@@ -27,6 +28,7 @@ std::string errno_text() { return std::generic_category().message(errno); }
 void check_invariant(bool holds, std::source_location place) {
   if (holds) return;
   std::fprintf(stderr, "stagepipe: broken invariant at %s:%u\n", place.file_name(), place.line());
+  await_stderr_reader();
   std::abort();
 }
 

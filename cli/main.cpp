@@ -5,6 +5,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "base/stderr_reader.h"
 #include "cli/arguments.h"
 #include "cli/terminal/exit_status.h"
 #include "engine/launch.h"
@@ -56,6 +57,7 @@ int main(int argc, char** argv) {
     std::fflush(stdout);
     spdlog::set_level(spdlog::level::err);
     spdlog::error("{}", error.what());
+    if (stagepipe::mpi_launch()) stagepipe::await_stderr_reader();
     if (error.kind() == stagepipe::ErrorKind::unavailable) stagepipe::end_stuck_mpirun();
     return stagepipe::exit_status(error.kind());
   }

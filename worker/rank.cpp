@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/host.h"
 #include "base/process_memory.h"
+#include "base/stderr_reader.h"
 #include "link/control.h"
 #include "link/frame.h"
 #include "worker/heartbeats.h"
@@ -217,6 +218,7 @@ class Rank {
     std::thread([rank = rank_, host = host_.name()] {
       std::this_thread::sleep_for(2s);
       spdlog::error("rank {} on {} ends, as one of its kernels does not", rank, host);
+      if (mpi_launch()) await_stderr_reader();
       std::_Exit(1);
     }).detach();
   }

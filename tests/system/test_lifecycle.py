@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -157,6 +158,24 @@ def test_a_busy_port_ends_the_job_with_one_message(perceptron, plain):
         address = f"127.0.0.1:{taken.getsockname()[1]}"
         result = stagepipe("serve", perceptron, "--listen", address, ranks=3, plain=plain, status=2)
     assert f"cannot listen on http://{address}: Address already in use" in the_error(result)
+
+
+@pytest.mark.parametrize("launcher", ["reads late", "never reads", "is gone"])
+def test_a_failing_rank_lives_until_its_launcher_has_read_why(launcher):
+    """A busy mpirun may see the exit first, and then drops the message."""
+    with subprocess.Popen(
+        command(["serve", "m.onnx", "--nonsense"]),
+        stderr=subprocess.PIPE,
+        env=os.environ | {"OMPI_COMM_WORLD_RANK": "0"},
+    ) as rank:
+        assert select.select([rank.stderr], [], [], 60)[0]
+        with pytest.raises(subprocess.TimeoutExpired):
+            rank.wait(0.5)
+        if launcher == "reads late":
+            assert b"--nonsense" in rank.stderr.read()
+        elif launcher == "is gone":
+            rank.stderr.close()
+        assert rank.wait(60) == 2
 
 
 @pytest.mark.parametrize(
