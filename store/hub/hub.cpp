@@ -127,9 +127,11 @@ class Repository {
       for (const char* name : config_names) {
         const long status = fetch_if_there((place / name).string());
         if (status == 200) return;
-        if (status != 404 && !offline_)
-          spdlog::warn("going on without {}: the Hub answers {}", quote((place / name).string()),
-                       status);
+        // With no word from the Hub at all, the cache is the model, as a folder would be.
+        if (status == 404 || commit_.empty()) continue;
+        fail(ErrorKind::failed,
+             "cannot get {} of {}, which says how to run the model ({}); try again later",
+             quote((place / name).string()), quote(id_), why_not(status));
       }
     }
   }
@@ -143,7 +145,7 @@ class Repository {
         status = fetch_if_there((folder.parent_path() / name).string());
       if (status == 200 || status == 404) return true;
       spdlog::warn("text is off until the next start: {} cannot be had ({})", quote(name),
-                   offline_.value_or(fmt::format("the Hub answers {}", status)));
+                   why_not(status));
       return false;
     });
   }
@@ -169,7 +171,7 @@ class Repository {
     const fs::path absence = folder_ / ".no_exist" / snapshot().filename() / file;
     if (settings_.is_offline || fs::exists(absence)) return 404;
     if (offline_) return 0;
-    const long status = request_for(file).perform(stop_).status;
+    const long status = perform_patiently(request_for(file)).status;
     if (status == 200) fetch(file);
     if (std::error_code read_only; status == 404) {
       fs::create_directories(absence.parent_path(), read_only);
@@ -200,19 +202,29 @@ class Repository {
                                escape_url_path(file)));
   }
 
-  // Nothing if the Hub is out of reach. What `is_cached` needs no patience, and no valid token.
-  std::optional<Transfer::Answer> ask(const Transfer& transfer, const std::string& what,
-                                      bool is_cached) {
-    if (offline_) return std::nullopt;
+  [[nodiscard]] Transfer::Answer perform_patiently(const Transfer& transfer) const {
     Transfer::Answer answer = transfer.perform(stop_);
     const auto is_busy = [&] {
       return answer.status == 408 || answer.status == 429 || answer.status >= 500;
     };
-    for (int pause = 1; pause <= 4 && is_busy() && !is_cached; pause *= 2) {
+    for (int pause = 1; pause <= 4 && is_busy(); pause *= 2) {
       const std::chrono::seconds wait = answer.retry_after.value_or(std::chrono::seconds(pause));
       if (!wait_for_hub(answer, wait, stop_)) break;
       answer = transfer.perform(stop_);
     }
+    return answer;
+  }
+
+  [[nodiscard]] std::string why_not(long status) const {
+    return offline_.value_or(status == 0 ? "the Hub does not answer"
+                                         : fmt::format("the Hub answers {}", status));
+  }
+
+  // Nothing if the Hub is out of reach. What `is_cached` needs no patience, and no valid token.
+  std::optional<Transfer::Answer> ask(const Transfer& transfer, const std::string& what,
+                                      bool is_cached) {
+    if (offline_) return std::nullopt;
+    Transfer::Answer answer = is_cached ? transfer.perform(stop_) : perform_patiently(transfer);
     if (answer.status == 200) return answer;
     if (answer.status == 404 || ((answer.status == 401 || answer.status == 403) && !is_cached)) {
       fail(ErrorKind::invalid,

@@ -48,6 +48,9 @@ class Hub(http.server.BaseHTTPRequestHandler):
         elif hub.busy_for > 0:
             hub.busy_for -= 1
             self.answer(429, **hub.advice)
+        elif hub.failures.get(name, 0) > 0:
+            hub.failures[name] -= 1
+            self.answer(503, Retry_After=0)
         elif self.headers["Authorization"] != "Bearer secret":
             self.answer(401)
         elif self.path == "/api/models/me/net/revision/main":
@@ -80,7 +83,7 @@ def hub(tmp_path):
             f"x/{file.name}": file.read_bytes() for file in (model, tmp_path / "net.data")
         }
         server.allowance, server.sent, server.damage, server.size = 10**9, 0, bytes, None
-        server.busy_for, server.paths, server.advice = 0, [], {}
+        server.busy_for, server.paths, server.advice, server.failures = 0, [], {}, {}
         settings = {
             "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
             "HF_HOME": str(tmp_path / "hf"),
@@ -192,6 +195,21 @@ def test_a_folder_comes_with_its_configuration_and_names_the_model(hub, tmp_path
         environment = hub.environment | {"HF_HUB_OFFLINE": offline}
         plan = json.loads(stagepipe("plan", "hf://me/net/x/chat", "--json", env=environment).stdout)
         assert (plan["name"], plan["max_context"]) == ("chat", 300)
+
+
+def test_a_model_never_runs_without_the_configuration_that_the_hub_has(hub, tmp_path):
+    hub.files["x/chat/model.onnx"] = decoder(tmp_path / "decoder.onnx").read_bytes()
+    hub.files["x/config.json"] = b'{"max_position_embeddings": 300}'
+
+    def plan(status, **settings):
+        environment = hub.environment | settings
+        return stagepipe("plan", "hf://me/net/x/chat", "--json", env=environment, status=status)
+
+    hub.failures["x/config.json"] = 100
+    assert "cannot get 'x/config.json'" in the_error(plan(1))
+    assert "not in the cache" in the_error(plan(1, HF_HUB_OFFLINE="1"))
+    hub.failures["x/config.json"] = 2
+    assert json.loads(plan(0).stdout)["max_context"] == 300
 
 
 def test_wrong_addresses_say_what_to_do(hub):
