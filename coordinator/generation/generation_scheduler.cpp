@@ -112,6 +112,18 @@ void GenerationScheduler::on(const Left& event) {
     end(found->second, event.error);
 }
 
+void GenerationScheduler::on(const Slowed& event) {
+  if (const auto found = generations_.find(event.id); found != generations_.end())
+    found->second.is_slow = true;
+}
+
+void GenerationScheduler::on(const Masked& event) {
+  const auto found = generations_.find(event.id);
+  if (found == generations_.end()) return;
+  found->second.awaits_mask = false;
+  found->second.is_slow = event.is_still_slow;
+}
+
 void GenerationScheduler::on(const Stepped& event) {
   const auto flight = flights_.find(event.microbatch);
   if (flight == flights_.end()) return;
@@ -204,8 +216,11 @@ void GenerationScheduler::take_token(Generation& generation, std::int64_t token)
                       ? Finish::length
                       : Finish::not_yet;
   if (std::ranges::contains(prompt.stop_tokens, token)) finish = Finish::stop;
-  actions_.emplace_back(Emit{
-      generation.id, {token, finish, generation.cached_tokens, generation.queue_ns.value_or(0)}});
+  generation.awaits_mask = generation.is_slow && finish == Finish::not_yet;
+  actions_.emplace_back(
+      Emit{generation.id,
+           {token, finish, generation.cached_tokens, generation.queue_ns.value_or(0)},
+           generation.awaits_mask});
   if (finish != Finish::not_yet) return end(generation, std::nullopt);
 
   Replica& replica = replicas_[generation.replica.value_or(0)];
@@ -314,6 +329,7 @@ double GenerationScheduler::token_cost(std::size_t position) const {
 GenerationScheduler::Work GenerationScheduler::find_work(const Replica& replica) const {
   Work work;
   for (Generation* generation : replica.running | std::views::values) {
+    if (generation->awaits_mask) continue;
     if (generation->turn != 0) ++work.decoding;
     if (generation->unsent() == 0 || generation->source != Source::stored) continue;
     (generation->turn != 0 ? work.new_tokens : work.prompts).push_back(generation);

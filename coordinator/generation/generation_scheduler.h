@@ -67,8 +67,17 @@ class GenerationScheduler {
   struct Restarted {  // Every cache is gone, and no earlier microbatch counts.
     Rings rings;
   };
+  // Its filter is slow. From its next token on, it takes no guesses, and waits for a Masked after
+  // each token, while the others go on.
+  struct Slowed {
+    GenerationId id{};
+  };
+  struct Masked {
+    GenerationId id{};
+    bool is_still_slow = true;
+  };
   struct Tick {};
-  using Event = std::variant<Began, Left, Stepped, Drafted, Restarted, Tick>;
+  using Event = std::variant<Began, Left, Stepped, Drafted, Restarted, Slowed, Masked, Tick>;
 
   struct Row {
     GenerationId id{};
@@ -98,6 +107,7 @@ class GenerationScheduler {
   struct Emit {
     GenerationId id{};
     NewToken token;
+    bool awaits_mask = false;
   };
   struct Fail {
     GenerationId id{};
@@ -146,6 +156,8 @@ class GenerationScheduler {
     bool awaits_guesses = false;               // From that draft, which may also only read.
     std::uint64_t drafted_turn = 0;
     bool has_failed_draft = false;
+    bool is_slow = false;
+    bool awaits_mask = false;
 
     [[nodiscard]] Place place() const { return {prompt.priority - 1, id}; }  // 0 wraps to last.
     [[nodiscard]] std::size_t unsent() const {
@@ -183,6 +195,8 @@ class GenerationScheduler {
   void on(const Stepped& event);
   void on(const Drafted& event);
   void on(const Restarted& event);
+  void on(const Slowed& event);
+  void on(const Masked& event);
   void on(const Tick& /*event*/) {}
 
   void send(std::uint32_t replica, std::vector<Row> rows, bool is_draft,

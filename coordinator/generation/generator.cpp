@@ -32,6 +32,9 @@ Generator::Generator(Dispatcher& dispatcher, Signature signature, Decoding decod
   restart(dispatcher_.watch(restart));
 }
 
+// Each of the two threads posts to the other.
+Generator::~Generator() { mask_thread_.finish(); }
+
 void Generator::check(const Generation& generation) const {
   check_sampling(generation, decoding_.decoder.vocabulary);
   check_prompt(generation, decoding_.decoder, max_context_);
@@ -144,18 +147,39 @@ void Generator::handle(GenerationScheduler::Event event) {
         client.logprobs.pop_front();
       }
       client.listener(emit->token);
+      if (emit->awaits_mask) make_mask_apart(emit->id);
       if (emit->token.finish != Finish::not_yet) clients_.erase(emit->id);
     }
   }
-  for (GenerationScheduler::Left& left : std::exchange(broken_, {})) handle(std::move(left));
+  for (GenerationScheduler::Event& next : std::exchange(of_filters_, {})) handle(std::move(next));
 }
 
 void Generator::steer(GenerationId id, const std::function<void(Steering&)>& change) {
   try {
-    change(clients_.at(id).steering);
+    Steering& steering = clients_.at(id).steering;
+    const bool was_slow = steering.is_slow();
+    change(steering);
+    if (steering.is_slow() && !was_slow) of_filters_.emplace_back(GenerationScheduler::Slowed{id});
   } catch (const std::exception& exception) {
-    broken_.push_back({id, to_error(exception)});
+    of_filters_.emplace_back(GenerationScheduler::Left{id, to_error(exception)});
   }
+}
+
+void Generator::make_mask_apart(GenerationId id) {
+  mask_thread_.post([this, id, make = clients_.at(id).steering.mask_maker()] {
+    try {
+      thread_.post([this, id, mask = make()]() mutable {
+        const auto client = clients_.find(id);
+        if (client == clients_.end()) return;
+        client->second.steering.keep(std::move(mask));
+        handle(GenerationScheduler::Masked{id, client->second.steering.is_slow()});
+      });
+    } catch (const std::exception& exception) {
+      thread_.post([this, id, error = to_error(exception)] {
+        handle(GenerationScheduler::Left{id, error});
+      });
+    }
+  });
 }
 
 void Generator::send(GenerationScheduler::Microbatch microbatch) {

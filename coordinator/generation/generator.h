@@ -24,6 +24,9 @@ class Generator {
   // It must outlive the dispatcher's last `attach`. `signature` is the graph's own.
   Generator(Dispatcher& dispatcher, Signature signature, Decoding decoding,
             std::size_t max_context);
+  ~Generator();
+  Generator(const Generator&) = delete;
+  Generator& operator=(const Generator&) = delete;
 
   // Throws `invalid` for an unfit prompt, and for a setting out of range.
   void check(const Generation& generation) const;
@@ -49,6 +52,7 @@ class Generator {
 
   void handle(GenerationScheduler::Event event);
   void steer(GenerationId id, const std::function<void(Steering&)>& change);
+  void make_mask_apart(GenerationId id);
   void send(GenerationScheduler::Microbatch microbatch);
   void take(const GenerationScheduler::Microbatch& microbatch, const Result& result);
   void keep_logprobs(const GenerationScheduler::Microbatch& microbatch, const Answer& answer);
@@ -67,8 +71,9 @@ class Generator {
   GenerationScheduler scheduler_;
   std::unordered_map<GenerationId, Client> clients_;
   std::unordered_map<std::uint64_t, RequestId> requests_;  // Of the microbatches in flight.
-  std::vector<GenerationScheduler::Left> broken_;          // By their filters.
+  std::vector<GenerationScheduler::Event> of_filters_;     // To be handled next.
   std::uint64_t generation_count_ = 0;
+  TaskThread mask_thread_;  // For slow filters.
   TaskThread thread_;
 };
 

@@ -22,7 +22,7 @@ void GenerationScheduler::check_guess(Generation& generation, std::int64_t token
   // A draft that is to guess this very token has waited behind it, and does better to start anew.
   const bool had_guess = generation.guesses.size() > 0 || generation.awaits_guesses;
   const std::size_t sent = generation.sent_guesses();
-  if (generation.guesses.confirm(token)) {
+  if (!generation.is_slow && generation.guesses.confirm(token)) {
     totals_.guesses += std::min(sent, 1UZ);
     totals_.right_guesses += std::min(sent, 1UZ);
   } else if (had_guess) {
@@ -60,6 +60,7 @@ void GenerationScheduler::skip_dead_microbatches() {
 
 // A generation's last token is never run.
 std::size_t GenerationScheduler::room_for_guesses(const Generation& generation) const {
+  if (generation.is_slow) return 0;
   const Prompt& prompt = generation.prompt;
   return std::min(
       {Guesses::most, prompt.max_tokens - 1, limits_.max_context - 1 - prompt.tokens.size()});

@@ -2,9 +2,20 @@
 
 #include <random>
 
+#include "base/clock.h"
 #include "base/error.h"
 
 namespace stagepipe {
+namespace {
+
+Steering::Mask make_mask(TokenFilter& filter) {
+  constexpr std::int64_t slow_ns = 5'000'000;
+  const std::int64_t start = thread_nanoseconds();
+  std::string bits = filter.allowed();
+  return {std::move(bits), thread_nanoseconds() - start > slow_ns};
+}
+
+}  // namespace
 
 Steering::Steering(const Generation& generation)
     : sampling_(generation.sampling), filter_(generation.filter) {
@@ -17,11 +28,24 @@ void Steering::accept(std::int64_t token) {
     sampling_.logit_bias[token] -=
         sampling_.frequency_penalty + (made_.insert(token).second ? sampling_.presence_penalty : 0);
   }
+  mask_.reset();
   if (filter_) filter_->accept(token);
 }
 
-void Steering::add_to(std::span<proto::Sampling> samplings,
-                      std::span<const std::int64_t> guesses) const {
+std::function<Steering::Mask()> Steering::mask_maker() const {
+  return [weak = std::weak_ptr(filter_)] {
+    const std::shared_ptr<TokenFilter> filter = weak.lock();
+    return filter ? make_mask(*filter) : Mask();
+  };
+}
+
+void Steering::keep(Mask mask) {
+  constexpr int quick_masks_to_recover = 32;
+  slow_for_ = mask.was_slow ? quick_masks_to_recover : std::max(slow_for_ - 1, 0);
+  mask_ = std::move(mask.bits);
+}
+
+void Steering::add_to(std::span<proto::Sampling> samplings, std::span<const std::int64_t> guesses) {
   if (samplings.size() > guesses.size()) {
     describe(samplings.front());
     samplings = samplings.subspan(1);
@@ -39,16 +63,18 @@ void Steering::add_to(std::span<proto::Sampling> samplings,
   } catch (const std::exception&) {
     for (proto::Sampling& sampling : samplings) sampling.set_allowed(std::string(1, '\0'));
   }
+  slow_for_ = std::max(slow_for_, ahead.slow_for_);
 }
 
-void Steering::describe(proto::Sampling& sampling) const {
+void Steering::describe(proto::Sampling& sampling) {
   for (const std::int64_t token : seen_)
     sampling.add_seen_tokens(static_cast<std::uint32_t>(token));
   for (const auto& [token, bias] : sampling_.logit_bias) {
     sampling.add_biased_tokens(static_cast<std::uint32_t>(token));
     sampling.add_biases(static_cast<float>(bias));
   }
-  if (filter_) sampling.set_allowed(filter_->allowed());
+  if (filter_ && !mask_) keep(make_mask(*filter_));
+  if (mask_) sampling.set_allowed(*mask_);
 }
 
 void check_sampling(const Generation& generation, std::int64_t vocabulary) {

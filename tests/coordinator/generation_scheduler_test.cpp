@@ -85,19 +85,28 @@ class GenerationSimulation {
     if (draw < 80 && !clients_.empty()) return leave(random_() % clients_.size());
     if (draw < 83) return restart();
     if (draw < 90) return handle(Generations::Tick{});
+    if (draw < 110 && !clients_.empty())
+      return handle(Generations::Slowed{GenerationId{random_() % clients_.size()}});
+    if (draw < 300 && !unmasked_.empty()) return mask_one();
     run_one(random_() % replicas_.size());
   }
 
   GenerationCounts finish() {
-    while (std::ranges::any_of(
-        replicas_, [](const Replica& each) { return !each.ring.empty() || !each.drafts.empty(); }))
+    const auto is_busy = [](const Replica& each) {
+      return !each.ring.empty() || !each.drafts.empty();
+    };
+    while (!unmasked_.empty() || std::ranges::any_of(replicas_, is_busy)) {
+      if (!unmasked_.empty()) mask_one();
       run_one(random_() % replicas_.size());
+    }
     for (const Client& client : clients_) EXPECT_TRUE(client.has_ended);
     const GenerationCounts counts = scheduler_.counts();
     EXPECT_EQ(counts.running + counts.waiting + counts.used_cache_tokens, 0);
     for (const Replica& replica : replicas_) EXPECT_THAT(replica.caches, testing::IsEmpty());
     return counts;
   }
+
+  [[nodiscard]] std::size_t masks() const { return masks_; }
 
  private:
   struct Client {
@@ -142,6 +151,13 @@ class GenerationSimulation {
     clients_[index].may_fail = true;
     handle(Generations::Left{GenerationId{index}});
     EXPECT_TRUE(clients_[index].has_ended);
+  }
+
+  void mask_one() {
+    const GenerationId id = unmasked_.front();
+    unmasked_.pop_front();
+    ++masks_;
+    handle(Generations::Masked{id, random_() % 8 != 0});
   }
 
   // Perhaps with fewer replicas, and smaller ones. The dispatcher's errors come before or after.
@@ -308,7 +324,10 @@ class GenerationSimulation {
     EXPECT_LE(scheduler_.counts().running, rings_.max_sequences * replicas_.size());
   }
 
-  void take(GenerationId id, const NewToken& token) {
+  void take(const Generations::Emit& emit) {
+    const auto& [id, token, awaits_mask] = emit;
+    EXPECT_THAT(unmasked_, testing::Not(testing::Contains(id)));
+    if (awaits_mask) unmasked_.push_back(id);
     Client& client = clients_[std::to_underlying(id)];
     EXPECT_FALSE(std::exchange(client.has_ended, token.finish != Finish::not_yet));
     client.tokens.push_back(token.token);
@@ -322,6 +341,8 @@ class GenerationSimulation {
   void handle(Generations::Event event) {
     for (const Generations::Action& action : scheduler_.handle(std::move(event), ++now_ns_)) {
       if (const auto* microbatch = std::get_if<Generations::Microbatch>(&action)) {
+        for (const Generations::Row& row : microbatch->rows)
+          EXPECT_TRUE(row.samplings.empty() || !std::ranges::contains(unmasked_, row.id));
         if (microbatch->epoch != rings_.epoch) continue;  // The dispatcher refuses it.
         if (microbatch->is_draft) {
           replicas_.at(microbatch->replica).drafts.push_back(*microbatch);
@@ -334,7 +355,7 @@ class GenerationSimulation {
       } else if (const auto* release = std::get_if<Generations::Release>(&action)) {
         replicas_[release->replica % replicas_.size()].ring.emplace_back(*release);
       } else if (const auto* emit = std::get_if<Generations::Emit>(&action)) {
-        take(emit->id, emit->token);
+        take(*emit);
       } else {
         const auto& failure = std::get<Generations::Fail>(action);
         Client& client = clients_[std::to_underlying(failure.id)];
@@ -350,21 +371,26 @@ class GenerationSimulation {
   Rings rings_;
   std::vector<Replica> replicas_;
   std::vector<Client> clients_;
+  std::deque<GenerationId> unmasked_;  // Their filters are in use on another thread.
+  std::size_t masks_ = 0;
   std::int64_t now_ns_ = 0;
 };
 
 TEST(GenerationScheduler, EveryGenerationGetsItsOwnTokensOrOneError) {
   GenerationCounts total;
+  std::size_t masks = 0;
   for (unsigned seed = 0; seed < 500 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     GenerationSimulation simulation(seed);
     for (int i = 0; i < 2000; ++i) simulation.step();
     const GenerationCounts counts = simulation.finish();
+    masks += simulation.masks();
     total.pauses += counts.pauses;
     total.guesses += counts.guesses;
     total.right_guesses += counts.right_guesses;
     total.prefix_hit_tokens += counts.prefix_hit_tokens;
   }
+  EXPECT_GT(masks, 1000);
   EXPECT_GT(total.pauses, 100);
   EXPECT_GT(total.right_guesses, 1000);
   EXPECT_GT(total.guesses - total.right_guesses, 1000);

@@ -3,15 +3,16 @@
 #include <ctime>
 #include <utility>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "text/tokenizer/bounds.h"
 
 namespace stagepipe::tokenizing {
 namespace {
 
-std::chrono::nanoseconds read_clock(clockid_t clock) {
+std::chrono::nanoseconds coarse_time() {
   timespec time{};
-  clock_gettime(clock, &time);
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
   return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
 }
 
@@ -20,7 +21,7 @@ std::chrono::nanoseconds read_clock(clockid_t clock) {
 Budget::Budget(std::size_t text_bytes)
     : max_size_(growth_slack + max_growth * text_bytes),
       max_time_(time_slack + max_time_per_byte * text_bytes),
-      tick_(read_clock(CLOCK_MONOTONIC_COARSE)) {
+      tick_(coarse_time()) {
   if (text_bytes > max_text_bytes) {
     fail(ErrorKind::does_not_fit, "the text has {} bytes, and the tokenizer takes {} at most",
          text_bytes, max_text_bytes);
@@ -29,9 +30,9 @@ Budget::Budget(std::size_t text_bytes)
 
 // The thread's clock is a system call, so it is read only once in a tick of the coarse one.
 void Budget::check_time() {
-  const auto tick = read_clock(CLOCK_MONOTONIC_COARSE);
+  const auto tick = coarse_time();
   if (std::exchange(tick_, tick) == tick) return;
-  const auto now = read_clock(CLOCK_THREAD_CPUTIME_ID);
+  const std::chrono::nanoseconds now(thread_nanoseconds());
   if (!start_) start_ = now;
   if (now - *start_ > max_time_)
     fail(ErrorKind::does_not_fit, "the tokenizer takes too long on this text");

@@ -26,8 +26,9 @@ struct Sampling {
   double frequency_penalty = 0;   // and this for each time.
 };
 
-// Narrows the choice of each token, as a grammar does. Other generations wait for these calls, and
-// an exception fails this one.
+// Narrows the choice of each token, as a grammar does. Its calls come one at a time, on any thread.
+// Other generations wait for them, until an `allowed` computes for over 5 ms; the next ones are
+// then made beside their work. An exception fails this generation.
 class TokenFilter {
  public:
   TokenFilter() = default;
