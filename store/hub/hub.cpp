@@ -40,6 +40,8 @@ bool stays_inside(std::string_view path) {
          });
 }
 
+bool is_busy(long status) { return status == 408 || status == 429 || status >= 500; }
+
 class Repository {
  public:
   Repository(const std::string& owner, const std::string& name, std::string revision,
@@ -83,7 +85,8 @@ class Repository {
          printable(list(models, 30)));
   }
 
-  fs::path fetch(const std::string& file) {
+  // A graph comes after its configuration, so that none that we cache is without it.
+  fs::path fetch(const std::string& file, bool is_graph = false) {
     if (!stays_inside(file))
       fail(ErrorKind::invalid, "{} is not a path inside {}", quote(file), quote(id_));
     Transfer transfer = request_for(file);
@@ -102,6 +105,8 @@ class Repository {
     }
     fs::path link = snapshot() / file;
     if (!fs::exists(link)) {
+      is_downloading_ = is_downloading_ || is_graph;
+      if (is_graph) fetch_config(fs::path(file).parent_path());
       try {
         download(transfer, folder_ / "blobs" / etag, *bytes, quote(file), stop_);
       } catch (const Error& error) {
@@ -127,11 +132,15 @@ class Repository {
       for (const char* name : config_names) {
         const long status = fetch_if_there((place / name).string());
         if (status == 200) return;
-        // With no word from the Hub at all, the cache is the model, as a folder would be.
-        if (status == 404 || commit_.empty()) continue;
-        fail(ErrorKind::failed,
-             "cannot get {} of {}, which says how to run the model ({}); try again later",
-             quote((place / name).string()), quote(id_), why_not(status));
+        if (status == 404 || offline_) continue;
+        if (is_downloading_ && (status == 0 || is_busy(status))) {
+          fail(ErrorKind::failed,
+               "cannot tell whether {} has a {}, which says how to run the model ({}); try again "
+               "later",
+               quote(id_), quote((place / name).string()), why_not(status));
+        }
+        spdlog::warn("going on with what the cache has: for {}, {}", quote((place / name).string()),
+                     why_not(status));
       }
     }
   }
@@ -171,7 +180,7 @@ class Repository {
     const fs::path absence = folder_ / ".no_exist" / snapshot().filename() / file;
     if (settings_.is_offline || fs::exists(absence)) return 404;
     if (offline_) return 0;
-    const long status = perform_patiently(request_for(file)).status;
+    const long status = perform(request_for(file), is_downloading_).status;
     if (status == 200) fetch(file);
     if (std::error_code read_only; status == 404) {
       fs::create_directories(absence.parent_path(), read_only);
@@ -202,12 +211,9 @@ class Repository {
                                escape_url_path(file)));
   }
 
-  [[nodiscard]] Transfer::Answer perform_patiently(const Transfer& transfer) const {
+  [[nodiscard]] Transfer::Answer perform(const Transfer& transfer, bool is_patient) const {
     Transfer::Answer answer = transfer.perform(stop_);
-    const auto is_busy = [&] {
-      return answer.status == 408 || answer.status == 429 || answer.status >= 500;
-    };
-    for (int pause = 1; pause <= 4 && is_busy(); pause *= 2) {
+    for (int pause = 1; is_patient && pause <= 4 && is_busy(answer.status); pause *= 2) {
       const std::chrono::seconds wait = answer.retry_after.value_or(std::chrono::seconds(pause));
       if (!wait_for_hub(answer, wait, stop_)) break;
       answer = transfer.perform(stop_);
@@ -224,7 +230,7 @@ class Repository {
   std::optional<Transfer::Answer> ask(const Transfer& transfer, const std::string& what,
                                       bool is_cached) {
     if (offline_) return std::nullopt;
-    Transfer::Answer answer = is_cached ? transfer.perform(stop_) : perform_patiently(transfer);
+    Transfer::Answer answer = perform(transfer, !is_cached);
     if (answer.status == 200) return answer;
     if (answer.status == 404 || ((answer.status == 401 || answer.status == 403) && !is_cached)) {
       fail(ErrorKind::invalid,
@@ -281,6 +287,7 @@ class Repository {
   fs::path folder_;
   HubSettings settings_;
   std::string commit_;
+  bool is_downloading_ = false;         // The cache lacked a graph.
   std::string list_;                    // As JSON.
   std::optional<std::string> offline_;  // Why.
 };
@@ -308,10 +315,11 @@ FetchedModel fetch_from_hub(std::string_view address, bool with_text, const std:
   const std::string& file = graphs.front();
   std::vector<fs::path> paths;
   for (const std::string& graph : graphs) {
-    for (const std::string& location : data_locations(paths.emplace_back(repository.fetch(graph))))
+    for (const std::string& location :
+         data_locations(paths.emplace_back(repository.fetch(graph, true))))
       repository.fetch((fs::path(graph).parent_path() / location).lexically_normal().string());
   }
-  repository.fetch_config(fs::path(file).parent_path());
+  repository.fetch_config(fs::path(file).parent_path());  // Another tool may have cached the graph.
   const bool lacks_text = with_text && !repository.fetch_text_files(fs::path(file).parent_path());
   repository.remember_revision();
   if (file == place) return {paths, "", lacks_text};

@@ -4,6 +4,7 @@ import hashlib
 import http.server
 import json
 import os
+import shutil
 import threading
 
 import pytest
@@ -203,13 +204,22 @@ def test_a_model_never_runs_without_the_configuration_that_the_hub_has(hub, tmp_
 
     def plan(status, **settings):
         environment = hub.environment | settings
-        return stagepipe("plan", "hf://me/net/x/chat", "--json", env=environment, status=status)
+        address = "hf://me/net/x/chat/model.onnx"
+        return stagepipe("plan", address, "--json", env=environment, status=status)
 
+    run(hub, "hf://me/net/x/net.onnx")  # The cache now knows the revision.
+    next((tmp_path / "hf").rglob("x/config.json")).unlink()
     hub.failures["x/config.json"] = 100
-    assert "cannot get 'x/config.json'" in the_error(plan(1))
+    assert "has a 'x/config.json'" in the_error(plan(1))
     assert "not in the cache" in the_error(plan(1, HF_HUB_OFFLINE="1"))
     hub.failures["x/config.json"] = 2
     assert json.loads(plan(0).stdout)["max_context"] == 300
+
+    shutil.rmtree(next((tmp_path / "hf").rglob(".no_exist")))  # As `hf download` leaves a cache.
+    hub.failures["x/genai_config.json"] = 100
+    cached = plan(0)
+    assert json.loads(cached.stdout)["max_context"] == 300
+    assert "trying again" not in cached.stderr
 
 
 def test_wrong_addresses_say_what_to_do(hub):
