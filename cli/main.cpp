@@ -50,15 +50,19 @@ int run(int argc, const char* const* argv) {
 }  // namespace stagepipe
 
 int main(int argc, char** argv) {
+  int status = 0;
+  bool may_have_lost_host = false;
   try {
-    return stagepipe::run(argc, argv);
+    status = stagepipe::run(argc, argv);
   } catch (const std::exception& exception) {
     const stagepipe::Error error = stagepipe::to_error(exception);
     std::fflush(stdout);
     spdlog::set_level(spdlog::level::err);
     spdlog::error("{}", error.what());
-    if (stagepipe::mpi_launch()) stagepipe::await_stderr_reader();
-    if (error.kind() == stagepipe::ErrorKind::unavailable) stagepipe::end_stuck_mpirun();
-    return stagepipe::exit_status(error.kind());
+    status = stagepipe::exit_status(error.kind());
+    may_have_lost_host = error.kind() == stagepipe::ErrorKind::unavailable;
   }
+  if (status != 0 && stagepipe::mpi_launch()) stagepipe::await_stderr_reader();
+  if (may_have_lost_host) stagepipe::end_stuck_mpirun();
+  return status;
 }
