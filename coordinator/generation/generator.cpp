@@ -139,7 +139,7 @@ void Generator::handle(GenerationScheduler::Event event) {
   }
   for (GenerationScheduler::Action& action : actions) {
     if (const auto* failure = std::get_if<GenerationScheduler::Fail>(&action))
-      clients_.extract(failure->id).mapped().listener(std::unexpected(failure->error));
+      end(failure->id, failure->error);
     if (auto* emit = std::get_if<GenerationScheduler::Emit>(&action)) {
       Client& client = clients_.at(emit->id);
       if (!client.logprobs.empty()) {
@@ -165,21 +165,36 @@ void Generator::steer(GenerationId id, const std::function<void(Steering&)>& cha
   }
 }
 
+void Generator::end(GenerationId id, Error error) {
+  Client& client = clients_.at(id);
+  if (client.mask_claim && client.mask_claim->test_and_set())
+    client.failure = std::move(error);
+  else
+    clients_.extract(id).mapped().listener(std::unexpected(std::move(error)));
+}
+
 void Generator::make_mask_apart(GenerationId id) {
-  mask_thread_.post([this, id, make = clients_.at(id).steering.mask_maker()] {
+  Client& client = clients_.at(id);
+  client.mask_claim = std::make_shared<std::atomic_flag>();
+  mask_thread_.post([this, id, claim = client.mask_claim, make = client.steering.mask_maker()] {
+    if (claim->test_and_set()) return;
+    std::expected<Steering::Mask, Error> mask;
     try {
-      thread_.post([this, id, mask = make()]() mutable {
-        const auto client = clients_.find(id);
-        if (client == clients_.end()) return;
-        client->second.steering.keep(std::move(mask));
-        handle(GenerationScheduler::Masked{id, client->second.steering.is_slow()});
-      });
+      mask = make();
     } catch (const std::exception& exception) {
-      thread_.post([this, id, error = to_error(exception)] {
-        handle(GenerationScheduler::Left{id, error});
-      });
+      mask = std::unexpected(to_error(exception));
     }
+    thread_.post([this, id, mask = std::move(mask)]() mutable { take_mask(id, std::move(mask)); });
   });
+}
+
+void Generator::take_mask(GenerationId id, std::expected<Steering::Mask, Error> mask) {
+  Client& client = clients_.at(id);
+  client.mask_claim.reset();
+  if (client.failure) return end(id, *client.failure);
+  if (!mask) return handle(GenerationScheduler::Left{id, mask.error()});
+  client.steering.keep(*std::move(mask));
+  handle(GenerationScheduler::Masked{id, client.steering.is_slow()});
 }
 
 void Generator::send(GenerationScheduler::Microbatch microbatch) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <expected>
 #include <functional>
@@ -48,11 +49,17 @@ class Generator {
     std::deque<std::vector<Logprob>> logprobs;  // Of the tokens that have just come.
     Value source;
     Value encoded;  // Between the encoder's phase and the next.
+    // While a mask is made apart. That work sets it as it begins, or a failure does to forestall
+    // it.
+    std::shared_ptr<std::atomic_flag> mask_claim;
+    std::optional<Error> failure;  // It waits until its filter is no longer in use.
   };
 
   void handle(GenerationScheduler::Event event);
   void steer(GenerationId id, const std::function<void(Steering&)>& change);
+  void end(GenerationId id, Error error);
   void make_mask_apart(GenerationId id);
+  void take_mask(GenerationId id, std::expected<Steering::Mask, Error> mask);
   void send(GenerationScheduler::Microbatch microbatch);
   void take(const GenerationScheduler::Microbatch& microbatch, const Result& result);
   void keep_logprobs(const GenerationScheduler::Microbatch& microbatch, const Answer& answer);

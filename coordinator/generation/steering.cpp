@@ -33,10 +33,7 @@ void Steering::accept(std::int64_t token) {
 }
 
 std::function<Steering::Mask()> Steering::mask_maker() const {
-  return [weak = std::weak_ptr(filter_)] {
-    const std::shared_ptr<TokenFilter> filter = weak.lock();
-    return filter ? make_mask(*filter) : Mask();
-  };
+  return [filter = filter_] { return make_mask(*filter); };
 }
 
 void Steering::keep(Mask mask) {
@@ -54,15 +51,15 @@ void Steering::add_to(std::span<proto::Sampling> samplings, std::span<const std:
   Steering ahead = *this;
   if (filter_) ahead.filter_ = filter_->copy();
   try {
-    for (; !guesses.empty(); guesses = guesses.subspan(1)) {
+    for (; !guesses.empty() && !ahead.is_slow(); guesses = guesses.subspan(1)) {
       ahead.accept(guesses.front());
       if (samplings.size() < guesses.size()) continue;
       ahead.describe(samplings.front());
       samplings = samplings.subspan(1);
     }
-  } catch (const std::exception&) {
-    for (proto::Sampling& sampling : samplings) sampling.set_allowed(std::string(1, '\0'));
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it refuses that guess.
   }
+  for (proto::Sampling& sampling : samplings) sampling.set_allowed(std::string(1, '\0'));
   slow_for_ = std::max(slow_for_, ahead.slow_for_);
 }
 

@@ -24,12 +24,13 @@ class Steering {
   // Both pass on what the filter throws for real tokens.
   void accept(std::int64_t token);
   // The last sampling is for the token after all of `guesses`, and each other for one token
-  // earlier. One that follows a guess which the filter refuses allows no token.
+  // earlier. One that follows a guess which the filter refuses, or is too slow for, allows no
+  // token.
   void add_to(std::span<proto::Sampling> samplings, std::span<const std::int64_t> guesses);
 
   // Whether one of its last few masks took so long that other generations should not wait for more.
   [[nodiscard]] bool is_slow() const { return slow_for_ > 0; }
-  // Makes the next token's mask on any thread, or nothing once this is gone. Until `keep` has the
+  // Makes the next token's mask on any thread. Until `keep` has the
   // result, neither `accept` nor `add_to` may be called.
   [[nodiscard]] std::function<Mask()> mask_maker() const;
   void keep(Mask mask);

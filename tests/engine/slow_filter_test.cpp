@@ -4,7 +4,7 @@
 #include <onnx/defs/parser.h>
 
 #include "base/clock.h"
-#include "stagepipe/engine.h"
+#include "engine/parts.h"
 #include "tests/support.h"
 
 namespace stagepipe {
@@ -80,6 +80,23 @@ TEST(SlowFilter, HoldsUpNoOtherGeneration) {
     else
       EXPECT_THAT(slow.get(), testing::ElementsAre(1, 2, 3, 4, 5, 6));
   }
+}
+
+TEST(SlowFilter, IsNoLongerInUseWhenItsGenerationHasEnded) {
+  TemporaryFolder folder;
+  Engine engine(folder.write("m.onnx", indifferent_decoder()).string());
+  const auto filter = std::make_shared<SlowFilter>();
+  const std::stop_source cancel;
+  std::future<Tokens> slow = std::async(std::launch::async, [&] {
+    return engine.generate({.tokens = {0}, .filter = filter}, {.cancel = cancel.get_token()});
+  });
+  filter->is_waiting.wait();
+  cancel.request_stop();
+  while (engine.parts().pipeline.generation_counts().value_or(GenerationCounts()).running > 0)
+    std::this_thread::yield();
+  EXPECT_EQ(slow.wait_for(std::chrono::milliseconds(200)), std::future_status::timeout);
+  filter->may_go_on.count_down();
+  EXPECT_THAT([&] { return slow.get(); }, fails_with(ErrorKind::cancelled, ""));
 }
 
 }  // namespace
