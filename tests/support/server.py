@@ -76,7 +76,7 @@ class Server:
         program: str | Path = STAGEPIPE,
         own_session: bool = True,
     ) -> None:
-        self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
         served = [model, "--name", name] if model else []
         self.process = subprocess.Popen(
             command(
@@ -121,8 +121,9 @@ class Server:
         return self.get("/api/v1/memory")["ranks"]
 
     def log(self) -> str:
-        self._log.seek(0)
-        return self._log.read()
+        # The server shares the file's offset, and would write wherever a seek had left it.
+        file = self._log.fileno()
+        return os.pread(file, os.fstat(file).st_size, 0).decode(errors="replace")
 
     def __enter__(self) -> Self:
         return self

@@ -347,7 +347,8 @@ def test_a_cut_link_between_two_other_hosts_is_noticed(cluster, layers):
         one.run("ip", "neighbour", "replace", *neighbour, "lladdr", "02:00:00:00:00:ff")
         eventually(lambda: "ranks_lost" in {event["kind"] for event in status(server)["events"]})
         one.run("ip", "neighbour", "delete", *neighbour)
-        assert re.search(r"rank [12] on host[12] has not heard from rank [12]", server.log())
+        complaint = re.compile(r"rank [12] on host[12] has not heard from rank [12]")
+        eventually(lambda: complaint.search(server.log()))  # It comes by way of mpirun.
         assert_right(server, layers)
 
 

@@ -152,7 +152,8 @@ def test_polling_follows_the_folder_and_waits_for_a_copy_to_end(tmp_path):
     with serve(root, *POLL) as server:
         with place(root, "a", 2).open("wb", buffering=0) as copy:
             copy.write(whole[:100])
-            adder(root, "b", 1)  # Once that is served, polling has seen the copy too.
+            adder(tmp_path, "b", 1)
+            (tmp_path / "b").rename(root / "b")  # Once that is served, polling has seen the copy.
             eventually(lambda: states(server).get(("b", "1")) == "READY")
             assert ("a", "2") not in states(server)
             assert "error" not in server.log()
