@@ -49,8 +49,7 @@ class Generator {
     std::deque<std::vector<Logprob>> logprobs;  // Of the tokens that have just come.
     Value source;
     Value encoded;  // Between the encoder's phase and the next.
-    // While a mask is made apart. That work sets it as it begins, or a failure does to forestall
-    // it.
+    // While a mask is made apart. Set as that work begins, or by a failure that comes first.
     std::shared_ptr<std::atomic_flag> mask_claim;
     std::optional<Error> failure;  // It waits until its filter is no longer in use.
   };

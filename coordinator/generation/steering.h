@@ -30,8 +30,8 @@ class Steering {
 
   // Whether one of its last few masks took so long that other generations should not wait for more.
   [[nodiscard]] bool is_slow() const { return slow_for_ > 0; }
-  // Makes the next token's mask on any thread. Until `keep` has the
-  // result, neither `accept` nor `add_to` may be called.
+  // Makes the next token's mask on any thread. Until `keep` has the result, neither `accept` nor
+  // `add_to` may be called.
   [[nodiscard]] std::function<Mask()> mask_maker() const;
   void keep(Mask mask);
 
